@@ -1,0 +1,3 @@
+from congeal.cli import main
+
+main()

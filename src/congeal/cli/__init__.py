@@ -1,0 +1,38 @@
+"""The `congeal` command: one file for each subcommand, which parses, calls and prints.
+
+Each imports its work inside its function, so that `--help` stays quick.
+"""
+
+from typing import Annotated
+
+import typer
+
+from congeal._version import __version__
+from congeal.cli.align import align
+from congeal.cli.demo import demo
+from congeal.cli.fit import fit
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for command in (demo, align, fit):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"congeal {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _congeal(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Line images up without labels. Start with `congeal demo`."""
+
+
+def main() -> None:
+    app(prog_name="congeal")

@@ -1,0 +1,39 @@
+"""`congeal fit`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from congeal.cli import options
+from congeal.cli.terminal import reporting, say
+
+
+def fit(
+    folder: options.Folder,
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="FILE", help="The model file, such as parts.safetensors.")
+    ],
+    transform: options.PoseFamily = None,
+    features: options.Features = None,
+    method: options.Method = None,
+    reference: options.Reference = None,
+    mask: options.Mask = None,
+    size: options.Size = None,
+    seed: options.Seed = None,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Learn a folder's common pose, for `align --model`."""
+    with reporting() as progress:
+        chosen = options.given(transform=transform, features=features, method=method, seed=seed)
+        canvas_size = options.parse_size(size)
+
+        from congeal.collection.fitting import FitSettings
+        from congeal.runs.align import Learning, fit_folder
+
+        learning = Learning(FitSettings(**chosen, size=canvas_size, device=device), reference, mask)
+        model = fit_folder(folder, out, learning, progress, overwrite=overwrite)
+    width, height = model.canvas.size
+    say(f"Learned a pose ({model.family}, {model.features or 'no template'}, {width}x{height} pixels).")
+    say(f"Model: {out}")

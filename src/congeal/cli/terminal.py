@@ -1,0 +1,120 @@
+"""What the terminal shows: progress, notices, a closing summary, and failures with their exit codes."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
+
+from congeal.errors import CongealError, RunError
+from congeal.progress import Progress, log
+from congeal.text import counted, printable
+
+if TYPE_CHECKING:
+    from congeal.report.digest import Digest
+
+FAILED, BAD_INPUT, NOT_ALL_OK, INTERRUPTED = 1, 2, 3, 130
+_NAMED = 10  # Files that a summary names.
+_SECONDS_BETWEEN_LINES = 15
+
+
+class _Lines(Progress):
+    """Progress for a log file: a line for each task, and one now and then while it lasts."""
+
+    def begin(self, task: str, total: int) -> None:
+        self._task, self._total, self._done = task, total, 0
+        self._begun = self._shown = time.monotonic()
+        print(task, file=sys.stderr)
+
+    def advance(self, steps: int = 1) -> None:
+        self._done += steps
+        if (now := time.monotonic()) - self._shown > _SECONDS_BETWEEN_LINES:
+            self._shown = now
+            left = (now - self._begun) * max(self._total - self._done, 0) / self._done
+            print(
+                f"{self._task}: {self._done:,} of {self._total:,}, about {left:,.0f} s left", file=sys.stderr
+            )
+
+
+class _Bar(Progress):
+    """Progress for a person: one bar with the time left."""
+
+    def __init__(self) -> None:
+        from rich import console, progress
+
+        self.bars = progress.Progress(
+            progress.SpinnerColumn(),
+            *progress.Progress.get_default_columns(),
+            "left",
+            console=console.Console(stderr=True),
+            transient=True,
+        )
+        self._bar = self.bars.add_task("Starting", total=None)
+
+    def begin(self, task: str, total: int) -> None:
+        self.bars.reset(self._bar, description=task, total=total)
+
+    def advance(self, steps: int = 1) -> None:
+        self.bars.advance(self._bar, steps)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), file=sys.stderr)
+
+
+@contextmanager
+def reporting() -> Iterator[Progress]:
+    """Show the block's progress and notices. A failure becomes one line and its exit code."""
+    log.addHandler(notices := _Notices())
+    # A decoder's complaint about a file belongs in that file's record.
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    try:
+        if sys.stderr.isatty():
+            with (bar := _Bar()).bars:
+                yield bar
+        else:
+            yield _Lines()
+    except CongealError as error:
+        _stop(error, FAILED if isinstance(error, RunError) else BAD_INPUT)
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        _stop(f"{error.strerror or error}{place}; mend that, and the same command carries on", FAILED)
+    except MemoryError:
+        _stop("out of memory; close other programs, or use smaller images", FAILED)
+    except KeyboardInterrupt:
+        _stop("interrupted; the same command carries on where this stopped", INTERRUPTED)
+    finally:
+        log.removeHandler(notices)
+
+
+def say(text: str) -> None:
+    """Print a line of the result, whatever the terminal can encode."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def conclude(digest: Digest, out: Path, noun: str = "image") -> None:
+    """Print the summary, and exit with 3 unless every record is ok."""
+    say(f"Aligned {digest.counts['ok']:,} of {counted(digest.total, noun)}.")
+    for record in digest.problems[:_NAMED]:
+        frame = "" if record.frame is None else f", frame {record.frame}"
+        say(f"  {record.status:<8}  {record.file}{frame}: {record.reason}")
+    if (more := digest.reasons.total() - _NAMED) > 0:
+        say(f"  and {more:,} more, listed in transforms.csv")
+    for note, count in digest.notes.most_common(_NAMED):
+        say(f"For {counted(count, noun)}, {note}.")
+    say(f"Report: {out / 'report.html'}")
+    if not digest.all_ok:
+        raise typer.Exit(NOT_ALL_OK)
+
+
+def _stop(cause: object, code: int) -> NoReturn:
+    print(f"congeal: {printable(cause)}", file=sys.stderr)
+    raise typer.Exit(code) from None

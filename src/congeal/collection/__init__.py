@@ -1,0 +1,1 @@
+"""Learning a collection's common pose, and bringing images to it. See docs/method.md."""

@@ -1,0 +1,107 @@
+"""The Python calls for a collection: `fit`, `load` and `Aligner`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from congeal.alignment import Alignment, Rendering
+from congeal.collection.calibration import FeatureChoice
+from congeal.collection.fitting import FitSettings, Method, fit_model
+from congeal.collection.matching import Family
+from congeal.collection.model import Model
+from congeal.collection.storage import load_model, save_model
+from congeal.files.listing import list_images
+from congeal.files.masks import as_mask
+from congeal.files.reading import as_picture
+from congeal.geometry.warp import Fill, Interpolation, Size, check_resampling
+from congeal.nn.training import choose_device
+from congeal.progress import SILENT
+
+
+class Aligner:
+    """Brings images to a collection's common pose. Get one from `fit` or `load`."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    @property
+    def size(self) -> Size:
+        """The (width, height) of aligned images."""
+        return self._model.canvas.size
+
+    def align(
+        self,
+        image: Any,
+        *,
+        fast: bool = False,
+        size: Size | None = None,
+        interpolation: Interpolation = "cubic",
+        fill: Fill = 0,
+    ) -> Alignment:
+        """Align a path, array, PIL image or tensor. An image that does not fit comes back rejected.
+
+        `fast` takes the encoder's pose as it is, and only checks it. `fill` is a value, "edge" or "mirror".
+        """
+        check_resampling(interpolation, fill)
+        model = replace(self._model, canvas=self._model.canvas.resized(size, self._model.family))
+        picture, rewrap = as_picture(image)
+        (verdict,) = model.verdicts([model.thumbnail(picture, fast=fast)], fast=fast)
+        return Alignment(verdict, Rendering(picture, model.canvas.size, interpolation, fill, rewrap))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file, for `load` and for `congeal align --model`."""
+        save_model(self._model, Path(path))
+
+    def __repr__(self) -> str:
+        model = self._model
+        return f"<Aligner {model.family}, {model.features or 'rate'}, {self.size[0]}x{self.size[1]}>"
+
+
+def fit(
+    images: str | os.PathLike[str] | Iterable[Any],
+    *,
+    transform: Family = "similarity",
+    features: FeatureChoice = "auto",
+    method: Method = "template",
+    reference: Any = None,
+    mask: Any = None,
+    size: Size | None = None,
+    seed: int = 0,
+    device: str = "auto",
+) -> Aligner:
+    """Learn the common pose of a folder, or of a sequence of paths, arrays, PIL images or tensors.
+
+    Args:
+        transform: "rigid" keeps every pixel's size, "similarity" also zooms, "affine" also stretches.
+        features: "gradients" need no download; "auto" adds DINOv2 when they are not enough.
+        method: "rate" learns without a template, for a large, roughly upright set of many kinds.
+        reference: an image whose pose and size become the common ones.
+        mask: an image that is white where every input is to be ignored. It is kept in the model.
+        size: the output's (width, height). By default the median input's, widened for the subject.
+        seed: the same seed gives the same result on the same machine.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+
+    Raises:
+        InputError: there are too few usable images, or an argument is wrong.
+        AlignmentError: the images have no common pose.
+    """
+    settings = FitSettings(transform, features, method, size, seed, device)
+    items: Any = images
+    if isinstance(images, str | os.PathLike):
+        items = [source.path for source in list_images(Path(images))]
+    elif not hasattr(images, "__getitem__"):
+        items = list(images)
+    pinned_to = None if reference is None else as_picture(reference)[0]
+    ignored = None if mask is None else as_mask(mask)
+    return Aligner(
+        fit_model(len(items), lambda i: as_picture(items[i])[0], settings, pinned_to, ignored, SILENT)
+    )
+
+
+def load(path: str | os.PathLike[str], *, device: str = "auto") -> Aligner:
+    """Open a model file written by `Aligner.save`, `congeal fit` or `congeal align`."""
+    return Aligner(load_model(Path(path), choose_device(device)))

@@ -1,0 +1,91 @@
+"""The frame that aligned images share. Left alone it drifts, so it is pinned to the inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from congeal.collection.matching import Family
+from congeal.collection.template import Template
+from congeal.geometry.transform import Transform, centre
+from congeal.geometry.warp import Matrix, Size, check_size
+from congeal.nn.sampling import unit_grid
+
+_LEANING = 0.6  # The length of the inputs' mean direction past which they are said to lean one way.
+_ELONGATED = 1.6  # A subject this many times as long as wide is laid along the canvas.
+_SUBJECT = 0.1  # The share of the template's strongest energy that still belongs to the subject.
+_MARGIN = 1.06
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """An output's size, and where the collection's base lies on it."""
+
+    size: Size
+    from_base: Transform
+
+    def resized(self, size: Size | None, family: Family) -> Canvas:
+        """The same view at another size. Rigid poses are for measuring, so they are cropped or padded."""
+        if size is None:
+            return self
+        check_size(size)
+        zoom = 1.0 if family == "rigid" else min(size[0] / self.size[0], size[1] / self.size[1])
+        middle = centre(self.size)
+        return Canvas(size, Transform.similarity(0, zoom, centre(size) - middle, middle) @ self.from_base)
+
+    def from_image(self, image_from_base: Transform, family: Family) -> Transform:
+        """The transform that aligns an image, exactly within its family."""
+        found = self.from_base @ image_from_base.inverse()
+        if family == "affine":
+            return found
+        subject = np.asarray(image_from_base.shift)
+        zoom = 1.0 if family == "rigid" else found.zoom
+        return Transform.similarity(found.angle, zoom, self.from_base.shift - subject, subject)
+
+
+def pinned(images_from_base: Sequence[Transform], sizes: Sequence[Size], template: Template | None) -> Canvas:
+    """A canvas at the median input's size and scale, widened to hold the template's subject.
+
+    Inputs that lean one way keep their mean angle and place. Others are centred, long side along the canvas.
+    """
+    size = np.median(sizes, axis=0)
+    angles = np.array([pose.angle for pose in images_from_base])
+    lean = np.exp(1j * np.radians(angles)).mean()
+    unturned = [(Transform.similarity(-pose.angle) @ pose).matrix[:2, :2] for pose in images_from_base]
+    shape = Transform(np.c_[np.median(unturned, axis=0), [0, 0]])
+    subject = np.zeros((1, 2)) if template is None else shape.apply(_subject(template))
+    if abs(lean) > _LEANING:
+        angle = math.degrees(np.angle(lean))
+        places = [pose.shift - centre(own) for pose, own in zip(images_from_base, sizes, strict=True)]
+        offset = np.mean(places, axis=0)
+    else:
+        angle = _lengthwise(subject, upright=size[1] > size[0], otherwise=angles[0])
+        turned = Transform.similarity(angle).apply(subject)
+        offset = -(turned.min(0) + turned.max(0)) / 2
+    placed = Transform.similarity(angle, shift=offset)
+    needed = 2 * _MARGIN * np.abs(placed.apply(subject)).max(0)
+    # Inputs that lean already frame the subject, and a margin would only add an empty border.
+    width, height = size if abs(lean) > 0.95 and (needed < 1.2 * size).all() else np.maximum(size, needed)
+    whole = round(width), round(height)
+    return Canvas(whole, Transform.translation(*centre(whole)) @ placed @ shape)
+
+
+def _subject(template: Template) -> Matrix:
+    """The points (N, 2) of the base at which the images agree on something."""
+    energy = template.maps[0, :-1].square().sum(0)
+    points = unit_grid(len(energy), len(energy), energy)[energy >= _SUBJECT * energy.max()]
+    return points[:, :2].double().cpu().numpy() * template.lens.reach
+
+
+def _lengthwise(points: Matrix, *, upright: bool, otherwise: float) -> float:
+    """The turn in degrees that lays a long subject level or upright, with its heavier end first."""
+    if len(points) < 3:
+        return otherwise
+    spreads, axes = np.linalg.eigh(np.cov(points.T))
+    if spreads[1] < _ELONGATED**2 * spreads[0]:
+        return otherwise
+    axis = axes[:, 1] * math.copysign(1, (((points - points.mean(0)) @ axes[:, 1]) ** 3).sum())
+    return 90 * upright - math.degrees(math.atan2(axis[1], axis[0]))

@@ -1,0 +1,119 @@
+"""Checking an encoder's poses: against templates, or, where there are none, against itself."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from congeal.collection.congealing import choose
+from congeal.collection.encoder import estimate
+from congeal.collection.matching import Family, constrained, match
+from congeal.collection.search import Bank, search
+from congeal.collection.template import Template
+from congeal.collection.thumbnails import Thumbnails
+from congeal.nn.rate import RateEncoder
+from congeal.nn.sampling import distance, similarity
+
+REASONS = {
+    "no_match": "does not resemble the collection",
+    "ambiguous": "fits the collection about equally well at two different angles",
+    "unconfirmed": "the quick estimate does not match the collection; without --fast it gets a full search",
+    "unstable": "turned copies of it do not end in one pose",
+}
+
+_AGREEMENT_TURN = math.radians(15)
+_AGREEMENT_SCALE = 0.1  # Copies that end this many units apart score a half, the least that is accepted.
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """For each image: its pose, its score, and the code of its rejection or None."""
+
+    poses: Tensor
+    scores: Tensor
+    codes: list[str | None]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Scores that separate verdicts, all measured on the sample that was fitted."""
+
+    least_score: float
+    least_margin: float
+    trusted_score: float  # An encoder's pose that refines to this needs no search.
+    least_quick_score: float
+
+
+@dataclass(frozen=True)
+class TemplateJudge:
+    """Refines poses against the collection's templates, and searches when they match poorly."""
+
+    coarse: Template
+    fine: Template
+    outline: Template | None  # Has the last word when fine detail, such as a thread, differs between copies.
+    quick: Template
+    decoys: Tensor
+    limits: Limits
+    symmetry: float | None
+
+    def quickly(self, thumbnails: Thumbnails, poses: Tensor) -> Judgement:
+        """One low-resolution match, which must beat the template's own wrong poses."""
+        maps = self.quick.lens.look(thumbnails, poses)
+        scores = match(maps, self.quick.maps)
+        good = scores >= self.limits.least_quick_score
+        for decoy in self.decoys:
+            good &= scores > match(maps, decoy[None])
+        return Judgement(poses, scores, [None if ok else "unconfirmed" for ok in good.tolist()])
+
+    def carefully(
+        self, thumbnails: Thumbnails, poses: Tensor, family: Family, zooms: Tensor | None
+    ) -> Judgement:
+        poses, scores = self.fine.refine(thumbnails, poses, family, zooms)
+        margins = torch.ones_like(scores)
+        doubted = (scores < self.limits.trusted_score).nonzero()[:, 0]
+        if len(doubted):
+            poses[doubted], scores[doubted], margins[doubted] = self._search(
+                thumbnails[doubted],
+                poses[doubted],
+                scores[doubted],
+                family,
+                None if zooms is None else zooms[doubted],
+            )
+        if self.outline is not None:
+            poses, _ = self.outline.refine(thumbnails, poses, family, zooms)
+        codes = [
+            "no_match" if score < self.limits.least_score else "ambiguous" if margin < self.limits.least_margin else None
+            for score, margin in zip(scores.tolist(), margins.tolist(), strict=True)
+        ]  # fmt: skip
+        return Judgement(poses, scores, codes)
+
+    def _search(
+        self, thumbnails: Thumbnails, guesses: Tensor, guessed: Tensor, family: Family, zooms: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Poses, scores and margins from a full search, in which the encoder's refined guess competes."""
+        peaks, heights = search(Bank.of(thumbnails, self.coarse.lens.features), self.coarse.maps[0], zooms)
+        peaks[:, 0], found = self.fine.refine(
+            thumbnails, constrained(peaks[:, 0], family, zooms), family, zooms
+        )
+        return choose(
+            self.fine.lens,
+            self.fine.maps,
+            thumbnails,
+            peaks,
+            heights,
+            family,
+            zooms,
+            found,
+            (guesses, guessed),
+        )
+
+
+def by_agreement(encoder: RateEncoder, thumbnails: Thumbnails, poses: Tensor) -> Judgement:
+    """Score how well turned copies end in the same pose. That shows consistency, not correctness."""
+    turns = similarity(poses.new_tensor([-_AGREEMENT_TURN, _AGREEMENT_TURN]))
+    gaps = [distance(estimate(encoder, thumbnails, turn @ thumbnails.upright()), poses) for turn in turns]
+    scores = 0.5 ** (torch.maximum(*gaps) / _AGREEMENT_SCALE)
+    return Judgement(poses, scores, [None if score >= 0.5 else "unstable" for score in scores.tolist()])

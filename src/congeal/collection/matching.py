@@ -1,0 +1,104 @@
+"""How well maps match a template, and the small move that would improve that."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from congeal.nn.sampling import angle_of, disc, invert, similarity, unit_grid, zoom_of
+
+Family = Literal["rigid", "similarity", "affine"]
+
+# Small moves as 2x3 matrices: two shifts, a turn, a zoom, a stretch and a shear. A family takes the first few.
+_MOVES = (
+    ((0, 0, 1), (0, 0, 0)), ((0, 0, 0), (0, 0, 1)), ((0, -1, 0), (1, 0, 0)),
+    ((1, 0, 0), (0, 1, 0)), ((1, 0, 0), (0, -1, 0)), ((0, 1, 0), (1, 0, 0)),
+)  # fmt: skip
+_FREEDOMS = {"rigid": 3, "similarity": 4, "affine": 6}
+# Free poses collapse: a hard image zooms to a dot to raise its score. Steps and totals are bounded.
+_LONGEST_STEP = 0.12
+_ZOOM_LIMIT = 2.3
+_STRETCH_LIMIT = 0.3
+_DAMPING = 0.01
+
+
+def match(maps: Tensor, templates: Tensor) -> Tensor:
+    """The correlation (N,) of maps with templates under a round window. What an image lacks counts against it."""
+    window = disc(maps.shape[-1], maps)
+    ours, theirs = maps[:, :-1], templates[:, :-1]
+    overlap, own, other = (
+        ((a * b).sum(1) * window).sum((1, 2)) for a, b in ((ours, theirs), (ours, ours), (theirs, theirs))
+    )
+    return overlap / (own * other).sqrt().clamp(min=1e-9)
+
+
+def average(maps: Tensor, weights: Tensor) -> Tensor:
+    """The template (1, D + 1, h, w) that weighted maps make."""
+    return _normalised(torch.einsum("n,nchw->chw", weights, maps)[None], weights.sum())
+
+
+def average_of_others(maps: Tensor, weights: Tensor) -> Tensor:
+    """For each image, the template that the others make: against its own share it could not fail to match."""
+    shares = maps * weights[:, None, None, None]
+    return _normalised(shares.sum(0) - shares, weights.sum())
+
+
+def _normalised(sums: Tensor, total: Tensor) -> Tensor:
+    # Where few images reach, the template fades instead of copying those few.
+    return sums / sums[:, -1:].clamp(min=0.5 * float(total) + 1e-9)
+
+
+def centring(template: Tensor) -> Tensor:
+    """The shift of the base that puts the centre of a template's energy at its origin."""
+    side = template.shape[-1]
+    energy = template[0, :-1].square().sum(0)
+    middle = (unit_grid(side, side, template)[..., :2] * energy[..., None]).sum((0, 1)) / (
+        energy.sum() + 1e-9
+    )
+    return similarity(template.new_zeros(()), 1.0, middle)
+
+
+def step(maps: Tensor, templates: Tensor, family: Family) -> Tensor:
+    """Matrices (N, 3, 3) to look through so that maps fit templates better: one Gauss-Newton step.
+
+    It fits maps = gain * (template + its slopes along each small move), which maximises their correlation.
+    """
+    side = maps.shape[-1]
+    moves = maps.new_tensor(_MOVES[: _FREEDOMS[family]])
+    # How much of the template's value, x slope and y slope each unknown takes in each cell.
+    flows = maps.new_zeros(3, len(moves) + 1, side * side)
+    flows[0, 0] = 1
+    flows[1:, 1:] = (moves @ unit_grid(side, side, maps).flatten(0, 1).T).transpose(0, 1)
+
+    values = templates[:, :-1]
+    slope_y, slope_x = torch.gradient(values, spacing=2 / side, dim=(2, 3))
+    terms = [term.flatten(2) for term in (values, slope_x, slope_y)]
+    window, valid = disc(side, maps).flatten(), maps[:, -1].flatten(1)
+    normal = maps.new_zeros(len(maps), len(moves) + 1, len(moves) + 1)
+    target = maps.new_zeros(len(maps), len(moves) + 1)
+    for i, term in enumerate(terms):
+        target += ((term * maps[:, :-1].flatten(2)).sum(1) * valid * window) @ flows[i].T
+        for j, other in enumerate(terms):
+            pairs = (flows[i][:, None] * flows[j]).flatten(0, 1)
+            normal += (((term * other).sum(1) * valid**2 * window) @ pairs.T).view_as(normal)
+    damping = _DAMPING * normal.diagonal(dim1=1, dim2=2)[:, 1:].mean(1) + 1e-9
+    normal += torch.diag_embed(damping[:, None] * maps.new_tensor([1e-3] + [1] * len(moves)))
+    solution = torch.linalg.solve(normal, target)
+    amounts = solution[:, 1:] / solution[:, :1].clamp(min=1e-3)
+    amounts *= (_LONGEST_STEP / amounts.norm(dim=1, keepdim=True).clamp(min=1e-9)).clamp(max=1)
+    change = torch.eye(3, device=maps.device).repeat(len(maps), 1, 1)
+    change[:, :2] += torch.einsum("nk,kij->nij", amounts, moves)
+    return invert(change)
+
+
+def constrained(poses: Tensor, family: Family, zooms: Tensor | None) -> Tensor:
+    """The nearest poses that belong to the family and are within bounds. Rigid ones get `zooms` (N,)."""
+    angle, zoom = angle_of(poses), zoom_of(poses)
+    allowed = zoom.clamp(1 / _ZOOM_LIMIT, _ZOOM_LIMIT) if zooms is None else zooms
+    nearest = similarity(angle, allowed, poses[:, :2, 2].clamp(-1, 1))
+    if family != "affine":
+        return nearest
+    identity = torch.eye(3, device=poses.device)
+    stretch = invert(similarity(angle, zoom, poses[:, :2, 2])) @ poses - identity
+    amount = stretch.norm(dim=(1, 2), keepdim=True) / 2**0.5
+    return nearest @ (identity + stretch * (_STRETCH_LIMIT / amount.clamp(min=1e-9)).clamp(max=1))

@@ -1,0 +1,78 @@
+"""An image in memory, with what must survive when it is written again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from congeal.geometry.arrays import Colour, Pixels
+from congeal.geometry.transform import Transform
+from congeal.geometry.warp import Fill, Interpolation, Mask, Size, warp
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What a file holds besides the pixels of its first image."""
+
+    format: str = "PNG"  # Pillow's name for it.
+    icc: bytes | None = None
+    exif: bytes | None = None  # Without its orientation, which reading has applied.
+    pages: int = 1
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Upright pixels (H, W, C). With `alpha`, the last channel is opacity."""
+
+    pixels: Pixels
+    colour: Colour = "grey"
+    alpha: bool = False
+    metadata: Metadata = Metadata()
+
+    @property
+    def size(self) -> Size:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    def visible(self) -> Mask | None:
+        """The pixels that are neither transparent nor NaN, or None when all are."""
+        seen = self.pixels[..., -1] > 0 if self.alpha else None
+        if self.pixels.dtype.kind == "f":
+            finite = np.isfinite(self.pixels).all(axis=2)
+            seen = finite if seen is None else seen & finite
+        return None if seen is None or seen.all() else seen
+
+    def light(self) -> Pixels:
+        """Grey (H, W, 1) or RGB (H, W, 3) on the pixels' own scale, in a type that OpenCV takes."""
+        values = self.pixels[..., :-1] if self.alpha else self.pixels
+        if values.dtype not in (np.uint8, np.uint16):
+            values = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
+        if self.colour == "cmyk":
+            full = np.float32(full_scale(self.pixels))
+            return (full - values[..., :3]) * (1 - values[..., 3:] / full)
+        if self.colour == "channels":
+            return values.mean(axis=2, dtype=np.float32, keepdims=True)
+        return values
+
+    def grey(self) -> NDArray[np.float32]:
+        """Brightness (H, W) on the pixels' own scale."""
+        return to_grey(self.light()).astype(np.float32, copy=False)
+
+    def warped(
+        self, transform: Transform, size: Size, interpolation: Interpolation = "cubic", fill: Fill = 0
+    ) -> tuple[Picture, Mask]:
+        """This picture moved onto a canvas, and where the canvas shows it."""
+        pixels, valid = warp(self.pixels, transform.matrix, size, interpolation, fill, alpha=self.alpha)
+        return replace(self, pixels=pixels), valid
+
+
+def to_grey(light: Pixels) -> Pixels:
+    """Brightness (H, W) of grey or RGB pixels."""
+    return cv2.cvtColor(light, cv2.COLOR_RGB2GRAY) if light.shape[2] == 3 else light[..., 0]
+
+
+def full_scale(pixels: Pixels) -> float:
+    """The value of full ink or full opacity."""
+    return float(np.iinfo(pixels.dtype).max) if pixels.dtype.kind in "iu" else 1.0

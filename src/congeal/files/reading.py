@@ -1,0 +1,139 @@
+"""Image files into pictures: one decoder for each kind of file."""
+
+import os
+import struct
+import threading
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from congeal.errors import ImageError
+from congeal.files.picture import Metadata, Picture
+from congeal.geometry.arrays import Pixels, unwrap
+from congeal.geometry.warp import check_size
+
+TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".btf"})
+IMAGE_SUFFIXES = TIFF_SUFFIXES | {
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".gif", ".jp2", ".j2k",
+    ".pgm", ".ppm", ".pbm", ".pnm", ".heic", ".heif", ".hif", ".avif",
+}  # fmt: skip
+
+# Pillow goes by content, so a PNG named .jpg opens. Naming the formats keeps its other parsers out.
+_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "JPEG2000", "PPM", "AVIF", "HEIF")
+# What the decoders raise on damaged data. They share no base class.
+_DAMAGE = (
+    OSError, ValueError, SyntaxError, EOFError, RuntimeError, LookupError, TypeError, ArithmeticError,
+    struct.error, zlib.error, cv2.error, Image.DecompressionBombError,
+)  # fmt: skip
+_pillow_limit = threading.Lock()
+
+
+def read_picture(path: Path) -> Picture:
+    """The first image of a file, upright and at its own bit depth. Raises ImageError."""
+    with decoding(path):
+        if path.suffix.lower() in TIFF_SUFFIXES:
+            from congeal.files.tiff import read_tiff
+
+            picture, orientation = read_tiff(path)
+        else:
+            picture, orientation = _read_with_pillow(path)
+        return Picture(upright(picture.pixels, orientation), picture.colour, picture.alpha, picture.metadata)
+
+
+def as_picture(image: Any) -> tuple[Picture, Callable[[Pixels], Any]]:
+    """A path, array, PIL image or tensor as a picture, and the way back to the caller's kind of image."""
+    if isinstance(image, Picture):
+        return image, np.asarray
+    if isinstance(image, str | os.PathLike):
+        try:
+            picture = read_picture(Path(image))
+        except ImageError as error:
+            raise ImageError(f"{image}: {error}", error.code) from error
+        return picture, lambda pixels: pixels[..., 0] if pixels.shape[2] == 1 else pixels
+    held = unwrap(image)
+    return Picture(held.pixels, held.colour, held.alpha), held.rewrap
+
+
+@contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong while `path` is decoded into an ImageError."""
+    try:
+        if not path.stat().st_size:
+            raise ImageError("the file is empty")
+        yield
+    except ImageError:
+        raise
+    except UnidentifiedImageError as error:
+        raise ImageError("the file does not hold an image in a known format") from error
+    except _DAMAGE as error:
+        cause = getattr(error, "strerror", None) or f"the image data is damaged or unsupported ({error})"
+        raise ImageError(" ".join(cause.split())) from error
+
+
+def upright(pixels: Pixels, orientation: int) -> Pixels:
+    """Apply an EXIF orientation, 1 to 8. Any other value changes nothing."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return np.ascontiguousarray(pixels)
+
+
+def _read_with_pillow(path: Path) -> tuple[Picture, int]:
+    with _open(path) as image:
+        check_size(image.size)
+        pixels = _deep_pixels(image, path)
+        if pixels is None:
+            held = unwrap(image)
+            pixels, colour, alpha = held.pixels, held.colour, held.alpha
+            if image.format == "PPM" and image.mode == "I":
+                pixels = pixels.astype(np.uint16)
+        else:
+            colour, alpha = "rgb" if pixels.shape[2] > 2 else "grey", pixels.shape[2] in (2, 4)
+        exif = image.getexif()
+        orientation = exif.pop(ExifTags.Base.Orientation, 1)
+        metadata = Metadata(
+            format="JPEG" if image.format == "MPO" else str(image.format),
+            icc=image.info.get("icc_profile"),
+            exif=exif.tobytes() if exif else None,
+            pages=getattr(image, "n_frames", 1),
+        )
+    return Picture(pixels, colour, alpha, metadata), orientation
+
+
+def _deep_pixels(image: Any, path: Path) -> Pixels | None:
+    """The pixels of the two kinds of file that Pillow would cut to 8 bits, or None for any other."""
+    if image.format == "PNG" and ";16" in image.tile[0].args:
+        import imagecodecs
+
+        return np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
+    if image.format == "PPM" and image.mode == "RGB" and image.tile[0].args[-1] == 65535:
+        return np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED))[..., ::-1]
+    return None
+
+
+def _open(path: Path) -> Image.Image:
+    """Read the header. Pillow's lower, process-wide size limit is lifted for just that long."""
+    with _pillow_limit:
+        _load_plugins()
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return Image.open(path, formats=_PILLOW_FORMATS)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+@cache
+def _load_plugins() -> None:
+    import pi_heif
+
+    pi_heif.register_heif_opener()

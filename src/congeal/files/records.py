@@ -1,0 +1,74 @@
+"""One line of `transforms.jsonl`, and the same as a row of `transforms.csv`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from congeal.errors import ImageError
+from congeal.geometry.transform import Transform, centre
+from congeal.geometry.warp import Size
+
+Status = Literal["ok", "rejected", "error"]
+CSV_COLUMNS = ("file", "frame", "status", "score", "angle", "zoom", "shift_x", "shift_y", "code", "reason")
+
+
+@dataclass(frozen=True)
+class Record:
+    """What became of one image. docs/formats.md describes each field."""
+
+    file: str
+    status: Status
+    frame: int | None = None
+    score: float | None = None
+    input_size: Size | None = None
+    size: Size | None = None
+    matrix: Transform | None = None
+    symmetry: float | None = None
+    output: str | None = None
+    code: str | None = None
+    reason: str | None = None
+    note: str | None = None
+
+    @classmethod
+    def failed(cls, file: str, error: ImageError) -> Record:
+        return cls(file, "error", code=error.code, reason=str(error))
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Record:
+        """Fields that a later release added are passed over."""
+        known = {field.name: data[field.name] for field in fields(cls) if field.name in data}
+        known |= {name: tuple(known[name]) for name in ("input_size", "size") if name in known}
+        return cls(**known | ({"matrix": Transform(known["matrix"])} if "matrix" in known else {}))
+
+    def to_json(self) -> dict[str, Any]:
+        data = {name: value for name, value in vars(self).items() if value is not None}
+        return data | ({"matrix": self.matrix.matrix.tolist()} if self.matrix else {})
+
+    def motion(self) -> tuple[float, float, float, float] | None:
+        """Angle, zoom, and how far right and down of the output's centre the input's centre lands."""
+        if self.matrix is None or self.input_size is None or self.size is None:
+            return None
+        between_centres = (
+            Transform.translation(*-centre(self.size))
+            @ self.matrix
+            @ Transform.translation(*centre(self.input_size))
+        )
+        return between_centres.angle, between_centres.zoom, *between_centres.shift
+
+    def to_row(self) -> list[object]:
+        motion = [f"{value:z.6f}" for value in self.motion() or ()] or [""] * 4
+        return [
+            as_cell(self.file),
+            self.frame,
+            self.status,
+            self.score,
+            *motion,
+            self.code,
+            as_cell(self.reason or ""),
+        ]
+
+
+def as_cell(text: str) -> str:
+    """Text that a spreadsheet shows, and does not run as a formula."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,74 @@
+"""The files that describe a run: `run.json`, `transforms.jsonl` and `transforms.csv`."""
+
+import csv
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from congeal._version import __version__
+from congeal.errors import InputError
+from congeal.files.atomic import replacing, write_whole
+from congeal.files.records import CSV_COLUMNS, Record
+
+RUN_FORMAT = 1
+RUN, RECORDS, TABLE = "run.json", "transforms.jsonl", "transforms.csv"
+IMAGES, REPORT, MODEL = "images", "report.html", "model.safetensors"
+
+
+def write_run(folder: Path, command: str, settings: dict[str, Any], counts: dict[str, int] | None) -> None:
+    """`counts` is None until the run has finished."""
+    run = {
+        "format": RUN_FORMAT,
+        "congeal": __version__,
+        "command": command,
+        "settings": settings,
+        "counts": counts,
+    }
+    write_whole(folder / RUN, json.dumps(run, indent=2).encode() + b"\n")
+
+
+def read_run(folder: Path) -> dict[str, Any] | None:
+    """The content of `run.json`, or None if congeal did not make this folder."""
+    try:
+        run = json.loads((folder / RUN).read_bytes())
+        newer = run["congeal"] and run["format"] > RUN_FORMAT
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    if newer:
+        raise InputError(
+            f"{folder} has output format {run['format']}, and this congeal reads up to {RUN_FORMAT}; upgrade congeal"
+        )
+    return run
+
+
+def write_records(folder: Path, records: Iterable[Record]) -> dict[str, int]:
+    """Write both lists of records, and count them by status."""
+    counts = Counter({"ok": 0, "rejected": 0, "error": 0})
+    with (
+        replacing(folder / RECORDS) as lines_path,
+        replacing(folder / TABLE) as table_path,
+        lines_path.open("w", encoding="ascii", newline="") as lines,
+        # Excel reads UTF-8 only after its byte order mark.
+        table_path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as table,
+    ):
+        rows = csv.writer(table)
+        rows.writerow(CSV_COLUMNS)
+        for record in records:
+            lines.write(json.dumps(record.to_json()) + "\n")
+            rows.writerow(record.to_row())
+            counts[record.status] += 1
+    return dict(counts)
+
+
+def read_records(folder: Path) -> Iterator[Record]:
+    """A finished run's records, one at a time."""
+    try:
+        with (folder / RECORDS).open("rb") as lines:
+            for line in filter(bytes.strip, lines):
+                yield Record.from_json(json.loads(line))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"cannot read {folder / RECORDS} ({error}); give that run's command again"
+        ) from error

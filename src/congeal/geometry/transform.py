@@ -1,0 +1,147 @@
+"""A map between the pixel coordinates of two images."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from congeal.errors import InputError
+from congeal.geometry.arrays import unwrap
+from congeal.geometry.warp import Fill, Interpolation, Size, warp
+
+ImageT = TypeVar("ImageT")
+
+
+class Transform:
+    """An immutable, invertible 3x3 matrix that acts on points (x, y, 1).
+
+    x runs right and y down, and (0, 0) is the centre of the top-left pixel. `a @ b` applies `b` first.
+    """
+
+    __slots__ = ("_matrix",)
+
+    def __init__(self, matrix: ArrayLike) -> None:
+        """Copy a 3x3 matrix, or a 2x3 affine one."""
+        values = np.array(matrix, dtype=np.float64)
+        if values.shape == (2, 3):
+            values = np.vstack([values, [0, 0, 1]])
+        if values.shape != (3, 3):
+            raise InputError(f"a transform needs a 3x3 or 2x3 matrix, not one of shape {values.shape}")
+        if not np.isfinite(values).all() or np.linalg.det(values) == 0:
+            raise InputError("a transform needs a finite, invertible matrix")
+        if values[2, 2]:
+            values /= values[2, 2]
+        values.flags.writeable = False
+        self._matrix = values
+
+    @classmethod
+    def identity(cls) -> Transform:
+        """Leave every point where it is."""
+        return cls(np.eye(3))
+
+    @classmethod
+    def translation(cls, x: float, y: float) -> Transform:
+        """Move right by `x` and down by `y` pixels."""
+        return cls([[1, 0, x], [0, 1, y]])
+
+    @classmethod
+    def similarity(
+        cls, angle: float = 0, zoom: float = 1, shift: ArrayLike = (0, 0), centre: ArrayLike = (0, 0)
+    ) -> Transform:
+        """Turn `angle` degrees clockwise on screen and zoom, both about `centre`, then shift."""
+        cos, sin = zoom * math.cos(math.radians(angle)), zoom * math.sin(math.radians(angle))
+        linear = np.array([[cos, -sin], [sin, cos]])
+        return cls(np.c_[linear, np.add(centre, shift) - linear @ np.asarray(centre)])
+
+    @classmethod
+    def resizing(cls, source: Size, target: Size) -> Transform:
+        """Stretch an image of size `source` to `target`, edge to edge. Sizes are (width, height)."""
+        x, y = np.divide(target, source)
+        return cls([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2]])
+
+    @property
+    def matrix(self) -> NDArray[np.float64]:
+        """The read-only 3x3 matrix."""
+        return self._matrix
+
+    @property
+    def angle(self) -> float:
+        """Degrees clockwise on screen, from -180 to 180, of the turn nearest to the map at (0, 0)."""
+        (a, b), (c, d) = self._linear()
+        return math.degrees(math.atan2(c - b, a + d))
+
+    @property
+    def zoom(self) -> float:
+        """The square root of the change of area at (0, 0). Over 1 enlarges."""
+        (a, b), (c, d) = self._linear()
+        return round(math.sqrt(abs(a * d - b * c)), 12)  # So that a rigid transform's is exactly 1.
+
+    @property
+    def shift(self) -> tuple[float, float]:
+        """Where (0, 0) lands, in pixels."""
+        return float(self._matrix[0, 2]), float(self._matrix[1, 2])
+
+    def inverse(self) -> Transform:
+        """The transform that undoes this one."""
+        inverse = np.linalg.inv(self._matrix)
+        if not self._matrix[2, :2].any():
+            inverse[2] = 0, 0, 1  # Rounding must not make an affine transform projective.
+        return Transform(inverse)
+
+    def apply(self, points: ArrayLike) -> NDArray[np.float64]:
+        """Map points (x, y), of shape (..., 2)."""
+        values = np.asarray(points, dtype=np.float64)
+        if values.shape[-1:] != (2,):
+            raise InputError(f"points need the shape (..., 2), not {values.shape}")
+        moved = values @ self._matrix[:, :2].T + self._matrix[:, 2]
+        return moved[..., :2] / moved[..., 2:]
+
+    def warp(
+        self, image: ImageT, size: Size, *, interpolation: Interpolation = "cubic", fill: Fill = 0
+    ) -> ImageT:
+        """Move an array, PIL image or tensor onto a canvas of `size`, (width, height), keeping its type.
+
+        Use `interpolation="nearest"` for label masks. `fill` is a value, "edge" or "mirror".
+        """
+        held = unwrap(image)
+        moved, _ = warp(held.pixels, self._matrix, size, interpolation, fill, alpha=held.alpha)
+        return held.rewrap(moved)
+
+    def _linear(self) -> NDArray[np.float64]:
+        return self._matrix[:2, :2] - np.outer(self._matrix[:2, 2], self._matrix[2, :2])
+
+    def __matmul__(self, other: Transform) -> Transform:
+        if not isinstance(other, Transform):
+            return NotImplemented
+        return Transform(self._matrix @ other._matrix)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._matrix, dtype=dtype, copy=copy)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Transform) and np.array_equal(self._matrix, other._matrix)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._matrix.flat))
+
+    def __repr__(self) -> str:
+        return f"Transform({self._matrix.tolist()})"
+
+
+def centre(size: Size) -> NDArray[np.float64]:
+    """The middle of an image, (x, y)."""
+    return (np.asarray(size, dtype=np.float64) - 1) / 2
+
+
+def corners(size: Size) -> NDArray[np.float64]:
+    """The centres of an image's corner pixels, clockwise from the top left; (4, 2)."""
+    return np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (np.asarray(size, dtype=np.float64) - 1)
+
+
+def fitted_within(size: Size, side: int) -> Size:
+    """`size` scaled so that its longer side is `side`."""
+    scale = side / max(size)
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))

@@ -1,0 +1,159 @@
+"""The one place where full-resolution pixels are resampled."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, get_args
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from congeal.errors import ImageError, InputError, require_choice
+from congeal.geometry.arrays import Pixels
+
+Size = tuple[int, int]
+"""(width, height)"""
+Matrix = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Interpolation = Literal["nearest", "linear", "cubic", "lanczos"]
+Fill = float | Literal["edge", "mirror"]
+
+MAX_PIXELS = 300_000_000
+MAX_SIDE = 32_000  # OpenCV addresses pixels with 16-bit integers.
+
+# Shrinking by less than this aliases too little to be worth the blur that would prevent it.
+_SHRINK_TO_FILTER = 1.2
+_FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "lanczos": cv2.INTER_LANCZOS4}
+_OPENCV_TYPES = (np.uint8, np.uint16, np.int16, np.float32, np.float64)
+
+
+def check_size(size: Size) -> None:
+    """Refuse an image or a canvas that is empty or past the limits."""
+    width, height = size
+    if min(size) < 1:
+        raise ImageError(f"a size of {width}x{height} holds no pixels")
+    if width * height > MAX_PIXELS or max(size) > MAX_SIDE:
+        raise ImageError(
+            f"{width}x{height} pixels is past the limit of {MAX_PIXELS // 10**6} megapixels "
+            f"and {MAX_SIDE:,} pixels a side; crop or shrink it",
+            "too_large",
+        )
+
+
+def check_resampling(interpolation: Interpolation, fill: Fill) -> None:
+    """Refuse an unknown filter or fill."""
+    require_choice("interpolation", interpolation, get_args(Interpolation))
+    if isinstance(fill, str) and fill not in ("edge", "mirror"):
+        raise InputError(f"fill must be a number, edge or mirror, not {fill!r}")
+
+
+def warp(
+    pixels: Pixels,
+    output_from_input: Matrix,
+    size: Size,
+    interpolation: Interpolation = "cubic",
+    fill: Fill = 0,
+    *,
+    alpha: bool = False,
+) -> tuple[Pixels, Mask]:
+    """Resample `pixels` once, keeping their type. With `alpha`, the last channel is opacity.
+
+    Also returns where the output shows the input: inside it, not transparent and not NaN.
+    """
+    size = int(size[0]), int(size[1])
+    check_size(size)
+    check_size((pixels.shape[1], pixels.shape[0]))
+    check_resampling(interpolation, fill)
+    border = cv2.BORDER_REFLECT if fill == "mirror" else cv2.BORDER_REPLICATE
+    if interpolation == "nearest":
+        moved = _pick(pixels, output_from_input, size, border)
+    elif alpha:
+        moved = _blend_with_alpha(pixels, output_from_input, size, _FILTERS[interpolation], border)
+    else:
+        native = pixels if pixels.dtype in _OPENCV_TYPES else pixels.astype(np.float64)
+        moved = cast(_blend(native, output_from_input, size, _FILTERS[interpolation], border), pixels.dtype)
+    # Filling afterwards, not through the filter, keeps the fill from bleeding into the image's edge.
+    valid = coverage((pixels.shape[1], pixels.shape[0]), output_from_input, size)
+    if not isinstance(fill, str):
+        value = cast(np.full(pixels.shape[2], fill, np.float64), pixels.dtype)
+        if alpha:
+            value[-1] = 0
+        np.copyto(moved, value, where=~valid[..., None])
+    if alpha:
+        valid &= moved[..., -1] > 0
+    if moved.dtype.kind == "f":
+        valid &= np.isfinite(moved).all(axis=2)
+    return moved, valid
+
+
+def coverage(input_size: Size, output_from_input: Matrix, size: Size) -> Mask:
+    """Which output pixels have their centre inside the input."""
+    ones = np.ones(input_size[::-1], np.uint8)
+    return _resample(ones, output_from_input, size, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT).view(np.bool_)
+
+
+def resize(pixels: Pixels, size: Size) -> Pixels:
+    """Stretch edge to edge, as `Transform.resizing` does, averaging when that shrinks."""
+    method = cv2.INTER_AREA if size[0] <= pixels.shape[1] else cv2.INTER_LINEAR
+    resized = _by_channels(np.atleast_3d(pixels), lambda part: cv2.resize(part, size, interpolation=method))
+    return resized if pixels.ndim == 3 else resized[..., 0]
+
+
+def cast(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
+    """Convert to `dtype`. Whole numbers are rounded and saturate; NaN becomes 0."""
+    if values.dtype == dtype or dtype.kind == "f":
+        return values.astype(dtype, copy=False)
+    if dtype.kind == "b":
+        return values >= 0.5
+    limits = np.iinfo(dtype)
+    top = float(limits.max) if limits.bits < 64 else math.nextafter(float(limits.max), 0)
+    return np.nan_to_num(values).round().clip(limits.min, top).astype(dtype)
+
+
+def _resample(image: Pixels, matrix: Matrix, size: Size, method: int, border: int) -> Pixels:
+    if matrix[2, :2].any():
+        return cv2.warpPerspective(image, matrix, size, flags=method, borderMode=border)
+    return cv2.warpAffine(image, matrix[:2], size, flags=method, borderMode=border)
+
+
+def _by_channels(pixels: Pixels, operation: Callable[[Pixels], Pixels]) -> Pixels:
+    """Apply an OpenCV operation, which takes four channels at most, to any number."""
+    parts = [np.atleast_3d(operation(pixels[..., c : c + 4])) for c in range(0, pixels.shape[2], 4)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+
+
+def _pick(pixels: Pixels, matrix: Matrix, size: Size, border: int) -> Pixels:
+    """Nearest neighbour. It moves each pixel's bytes, so that every type survives exactly."""
+    raw = np.ascontiguousarray(pixels).view(np.uint8)
+    moved = _by_channels(raw, lambda part: _resample(part, matrix, size, cv2.INTER_NEAREST, border))
+    return moved.view(pixels.dtype)
+
+
+def _blend(pixels: Pixels, matrix: Matrix, size: Size, method: int, border: int) -> Pixels:
+    sigma_x, sigma_y = _antialiasing(matrix, (pixels.shape[1], pixels.shape[0]))
+
+    def move(part: Pixels) -> Pixels:
+        if sigma_x or sigma_y:
+            part = cv2.GaussianBlur(part, (int(not sigma_x), int(not sigma_y)), sigma_x, sigmaY=sigma_y)
+        return _resample(part, matrix, size, method, border)
+
+    return _by_channels(pixels, move)
+
+
+def _blend_with_alpha(pixels: Pixels, matrix: Matrix, size: Size, method: int, border: int) -> Pixels:
+    """Weigh colour by opacity, so that what lies under transparent pixels cannot leak."""
+    weighted = pixels.astype(np.float32)
+    weighted[..., :-1] *= weighted[..., -1:]
+    moved = _blend(weighted, matrix, size, method, border)
+    opacity = moved[..., -1:]
+    moved[..., :-1] = np.where(opacity > 0, moved[..., :-1] / np.maximum(opacity, 1e-6), 0)
+    return cast(moved, pixels.dtype)
+
+
+def _antialiasing(matrix: Matrix, input_size: Size) -> tuple[float, float]:
+    """The Gaussian blur along the input's x and y that the shrinking at its middle calls for."""
+    *landed, depth = matrix @ [input_size[0] / 2, input_size[1] / 2, 1]
+    jacobian = (matrix[:2, :2] * depth - np.outer(landed, matrix[2, :2])) / max(depth**2, 1e-12)
+    footprint = np.minimum(np.linalg.norm(np.linalg.pinv(jacobian), axis=1), input_size)
+    x, y = (0.5 * math.sqrt(step**2 - 1) if step > _SHRINK_TO_FILTER else 0.0 for step in footprint)
+    return x, y

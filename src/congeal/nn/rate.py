@@ -1,0 +1,115 @@
+"""The Recurrent Affine Transform Encoder of Liu, Jiang, Saerbeck and Dauwels (2022).
+
+A pose M is a forward map from the canonical base to an image: x_image = M x_base.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from congeal.errors import InputError
+from congeal.nn.matrices import AffineMatrix
+from congeal.nn.sampling import invert, sample
+
+Encoder = Callable[[Tensor], Tensor]
+"""Anything that takes images (N, C, H, W) to poses (N, 3, 3)."""
+
+_LAST_SIDE = 4  # Table 4 halves the image until it is this small.
+_WIDEST = 512
+
+
+class RateEncoder(nn.Module):
+    """Table 4's strided encoder for images of `size`, a side or (height, width). Gives poses (N, 3, 3).
+
+    Each 4x4 convolution halves the image and doubles the channels, from `width` up to 512. It starts
+    at identity. Two options go past the paper: `batch_norm`, and `direction`, which predicts the
+    angle as a vector, since a number would have to tear somewhere on the full circle.
+    """
+
+    def __init__(
+        self,
+        size: int | tuple[int, int],
+        channels: int = 3,
+        matrix: AffineMatrix | None = None,
+        *,
+        width: int = 16,
+        batch_norm: bool = False,
+        direction: bool = False,
+    ) -> None:
+        super().__init__()
+        self.shape = (size, size) if isinstance(size, int) else size
+        self.matrix = AffineMatrix() if matrix is None else matrix
+        self.direction = direction and "angle" in self.matrix.names
+        rows, columns = self.shape
+        layers: list[nn.Module] = []
+        while min(rows, columns) // 2 >= _LAST_SIDE:
+            layers.append(nn.Conv2d(channels, width, 4, stride=2, padding=1, bias=not batch_norm))
+            layers += [nn.BatchNorm2d(width)] if batch_norm else []
+            layers.append(nn.LeakyReLU(0.1))
+            rows, columns, channels, width = rows // 2, columns // 2, width, min(2 * width, _WIDEST)
+        if not layers:
+            raise InputError(f"the encoder needs images of at least {2 * _LAST_SIDE} pixels a side")
+        self.body = nn.Sequential(*layers, nn.Flatten())
+        self.head = nn.Linear(channels * rows * columns, len(self.matrix.names) + self.direction)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.decode(self.encode(images))
+
+    def encode(self, images: Tensor) -> Tensor:
+        """The latent vectors: `matrix.names`, with zooms as logarithms and a direction as (cos, sin)."""
+        if tuple(images.shape[-2:]) != self.shape:
+            raise InputError(f"this encoder takes {self.shape} pixels, not {tuple(images.shape[-2:])}")
+        codes = self.head(self.body(images))
+        return torch.cat([codes[:, :1] + 1, codes[:, 1:]], dim=1) if self.direction else codes
+
+    def decode(self, codes: Tensor) -> Tensor:
+        """The poses that latent vectors stand for."""
+        values = list(codes.unbind(-1))
+        if self.direction:
+            values[:2] = [torch.atan2(values[1], values[0])]
+        named = zip(self.matrix.names, values, strict=True)
+        return self.matrix(torch.stack([v.exp() if n.startswith("zoom") else v for n, v in named], dim=-1))
+
+
+def rate_loss(encoder: Encoder, images: Tensor, transforms: Tensor) -> Tensor:
+    """Algorithm 1: move each image by its forward matrix (N, 3, 3), and see if the encoder can tell."""
+    moved = sample(images, invert(transforms))
+    original_pose, moved_pose = encoder(torch.cat([images, moved])).chunk(2)
+    return relative_error(original_pose, moved_pose, transforms)
+
+
+def relative_error(original_pose: Tensor, moved_pose: Tensor, transforms: Tensor) -> Tensor:
+    """The batch's mean of |M - M_t M_o^-1|^2, the last line of Algorithm 1."""
+    return (transforms - moved_pose @ invert(original_pose)).square().sum((-2, -1)).mean()
+
+
+class RecurrentAligner(nn.Module):
+    """Section III-D: apply an encoder to its own result `rounds` times. Takes and gives (N, C, H, W).
+
+    The steps are composed and every round looks at the original, so blur does not build up.
+    """
+
+    def __init__(self, encoder: Encoder, rounds: int = 2) -> None:
+        super().__init__()
+        if rounds < 1:
+            raise InputError(f"rounds must be at least 1, not {rounds}")
+        self.encoder = encoder
+        self.rounds = rounds
+
+    def forward(self, images: Tensor) -> Tensor:
+        return sample(images, self.poses(images))
+
+    def poses(self, images: Tensor) -> Tensor:
+        """Each image's pose (N, 3, 3). Its inverse is the transform that aligns the image."""
+        return recur(self.encoder, lambda pose: sample(images, pose), self.encoder(images), self.rounds - 1)
+
+
+def recur(encoder: Encoder, view: Callable[[Tensor], Tensor], pose: Tensor, rounds: int) -> Tensor:
+    """Improve poses, given a function that shows the images as those poses would align them."""
+    for _ in range(rounds):
+        # The encoder sees the aligned image, so its step acts on base coordinates: on the right.
+        pose = pose @ encoder(view(pose))
+    return pose

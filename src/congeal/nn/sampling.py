@@ -1,0 +1,86 @@
+"""Network coordinates, and differentiable resampling in them.
+
+The origin is the image's centre, y runs down, and one unit is half the longer side on both axes,
+so that a turn does not shear a non-square image.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from congeal.geometry.transform import Transform, centre
+from congeal.geometry.warp import Size
+
+
+def pixels_from_units(size: Size) -> Transform:
+    """The one conversion from network coordinates to the pixels of an image of `size`, (width, height)."""
+    return Transform.similarity(zoom=max(size) / 2, shift=centre(size))
+
+
+def unit_grid(height: int, width: int, like: Tensor) -> Tensor:
+    """Every pixel's centre as (x, y, 1), of shape (height, width, 3)."""
+    y, x = (
+        (2 * torch.arange(count, dtype=like.dtype, device=like.device) + 1 - count) / max(height, width)
+        for count in (height, width)
+    )
+    y, x = torch.meshgrid(y, x, indexing="ij")
+    return torch.stack([x, y, torch.ones_like(x)], dim=-1)
+
+
+def sample(
+    images: Tensor, image_from_output: Tensor, shape: tuple[int, int] | None = None, padding: str = "border"
+) -> Tensor:
+    """Look images (N, C, H, W) up bilinearly through *backward* affine maps (N, 3, 3)."""
+    height, width = images.shape[-2:]
+    rows, columns = shape or (height, width)
+    to_grid_sample = images.new_tensor([max(height, width) / width, max(height, width) / height])
+    points = unit_grid(rows, columns, images).flatten(0, 1)
+    grid = points @ (image_from_output[:, :2].mT * to_grid_sample)
+    return functional.grid_sample(
+        images, grid.unflatten(1, (rows, columns)), padding_mode=padding, align_corners=False
+    )
+
+
+def affine(a: Tensor, b: Tensor, x: Tensor, c: Tensor, d: Tensor, y: Tensor) -> Tensor:
+    """Matrices (..., 3, 3) with the rows (a, b, x), (c, d, y), (0, 0, 1)."""
+    entries = torch.broadcast_tensors(a, b, x, c, d, y)
+    zero = torch.zeros_like(entries[0])
+    return torch.stack([*entries, zero, zero, zero + 1], dim=-1).unflatten(-1, (3, 3))
+
+
+def similarity(angle: Tensor, zoom: Tensor | float = 1.0, shift: Tensor | None = None) -> Tensor:
+    """Matrices (..., 3, 3) that turn by `angle` radians and zoom, then shift by (..., 2)."""
+    cos, sin = zoom * angle.cos(), zoom * angle.sin()
+    x, y = (angle.new_zeros(2) if shift is None else shift).unbind(-1)
+    return affine(cos, -sin, x, sin, cos, y)
+
+
+def invert(matrices: Tensor) -> Tensor:
+    """Inverses of affine matrices (..., 3, 3), in a closed form that compiles and exports."""
+    a, b, x, c, d, y = matrices[..., :2, :].flatten(-2).unbind(-1)
+    det = a * d - b * c
+    return affine(d / det, -b / det, (b * y - d * x) / det, -c / det, a / det, (c * x - a * y) / det)
+
+
+def angle_of(matrices: Tensor) -> Tensor:
+    """Radians of the turn nearest to each matrix."""
+    return torch.atan2(matrices[..., 1, 0] - matrices[..., 0, 1], matrices[..., 0, 0] + matrices[..., 1, 1])
+
+
+def zoom_of(matrices: Tensor) -> Tensor:
+    """The square root of each matrix's change of area."""
+    return (
+        (matrices[..., 0, 0] * matrices[..., 1, 1] - matrices[..., 0, 1] * matrices[..., 1, 0]).abs().sqrt()
+    )
+
+
+def distance(first: Tensor, second: Tensor) -> Tensor:
+    """The root mean square gap, over the unit disc, between where two affine matrices send a point."""
+    gap = (first - second)[..., :2, :].square()
+    return (gap[..., :2].sum((-2, -1)) / 4 + gap[..., 2].sum(-1)).sqrt()
+
+
+def disc(side: int, like: Tensor, softness: float = 0.15) -> Tensor:
+    """A round window (side, side): 1 inside, falling to 0 over the outer `softness` of the radius."""
+    radius = unit_grid(side, side, like)[..., :2].norm(dim=-1)
+    return ((1 - radius) / softness).clamp(0, 1)

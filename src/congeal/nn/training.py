@@ -1,0 +1,74 @@
+"""The one training loop."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from congeal.errors import InputError
+
+_WARM_UP_STEPS = 20
+_MAX_GRADIENT_NORM = 1.0
+
+
+@dataclass
+class Schedule:
+    """A learning rate that warms up, holds, and falls to zero over the last `cooling` share of the steps.
+
+    Unlike a cosine, it can be cut short at any time and still end well.
+    """
+
+    steps: int
+    rate: float
+    cooling: float = 0.35
+
+    def rate_at(self, step: int) -> float:
+        return self.rate * min(1, (step + 1) / _WARM_UP_STEPS, (1 - step / self.steps) / self.cooling)
+
+    def cool_from(self, step: int) -> None:
+        """Start the fall now, unless it has begun."""
+        self.steps = min(self.steps, round(step / (1 - self.cooling)))
+
+
+def descend(
+    network: nn.Module,
+    optimiser: torch.optim.Optimizer,
+    loss: Callable[[], Tensor],
+    schedule: Schedule,
+    start: int = 0,
+) -> Iterator[tuple[int, Tensor]]:
+    """Minimise `loss`, yielding the steps done and the last loss. The caller may check, save or cool."""
+    step = start
+    while step < schedule.steps:
+        network.train()
+        for group in optimiser.param_groups:
+            group["lr"] = schedule.rate_at(step)
+        optimiser.zero_grad()
+        with torch.enable_grad():
+            value = loss()
+            value.backward()
+        nn.utils.clip_grad_norm_(network.parameters(), _MAX_GRADIENT_NORM)
+        optimiser.step()
+        step += 1
+        yield step, value.detach()
+    network.eval()
+
+
+@contextmanager
+def seeded(generator: torch.Generator) -> Iterator[None]:
+    """Draw layers' first weights from `generator`, leaving the process's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=generator)))
+        yield
+
+
+def choose_device(name: str) -> torch.device:
+    """The device that "auto", "cpu", "cuda" or "cuda:N" names."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if name not in present and f"{name}:0" not in present:
+        raise InputError(f"there is no device {name!r} here; choose from auto, {', '.join(present)}")
+    return torch.device(name)

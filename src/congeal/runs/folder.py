@@ -1,0 +1,152 @@
+"""An output folder: who may write to it, what is done already, and what may be removed."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from congeal.errors import InputError, RunError
+from congeal.files import results
+from congeal.files.journal import Entry, Journal
+from congeal.files.listing import STATE_FOLDER
+from congeal.files.records import Record
+
+_SUMMARIES = (results.RECORDS, results.TABLE, results.REPORT)
+
+
+class RunFolder:
+    """A claimed output folder. Nothing in it changes before `begin`, so a run that fails early loses nothing."""
+
+    def __init__(
+        self,
+        path: Path,
+        command: str,
+        settings: dict[str, Any],
+        inputs: set[Path],
+        journal: Journal,
+        resumes: bool,
+    ) -> None:
+        self.path = path
+        self.command = command
+        self.settings = settings
+        self.resumes = resumes
+        self._inputs = inputs
+        self._journal = journal
+
+    def begin(self, *, afresh: bool = False) -> None:
+        """Remove what an earlier run left, unless this one carries it on."""
+        if afresh or not self.resumes:
+            for name in self._journal:
+                self._remove(self._outputs(name))
+            self._journal.clear()
+            if results.read_run(self.path) is not None:
+                self._remove([results.MODEL])
+        self._remove(_SUMMARIES)
+        results.write_run(self.path, self.command, self.settings, None)
+
+    def is_done(self, name: str, stamp: str) -> bool:
+        """Whether that input is unchanged and its outputs are whole. Errors are always tried again."""
+        entry = self._journal.get(name)
+        if entry is None or entry.stamp != stamp or any(record.status == "error" for record in entry.records):
+            return False
+        paths = {self.path / output: size for output, size in entry.outputs.items()}
+        return all(path.is_file() and path.stat().st_size == size for path, size in paths.items())
+
+    def add(self, entry: Entry) -> None:
+        self._remove(self._outputs(entry.name) - entry.outputs.keys())
+        self._journal.add(entry)
+
+    def finish(self, names: Sequence[str]) -> None:
+        """Write the records of `names`, then those of aligned inputs that have since been taken away."""
+
+        def records() -> Iterator[Record]:
+            present = set(names)
+            for name in [*names, *(name for name in self._journal if name not in present)]:
+                if (entry := self._journal.get(name)) and (name in present or entry.outputs):
+                    yield from entry.records
+
+        results.write_run(self.path, self.command, self.settings, results.write_records(self.path, records()))
+
+    def _outputs(self, name: str) -> set[str]:
+        entry = self._journal.get(name)
+        return set() if entry is None else set(entry.outputs)
+
+    def _remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            path = self.path / name
+            if path.resolve().is_relative_to(self.path.resolve()) and path.resolve() not in self._inputs:
+                path.unlink(missing_ok=True)
+
+
+@contextmanager
+def claim(
+    path: Path, command: str, settings: dict[str, Any], inputs: Iterable[Path | None], *, overwrite: bool
+) -> Iterator[RunFolder]:
+    """Lock `path` for a run that reads `inputs`. Raises InputError if that could lose anything."""
+    given = {item.resolve() for item in inputs if item is not None}
+    if any(item == path.resolve() or item.is_relative_to(path.resolve() / results.IMAGES) for item in given):
+        raise InputError(
+            f"writing to {path} would put outputs among the inputs; choose another output folder"
+        )
+    settings = json.loads(json.dumps(settings, default=str))
+    state = path / STATE_FOLDER
+    with ExitStack() as stack:
+        try:
+            resumes = not overwrite and _carries_on(path, command, settings)
+            new = [folder for folder in (path, state) if not folder.exists()]
+            state.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(state / "lock", timeout=0))
+            stack.callback((journal := Journal(state / "journal.jsonl")).close)
+        except Timeout as error:
+            raise RunError(
+                f"another congeal is writing to {path}; wait for it, or choose another folder"
+            ) from error
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {path}: {error.strerror}; choose another output folder"
+            ) from error
+        try:
+            yield RunFolder(path, command, settings, given, journal, resumes)
+        except BaseException:
+            if state in new and not (path / results.RUN).exists():
+                stack.close()
+                shutil.rmtree(state, ignore_errors=True)
+                with suppress(OSError):
+                    new[0].rmdir()
+            raise
+
+
+def fingerprint(path: Path | None) -> dict[str, str] | None:
+    """A file as a setting: a run cannot be carried on once its content has changed."""
+    if path is None:
+        return None
+    try:
+        with path.open("rb") as file:
+            return {"name": path.name, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _carries_on(path: Path, command: str, settings: dict[str, Any]) -> bool:
+    """Whether `path` holds this same run. Raises if it holds anything else."""
+    run = results.read_run(path)
+    if run is None:
+        if path.exists() and any(not item.name.startswith(".") for item in path.iterdir()):
+            raise InputError(
+                f"{path} holds files that congeal did not make; choose another folder, or add --overwrite"
+            )
+        return False
+    before = run.get("settings", {}) | {"command": run.get("command")}
+    changed = [name for name, value in ({"command": command} | settings).items() if before.get(name) != value]
+    if changed:
+        raise InputError(
+            f"{path} holds a run with another {changed[0]}; choose another folder, or add --overwrite"
+        )
+    return True

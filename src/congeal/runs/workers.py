@@ -1,0 +1,32 @@
+"""A run's inputs, shared among workers."""
+
+from collections.abc import Callable, Sequence
+
+from congeal.files.journal import Entry, stamp_of
+from congeal.files.listing import Source
+from congeal.parallel import in_parallel, worker_count
+from congeal.progress import Progress
+from congeal.runs.folder import RunFolder
+
+
+def work_through(
+    folder: RunFolder,
+    sources: Sequence[Source],
+    work: Callable[[Sequence[Source]], list[Entry]],
+    task: str,
+    progress: Progress,
+    *,
+    batch: int = 1,
+    workers: int | None = None,
+) -> None:
+    """Do every input that `folder` lacks, `batch` at a time at most, and write the records."""
+    pending = [source for source in sources if not folder.is_done(source.name, stamp_of(source.path))]
+    batch = max(1, min(batch, len(pending) // (4 * worker_count())))
+    progress.begin(task, len(pending))
+    for entries in in_parallel(
+        work, (pending[i : i + batch] for i in range(0, len(pending), batch)), workers
+    ):
+        for entry in entries:
+            folder.add(entry)
+        progress.advance(len(entries))
+    folder.finish([source.name for source in sources])

@@ -1,0 +1,18 @@
+"""Users' text, made fit to show."""
+
+import unicodedata
+
+
+def printable(text: object) -> str:
+    """Spell out control characters and undecodable bytes, which could forge a line or steer a terminal."""
+    return "".join(ascii(char)[1:-1] if _steers(char) else char for char in str(text))
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 image" and "2,000 images"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _steers(char: str) -> bool:
+    overrides_direction = unicodedata.bidirectional(char) in ("LRO", "RLO", "LRE", "RLE", "LRI", "RLI", "FSI")
+    return overrides_direction or unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp")
