@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from congeal.files.atomic import write_whole
+from congeal.geometry.arrays import Pixels
 from congeal.geometry.transform import Transform, centre
 
 _PARTS = 36
@@ -39,7 +40,7 @@ def draw_key(rng: np.random.Generator) -> tuple[NDArray[np.uint8], Transform]:
     return _photographed(shape, 1 - 0.3 * groove, rng), place
 
 
-def _filled(outlines: list[NDArray[np.float64]], place: Transform) -> NDArray[np.float32]:
+def _filled(outlines: list[NDArray[np.float64]], place: Transform) -> Pixels:
     large = np.zeros((_SIDE * _SMOOTHING,) * 2, np.float32)
     enlarged = Transform.resizing((_SIDE, _SIDE), large.shape[::-1]) @ place
     for outline in outlines:
@@ -52,7 +53,7 @@ def _photographed(
 ) -> NDArray[np.uint8]:
     """A metal shape on the belt, with a shadow, uneven light and noise."""
 
-    def mottle(cells: int) -> NDArray[np.float64]:
+    def mottle(cells: int) -> Pixels:
         return cv2.resize(rng.normal(size=(cells, cells)), (_SIDE, _SIDE), interpolation=cv2.INTER_CUBIC)
 
     shadow = np.roll(cv2.GaussianBlur(shape, (0, 0), 3), (4, 3), (0, 1))

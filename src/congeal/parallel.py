@@ -17,9 +17,7 @@ def worker_count() -> int:
     return min(cores or 1, _MOST_WORKERS)
 
 
-def in_parallel(
-    work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
-) -> Iterator[Result]:
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> Iterator[Result]:
     """`map` on threads, in order, never far ahead of its consumer. Decoders and OpenCV release the GIL."""
     workers = workers or worker_count()
     running: deque[Future[Result]] = deque()

@@ -12,9 +12,7 @@ from congeal.cli.align import align
 from congeal.cli.demo import demo
 from congeal.cli.fit import fit
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (demo, align, fit):
     app.command()(command)
 
@@ -27,9 +25,7 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _congeal(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
     """Line images up without labels. Start with `congeal demo`."""
 

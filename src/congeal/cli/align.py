@@ -13,12 +13,8 @@ from congeal.errors import InputError
 def align(
     folder: options.Folder,
     out: options.Out,
-    model: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Use a pose that was learned earlier.")
-    ] = None,
-    fast: Annotated[
-        bool, typer.Option("--fast", help="Take the encoder's pose as it is, and only check it.")
-    ] = False,
+    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Use a pose that was learned earlier.")] = None,
+    fast: Annotated[bool, typer.Option("--fast", help="Take the encoder's pose as it is, and only check it.")] = False,
     transform: options.PoseFamily = None,
     features: options.Features = None,
     method: options.Method = None,
@@ -36,9 +32,7 @@ def align(
     with reporting() as progress:
         chosen = options.given(transform=transform, features=features, method=method, seed=seed)
         if model is not None and (fixed := [*chosen, *options.given(reference=reference)]):
-            raise InputError(
-                f"--{fixed[0]} is fixed when a model is fitted; leave it out, or leave out --model"
-            )
+            raise InputError(f"--{fixed[0]} is fixed when a model is fitted; leave it out, or leave out --model")
         canvas_size, fill_value = options.parse_size(size), options.parse_fill(fill)
 
         from congeal.collection.fitting import FitSettings

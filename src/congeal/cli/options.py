@@ -8,13 +8,9 @@ import typer
 
 from congeal.errors import InputError
 
-Folder = Annotated[
-    Path, typer.Argument(metavar="FOLDER", help="A folder of images; its subfolders count too.")
-]
+Folder = Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder of images; its subfolders count too.")]
 Out = Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The output folder.")]
-Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Start afresh, removing only what congeal wrote before.")
-]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Start afresh, removing only what congeal wrote before.")]
 Mask = Annotated[Path | None, typer.Option(metavar="IMAGE", help="White where the images are to be ignored.")]
 
 PoseFamily = Annotated[
@@ -29,24 +25,18 @@ Method = Annotated[
     Literal["template", "rate"] | None,
     typer.Option(help="rate is for a large, roughly upright set of many kinds.  [default: template]"),
 ]
-Reference = Annotated[
-    Path | None, typer.Option(metavar="IMAGE", help="Bring all to this image's pose and size.")
-]
+Reference = Annotated[Path | None, typer.Option(metavar="IMAGE", help="Bring all to this image's pose and size.")]
 Size = Annotated[
     str | None, typer.Option(metavar="WxH", help="The output's size, such as 640x480, or 224 for a square.")
 ]
 Seed = Annotated[int | None, typer.Option(help="The same seed gives the same result.  [default: 0]")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 
-Format = Annotated[
-    Literal["same", "png", "jpeg", "tiff", "webp"], typer.Option(help="The output images' format.")
-]
+Format = Annotated[Literal["same", "png", "jpeg", "tiff", "webp"], typer.Option(help="The output images' format.")]
 Interpolation = Annotated[
     Literal["nearest", "linear", "cubic", "lanczos"], typer.Option(help="How pixels are resampled.")
 ]
-Fill = Annotated[
-    str, typer.Option(metavar="VALUE", help="What lies outside the input: a pixel value, edge or mirror.")
-]
+Fill = Annotated[str, typer.Option(metavar="VALUE", help="What lies outside the input: a pixel value, edge or mirror.")]
 
 
 def parse_size(text: str | None) -> tuple[int, int] | None:

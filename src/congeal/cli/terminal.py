@@ -37,9 +37,7 @@ class _Lines(Progress):
         if (now := time.monotonic()) - self._shown > _SECONDS_BETWEEN_LINES:
             self._shown = now
             left = (now - self._begun) * max(self._total - self._done, 0) / self._done
-            print(
-                f"{self._task}: {self._done:,} of {self._total:,}, about {left:,.0f} s left", file=sys.stderr
-            )
+            print(f"{self._task}: {self._done:,} of {self._total:,}, about {left:,.0f} s left", file=sys.stderr)
 
 
 class _Bar(Progress):

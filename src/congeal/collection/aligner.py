@@ -97,9 +97,7 @@ def fit(
         items = list(images)
     pinned_to = None if reference is None else as_picture(reference)[0]
     ignored = None if mask is None else as_mask(mask)
-    return Aligner(
-        fit_model(len(items), lambda i: as_picture(items[i])[0], settings, pinned_to, ignored, SILENT)
-    )
+    return Aligner(fit_model(len(items), lambda i: as_picture(items[i])[0], settings, pinned_to, ignored, SILENT))
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto") -> Aligner:

@@ -82,8 +82,7 @@ def _judge(
         least_score=found.least_score,
         least_margin=_least_margin(found),
         trusted_score=max(float(scores.quantile(0.1)), float(wrong.quantile(0.95))),
-        least_quick_score=_QUICK_SHARE
-        * float(match(maps, average_of_others(maps, weights))[accepted].median()),
+        least_quick_score=_QUICK_SHARE * float(match(maps, average_of_others(maps, weights))[accepted].median()),
     )
     judge = TemplateJudge(found.coarse, found.fine, outline, quick, decoys(quick), limits, symmetry)
     return judge if symmetry is None else replace(judge, decoys=judge.decoys[:0]), poses, accepted

@@ -23,7 +23,7 @@ CONTENDER = 0.85
 # An image that scores under this share of the median is not of the collection's kind.
 STRAY = 0.6
 _APART = 0.35  # Radians between poses that count as different answers.
-_SUBJECT_ENERGY = 0.97  # The share of a template's energy that its subject is taken to hold.
+_SUBJECT = 0.3  # The subject is where agreement rises this share of the way from the ground's to the best.
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,7 @@ def congeal(
     progress.advance()
     peaks[:, 0] = poses
     others = average_of_others(maps, weights)
-    poses, scores, margins = choose(
-        lens, others, thumbnails, peaks, heights, family, zooms, match(maps, others)
-    )
+    poses, scores, margins = choose(lens, others, thumbnails, peaks, heights, family, zooms, match(maps, others))
     progress.advance()
     poses, _, weights = polish(lens, thumbnails, poses, _weights(scores), family, zooms, looks=1)
     maps = lens.look(thumbnails, poses)
@@ -144,10 +142,11 @@ def choose(
 
 def _subject_radius(template: Tensor) -> float:
     """How far from the base's centre the subject of a coarse template reaches, with a margin."""
-    side = template.shape[-1]
-    radii, order = unit_grid(side, side, template)[..., :2].norm(dim=-1).flatten().sort()
-    energy = template[0, :-1].square().sum(0).flatten()[order].cumsum(0)
-    return float((1.2 * radii[(energy < _SUBJECT_ENERGY * energy[-1]).sum()]).clamp(0.3, 1.15))
+    energy = template[0, :-1].square().sum(0)
+    ground = energy.median()
+    subject = energy >= ground + _SUBJECT * (energy.max() - ground)
+    radii = unit_grid(len(energy), len(energy), energy)[subject][:, :2].norm(dim=1)
+    return float((1.25 * radii.quantile(0.95)).clamp(0.3, 1.15))
 
 
 def _best_start(bank: Bank, zooms: Tensor | None, generator: torch.Generator, progress: Progress) -> Tensor:
@@ -168,9 +167,7 @@ def _best_start(bank: Bank, zooms: Tensor | None, generator: torch.Generator, pr
     return max(outcomes, key=lambda outcome: outcome[0])[1]
 
 
-def _search_by_folds(
-    bank: Bank, poses: Tensor, weights: Tensor, zooms: Tensor | None
-) -> tuple[Tensor, Tensor]:
+def _search_by_folds(bank: Bank, poses: Tensor, weights: Tensor, zooms: Tensor | None) -> tuple[Tensor, Tensor]:
     """Search each fold against the others, whose new poses count at once."""
     maps, found = bank.at(poses), []
     folds = torch.arange(len(bank), device=poses.device).tensor_split(min(_FOLDS, len(bank)))

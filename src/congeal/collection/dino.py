@@ -72,15 +72,11 @@ class Dino(Features):
 
     def describe(self, views: Tensor) -> Tensor:
         if _weights()[1] != self.weights_sha256:
-            raise InputError(
-                f"this model was fitted with other weights of {MODEL}; fit it again, or use --fast"
-            )
+            raise InputError(f"this model was fitted with other weights of {MODEL}; fit it again, or use --fast")
         cells = views.shape[-1] // _PATCH
         reduced = functional.normalize((_tokens(views) - self.mean) @ self.projection, dim=-1)
         # Twice as many cells as patches, so that searches and slopes can fall between them.
-        maps = functional.interpolate(
-            reduced.mT.unflatten(2, (cells, cells)), scale_factor=2, mode="bilinear"
-        )
+        maps = functional.interpolate(reduced.mT.unflatten(2, (cells, cells)), scale_factor=2, mode="bilinear")
         valid = functional.avg_pool2d(views[:, -1:], _PATCH // 2)
         return torch.cat([maps * valid, valid], dim=1)
 
@@ -100,7 +96,7 @@ def _weights() -> tuple[Path, str]:
     """The folder that holds the weights, and their hash. The network is used only if they are not cached."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    found = []
+    found: list[Path] = []
     for name in ("config.json", "model.safetensors"):
         if not isinstance(path := try_to_load_from_cache(MODEL, name), str):
             if not found:

@@ -121,13 +121,9 @@ def train(
     return encoder.requires_grad_(False)
 
 
-def _draw(
-    count: int, spread: Tensor | float, lesson: Lesson, family: Family, generator: torch.Generator
-) -> Tensor:
+def _draw(count: int, spread: Tensor | float, lesson: Lesson, family: Family, generator: torch.Generator) -> Tensor:
     noise = (2 * torch.rand(count, 6, generator=generator) - 1) * spread
-    poses = similarity(
-        lesson.angle * noise[:, 0], (lesson.zoom * noise[:, 1]).exp(), lesson.shift * noise[:, 2:4]
-    )
+    poses = similarity(lesson.angle * noise[:, 0], (lesson.zoom * noise[:, 1]).exp(), lesson.shift * noise[:, 2:4])
     if family != "affine":
         return poses
     stretch, shear = (0.15 * noise[:, 4:]).unbind(1)

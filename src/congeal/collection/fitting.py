@@ -75,9 +75,7 @@ def fit_model(
         sample, poses = sample[:_PINNING_SAMPLE], estimate(encoder, thumbnails[:_PINNING_SAMPLE])
     else:
         zooms = known_zooms(sample, family, median_side, device)
-        judge, poses, accepted = learn_templates(
-            thumbnails, settings.features, family, zooms, generator, progress
-        )
+        judge, poses, accepted = learn_templates(thumbnails, settings.features, family, zooms, generator, progress)
         sample = [thumbnail for thumbnail, kept in zip(sample, accepted, strict=True) if kept]
         poses = poses[accepted]
         encoder = train(

@@ -46,6 +46,12 @@ class Limits:
     trusted_score: float  # An encoder's pose that refines to this needs no search.
     least_quick_score: float
 
+    def fault(self, score: float, margin: float) -> str | None:
+        """The code of the rejection that a refined pose earns, if any."""
+        if score < self.least_score:
+            return "no_match"
+        return "ambiguous" if margin < self.least_margin else None
+
 
 @dataclass(frozen=True)
 class TemplateJudge:
@@ -68,9 +74,7 @@ class TemplateJudge:
             good &= scores > match(maps, decoy[None])
         return Judgement(poses, scores, [None if ok else "unconfirmed" for ok in good.tolist()])
 
-    def carefully(
-        self, thumbnails: Thumbnails, poses: Tensor, family: Family, zooms: Tensor | None
-    ) -> Judgement:
+    def carefully(self, thumbnails: Thumbnails, poses: Tensor, family: Family, zooms: Tensor | None) -> Judgement:
         poses, scores = self.fine.refine(thumbnails, poses, family, zooms)
         margins = torch.ones_like(scores)
         doubted = (scores < self.limits.trusted_score).nonzero()[:, 0]
@@ -84,10 +88,7 @@ class TemplateJudge:
             )
         if self.outline is not None:
             poses, _ = self.outline.refine(thumbnails, poses, family, zooms)
-        codes = [
-            "no_match" if score < self.limits.least_score else "ambiguous" if margin < self.limits.least_margin else None
-            for score, margin in zip(scores.tolist(), margins.tolist(), strict=True)
-        ]  # fmt: skip
+        codes = [self.limits.fault(*pair) for pair in zip(scores.tolist(), margins.tolist(), strict=True)]
         return Judgement(poses, scores, codes)
 
     def _search(
@@ -95,9 +96,7 @@ class TemplateJudge:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Poses, scores and margins from a full search, in which the encoder's refined guess competes."""
         peaks, heights = search(Bank.of(thumbnails, self.coarse.lens.features), self.coarse.maps[0], zooms)
-        peaks[:, 0], found = self.fine.refine(
-            thumbnails, constrained(peaks[:, 0], family, zooms), family, zooms
-        )
+        peaks[:, 0], found = self.fine.refine(thumbnails, constrained(peaks[:, 0], family, zooms), family, zooms)
         return choose(
             self.fine.lens,
             self.fine.maps,

@@ -52,9 +52,7 @@ def centring(template: Tensor) -> Tensor:
     """The shift of the base that puts the centre of a template's energy at its origin."""
     side = template.shape[-1]
     energy = template[0, :-1].square().sum(0)
-    middle = (unit_grid(side, side, template)[..., :2] * energy[..., None]).sum((0, 1)) / (
-        energy.sum() + 1e-9
-    )
+    middle = (unit_grid(side, side, template)[..., :2] * energy[..., None]).sum((0, 1)) / (energy.sum() + 1e-9)
     return similarity(template.new_zeros(()), 1.0, middle)
 
 

@@ -35,9 +35,7 @@ class Bank:
     def of(cls, thumbnails: Thumbnails, features: Features, progress: Progress = SILENT) -> Bank:
         copies = []
         for turn in _turns(features, thumbnails.planes.device):
-            views = thumbnails.view(
-                turn.expand(len(thumbnails), 3, 3), features.coarse_side, colour=features.colour
-            )
+            views = thumbnails.view(turn.expand(len(thumbnails), 3, 3), features.coarse_side, colour=features.colour)
             copies.append(features.describe(views))
             progress.advance()
         return cls(features, torch.stack(copies, dim=1))

@@ -61,11 +61,7 @@ def load_model(path: Path, device: torch.device) -> Model:
     with seeded(torch.Generator()):
         encoder = new_encoder(settings["transform"]).to(device).eval().requires_grad_(False)
     encoder.load_state_dict(
-        {
-            name.removeprefix("encoder."): value
-            for name, value in tensors.items()
-            if name.startswith("encoder.")
-        }
+        {name.removeprefix("encoder."): value for name, value in tensors.items() if name.startswith("encoder.")}
     )
     canvas = Canvas(tuple(settings["size"]), Transform(settings["canvas_from_base"]))
     judge = _judge(settings, tensors) if "templates" in settings else None
@@ -75,13 +71,9 @@ def load_model(path: Path, device: torch.device) -> Model:
 def _judge(settings: dict[str, Any], tensors: dict[str, Tensor]) -> TemplateJudge:
     features: dict[str, Features] = {GRADIENTS.name: GRADIENTS}
     if "backbone" in settings:
-        features[Dino.name] = Dino(
-            tensors["dinov2.mean"], tensors["dinov2.projection"], settings["backbone"]["sha256"]
-        )
+        features[Dino.name] = Dino(tensors["dinov2.mean"], tensors["dinov2.projection"], settings["backbone"]["sha256"])
     templates = {
-        name: Template(
-            Lens(features[lens["features"]], lens["side"], lens["reach"]), tensors[f"template.{name}"]
-        )
+        name: Template(Lens(features[lens["features"]], lens["side"], lens["reach"]), tensors[f"template.{name}"])
         for name, lens in settings["templates"].items()
     }
     return TemplateJudge(

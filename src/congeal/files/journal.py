@@ -55,9 +55,7 @@ class Journal:
             return None
         self._file.seek(self._offsets[name])
         data = json.loads(self._file.readline())
-        return Entry(
-            name, data["stamp"], [Record.from_json(record) for record in data["records"]], data["outputs"]
-        )
+        return Entry(name, data["stamp"], [Record.from_json(record) for record in data["records"]], data["outputs"])
 
     def add(self, entry: Entry) -> None:
         line = json.dumps(vars(entry) | {"records": [record.to_json() for record in entry.records]})

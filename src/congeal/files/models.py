@@ -45,9 +45,7 @@ def read_model(path: Path) -> tuple[dict[str, Any], Arrays]:
     except InputError:
         raise
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is damaged or is not a congeal model; make one with `congeal fit`"
-        ) from error
+        raise InputError(f"{path} is damaged or is not a congeal model; make one with `congeal fit`") from error
     if not whole:
         raise InputError(f"{path} is damaged: its checksum does not match; copy it again, or fit anew")
     return header["settings"], arrays

@@ -40,7 +40,7 @@ class Picture:
         """The pixels that are neither transparent nor NaN, or None when all are."""
         seen = self.pixels[..., -1] > 0 if self.alpha else None
         if self.pixels.dtype.kind == "f":
-            finite = np.isfinite(self.pixels).all(axis=2)
+            finite = np.asarray(np.isfinite(self.pixels).all(axis=2))
             seen = finite if seen is None else seen & finite
         return None if seen is None or seen.all() else seen
 

@@ -39,7 +39,9 @@ class Record:
         """Fields that a later release added are passed over."""
         known = {field.name: data[field.name] for field in fields(cls) if field.name in data}
         known |= {name: tuple(known[name]) for name in ("input_size", "size") if name in known}
-        return cls(**known | ({"matrix": Transform(known["matrix"])} if "matrix" in known else {}))
+        if "matrix" in known:
+            known["matrix"] = Transform(known["matrix"])
+        return cls(**known)
 
     def to_json(self) -> dict[str, Any]:
         data = {name: value for name, value in vars(self).items() if value is not None}
@@ -49,12 +51,12 @@ class Record:
         """Angle, zoom, and how far right and down of the output's centre the input's centre lands."""
         if self.matrix is None or self.input_size is None or self.size is None:
             return None
-        between_centres = (
-            Transform.translation(*-centre(self.size))
-            @ self.matrix
-            @ Transform.translation(*centre(self.input_size))
-        )
-        return between_centres.angle, between_centres.zoom, *between_centres.shift
+        # From the input's centre, so that a homography's angle and zoom are those of the middle of the image.
+        matrix = self.matrix.matrix.copy()
+        matrix[:, 2] = matrix @ [*centre(self.input_size), 1]
+        from_centre = Transform(matrix)
+        x, y = from_centre.shift - centre(self.size)
+        return from_centre.angle, from_centre.zoom, x, y
 
     def to_row(self) -> list[object]:
         motion = [f"{value:z.6f}" for value in self.motion() or ()] or [""] * 4

@@ -69,6 +69,4 @@ def read_records(folder: Path) -> Iterator[Record]:
             for line in filter(bytes.strip, lines):
                 yield Record.from_json(json.loads(line))
     except (OSError, ValueError, TypeError) as error:
-        raise InputError(
-            f"cannot read {folder / RECORDS} ({error}); give that run's command again"
-        ) from error
+        raise InputError(f"cannot read {folder / RECORDS} ({error}); give that run's command again") from error

@@ -50,7 +50,7 @@ def interpret(stored: Pixels, page: Any) -> Picture:
     if page.photometric == PHOTOMETRIC.SEPARATED:
         colour = "cmyk"
     elif page.photometric == PHOTOMETRIC.CIELAB:  # TIFF's a and b are signed; OpenCV's are offset.
-        pixels = cv2.cvtColor(pixels ^ np.array([0, 128, 128], np.uint8), cv2.COLOR_Lab2RGB)
+        pixels = cv2.cvtColor(pixels + np.array([0, 128, 128], np.uint8), cv2.COLOR_Lab2RGB)
     elif page.photometric == PHOTOMETRIC.YCBCR and page.compression not in _JPEG:
         pixels = cv2.cvtColor(pixels[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
     elif page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) or pixels.shape[2] - alpha != 3:

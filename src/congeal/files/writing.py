@@ -96,5 +96,6 @@ def _encode_deep_png(picture: Picture) -> bytes:
     icc, exif = picture.metadata.icc, picture.metadata.exif
     chunks = chunk(b"iCCP", b"ICC\0\0" + zlib.compress(icc)) if icc else b""
     chunks += chunk(b"eXIf", exif.removeprefix(b"Exif\0\0")) if exif else b""
-    png = bytes(imagecodecs.png_encode(np.ascontiguousarray(picture.pixels), level=1))
+    pixels = picture.pixels[..., 0] if picture.pixels.shape[2] == 1 else picture.pixels
+    png = bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=1))
     return png[:_PNG_HEADER_BYTES] + chunks + png[_PNG_HEADER_BYTES:]

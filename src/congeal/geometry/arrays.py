@@ -53,9 +53,7 @@ def to_pil(pixels: Pixels, colour: Colour) -> Image.Image:
 
 def _unwrap_array(array: NDArray[Any]) -> Unwrapped:
     if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "buif":
-        raise ImageError(
-            f"an image needs real numbers in 2 or 3 dimensions, not {array.dtype} of shape {array.shape}"
-        )
+        raise ImageError(f"an image needs real numbers in 2 or 3 dimensions, not {array.dtype} of shape {array.shape}")
     pixels = np.atleast_3d(array).astype(array.dtype.newbyteorder("="), copy=False)
     channels = pixels.shape[2]
     alpha = channels == 4 and pixels.dtype == np.uint8

@@ -99,9 +99,7 @@ class Transform:
         moved = values @ self._matrix[:, :2].T + self._matrix[:, 2]
         return moved[..., :2] / moved[..., 2:]
 
-    def warp(
-        self, image: ImageT, size: Size, *, interpolation: Interpolation = "cubic", fill: Fill = 0
-    ) -> ImageT:
+    def warp(self, image: ImageT, size: Size, *, interpolation: Interpolation = "cubic", fill: Fill = 0) -> ImageT:
         """Move an array, PIL image or tensor onto a canvas of `size`, (width, height), keeping its type.
 
         Use `interpolation="nearest"` for label masks. `fill` is a value, "edge" or "mirror".

@@ -36,9 +36,13 @@ def sample(
     to_grid_sample = images.new_tensor([max(height, width) / width, max(height, width) / height])
     points = unit_grid(rows, columns, images).flatten(0, 1)
     grid = points @ (image_from_output[:, :2].mT * to_grid_sample)
-    return functional.grid_sample(
-        images, grid.unflatten(1, (rows, columns)), padding_mode=padding, align_corners=False
-    )
+    return functional.grid_sample(images, grid.unflatten(1, (rows, columns)), padding_mode=padding, align_corners=False)
+
+
+def project(matrices: Tensor, points: Tensor) -> Tensor:
+    """Points (P, 2) through homographies (N, 3, 3); (N, P, 2). Those past the horizon land far away."""
+    moved = points @ matrices[:, :, :2].mT + matrices[:, None, :, 2]
+    return moved[..., :2] / moved[..., 2:].clamp(min=0.05)
 
 
 def affine(a: Tensor, b: Tensor, x: Tensor, c: Tensor, d: Tensor, y: Tensor) -> Tensor:
@@ -69,9 +73,7 @@ def angle_of(matrices: Tensor) -> Tensor:
 
 def zoom_of(matrices: Tensor) -> Tensor:
     """The square root of each matrix's change of area."""
-    return (
-        (matrices[..., 0, 0] * matrices[..., 1, 1] - matrices[..., 0, 1] * matrices[..., 1, 0]).abs().sqrt()
-    )
+    return (matrices[..., 0, 0] * matrices[..., 1, 1] - matrices[..., 0, 1] * matrices[..., 1, 0]).abs().sqrt()
 
 
 def distance(first: Tensor, second: Tensor) -> Tensor:

@@ -60,18 +60,14 @@ def mean_of(previews: Sequence[Preview], shown: Sequence[Mask] | None = None) ->
         counts = 1 if shown is None else resize(shown[index].astype(np.float32), size)[..., None]
         total[top : top + height, left : left + width] += resize(image, size) * counts
         weight[top : top + height, left : left + width] += counts
-    return (total / weight.clip(min=1e-6))[weight.any(axis=(1, 2))][:, weight.any(axis=(0, 2))].astype(
-        np.uint8
-    )
+    return (total / weight.clip(min=1e-6))[weight.any(axis=(1, 2))][:, weight.any(axis=(0, 2))].astype(np.uint8)
 
 
 def covered(record: Record, size: Size) -> Mask:
     """Where a preview of a record's output, of `size`, shows the input and no fill."""
     assert record.matrix and record.size and record.input_size
     small = fitted_within(record.input_size, SIDE)
-    shown = (
-        Transform.resizing(record.size, size) @ record.matrix @ Transform.resizing(small, record.input_size)
-    )
+    shown = Transform.resizing(record.size, size) @ record.matrix @ Transform.resizing(small, record.input_size)
     return cv2.erode(coverage(small, shown.matrix, size).view(np.uint8), np.ones((3, 3), np.uint8)) > 0
 
 

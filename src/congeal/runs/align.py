@@ -53,9 +53,7 @@ def fit_folder(folder: Path, file: Path, learning: Learning, progress: Progress,
     if file.is_dir():
         raise InputError(f"{file} is a folder; name the model file, such as {file / MODEL}")
     if file.exists() and not (overwrite and is_model(file)):
-        remedy = (
-            "add --overwrite to replace it" if is_model(file) else "it is not a model, so choose another name"
-        )
+        remedy = "add --overwrite to replace it" if is_model(file) else "it is not a model, so choose another name"
         raise InputError(f"{file} exists; {remedy}")
     home = next(parent for parent in file.absolute().parents if parent.exists())
     if not home.is_dir() or not os.access(home, os.W_OK):

@@ -17,9 +17,7 @@ def run_demo(out: Path, progress: Progress, *, overwrite: bool) -> tuple[Path, D
     """Draw the inputs into `out` and align them there. Gives the inputs' folder too."""
     folder = out / _INPUTS
     try:
-        names = (
-            {item.name for item in out.iterdir() if not item.name.startswith(".")} if out.exists() else set()
-        )
+        names = {item.name for item in out.iterdir() if not item.name.startswith(".")} if out.exists() else set()
         if names and _INPUTS not in names and not overwrite:
             raise InputError(f"{out} holds other files; choose another folder, or add --overwrite")
         write_demo(folder)

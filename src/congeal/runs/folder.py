@@ -92,9 +92,7 @@ def claim(
     """Lock `path` for a run that reads `inputs`. Raises InputError if that could lose anything."""
     given = {item.resolve() for item in inputs if item is not None}
     if any(item == path.resolve() or item.is_relative_to(path.resolve() / results.IMAGES) for item in given):
-        raise InputError(
-            f"writing to {path} would put outputs among the inputs; choose another output folder"
-        )
+        raise InputError(f"writing to {path} would put outputs among the inputs; choose another output folder")
     settings = json.loads(json.dumps(settings, default=str))
     state = path / STATE_FOLDER
     with ExitStack() as stack:
@@ -105,13 +103,9 @@ def claim(
             stack.enter_context(FileLock(state / "lock", timeout=0))
             stack.callback((journal := Journal(state / "journal.jsonl")).close)
         except Timeout as error:
-            raise RunError(
-                f"another congeal is writing to {path}; wait for it, or choose another folder"
-            ) from error
+            raise RunError(f"another congeal is writing to {path}; wait for it, or choose another folder") from error
         except OSError as error:
-            raise InputError(
-                f"cannot write to {path}: {error.strerror}; choose another output folder"
-            ) from error
+            raise InputError(f"cannot write to {path}: {error.strerror}; choose another output folder") from error
         try:
             yield RunFolder(path, command, settings, given, journal, resumes)
         except BaseException:
@@ -139,14 +133,10 @@ def _carries_on(path: Path, command: str, settings: dict[str, Any]) -> bool:
     run = results.read_run(path)
     if run is None:
         if path.exists() and any(not item.name.startswith(".") for item in path.iterdir()):
-            raise InputError(
-                f"{path} holds files that congeal did not make; choose another folder, or add --overwrite"
-            )
+            raise InputError(f"{path} holds files that congeal did not make; choose another folder, or add --overwrite")
         return False
     before = run.get("settings", {}) | {"command": run.get("command")}
     changed = [name for name, value in ({"command": command} | settings).items() if before.get(name) != value]
     if changed:
-        raise InputError(
-            f"{path} holds a run with another {changed[0]}; choose another folder, or add --overwrite"
-        )
+        raise InputError(f"{path} holds a run with another {changed[0]}; choose another folder, or add --overwrite")
     return True

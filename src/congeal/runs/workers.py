@@ -23,9 +23,7 @@ def work_through(
     pending = [source for source in sources if not folder.is_done(source.name, stamp_of(source.path))]
     batch = max(1, min(batch, len(pending) // (4 * worker_count())))
     progress.begin(task, len(pending))
-    for entries in in_parallel(
-        work, (pending[i : i + batch] for i in range(0, len(pending), batch)), workers
-    ):
+    for entries in in_parallel(work, (pending[i : i + batch] for i in range(0, len(pending), batch)), workers):
         for entry in entries:
             folder.add(entry)
         progress.advance(len(entries))

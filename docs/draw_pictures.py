@@ -1,0 +1,38 @@
+"""Draw the pictures that the README and the docs show: python docs/draw_pictures.py"""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+import congeal
+from congeal.demo import draw_key
+
+HERE = Path(__file__).parent
+TILE, GAP, CAPTION = 150, 6, 30
+
+
+def sheet(rows: dict[str, list[np.ndarray]], tile: int = TILE) -> Image.Image:
+    """Captioned rows of square pictures."""
+    columns = max(map(len, rows.values()))
+    page = Image.new("RGB", (columns * (tile + GAP) + GAP, len(rows) * (tile + CAPTION) + GAP), "white")
+    for row, (caption, images) in enumerate(rows.items()):
+        top = row * (tile + CAPTION)
+        ImageDraw.Draw(page).text((GAP, top + 7), caption, "black", ImageFont.load_default(17))
+        for column, image in enumerate(images):
+            page.paste(Image.fromarray(image).resize((tile, tile)), (GAP + column * (tile + GAP), top + CAPTION))
+    return page
+
+
+def before_and_after() -> None:
+    rng = np.random.default_rng(0)
+    keys = [draw_key(rng)[0] for _ in range(36)]
+    aligner = congeal.fit(keys)
+    aligned = [aligner.align(key, fill="edge").image for key in keys]
+    rows = {"Before: five drawn keys, and the mean of 36": keys, "After congeal align": aligned}
+    means = {caption: [*images[:5], np.mean(images, 0).astype(np.uint8)] for caption, images in rows.items()}
+    sheet(means).save(HERE / "before-after.jpg", quality=88)
+
+
+if __name__ == "__main__":
+    before_and_after()
