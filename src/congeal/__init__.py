@@ -10,6 +10,7 @@ if _TYPE_CHECKING:
     from congeal.alignment import Alignment
     from congeal.collection.aligner import Aligner, fit, load
     from congeal.geometry.transform import Transform
+    from congeal.pairs.calls import register, stabilize
 
 # Imported on first use, so that nobody waits for PyTorch who does not need it.
 _HOMES = {
@@ -18,11 +19,13 @@ _HOMES = {
     "Transform": "geometry.transform",
     "fit": "collection.aligner",
     "load": "collection.aligner",
+    "register": "pairs.calls",
+    "stabilize": "pairs.calls",
 }
 
 __all__ = [
     "Aligner", "Alignment", "AlignmentError", "CongealError", "InputError", "Transform",
-    "__version__", "fit", "load",
+    "__version__", "fit", "load", "register", "stabilize",
 ]  # fmt: skip
 
 

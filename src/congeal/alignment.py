@@ -36,11 +36,10 @@ BLANK = Verdict.rejected("blank", "the image is blank")
 class Rendering:
     """How to draw a picture on the output's canvas, and hand it back as the caller's kind of image."""
 
-    picture: Picture
+    reopen: Callable[[], tuple[Picture, Callable[[Pixels], Any]]]  # So that a list of results holds no pixels.
     size: Size
     interpolation: Interpolation
     fill: Fill
-    rewrap: Callable[[Pixels], Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +94,9 @@ class Alignment:
     @cached_property
     def _rendered(self) -> tuple[Any, Mask]:
         how = self._rendering
-        moved, valid = how.picture.warped(self.transform, how.size, how.interpolation, how.fill)
-        return how.rewrap(moved.pixels), valid
+        picture, rewrap = how.reopen()
+        moved, valid = picture.warped(self.transform, how.size, how.interpolation, how.fill)
+        return rewrap(moved.pixels), valid
 
     def __bool__(self) -> bool:
         return self.ok

@@ -24,6 +24,7 @@ def align(
     format: options.Format = "same",
     interpolation: options.Interpolation = "cubic",
     fill: options.Fill = "0",
+    valid_masks: options.ValidMasks = False,
     seed: options.Seed = None,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
@@ -40,6 +41,6 @@ def align(
         from congeal.runs.output import OutputSettings
 
         learning = Learning(FitSettings(**chosen, size=canvas_size, device=device), reference, mask)
-        output = OutputSettings(format, interpolation, fill_value)
+        output = OutputSettings(format, interpolation, fill_value, valid_masks)
         digest = align_folder(folder, out, learning, model, output, progress, fast=fast, overwrite=overwrite)
     conclude(digest, out)

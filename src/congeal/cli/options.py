@@ -13,6 +13,7 @@ Out = Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The outpu
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Start afresh, removing only what congeal wrote before.")]
 Mask = Annotated[Path | None, typer.Option(metavar="IMAGE", help="White where the images are to be ignored.")]
 
+PairFamily = Literal["translation", "rigid", "similarity", "affine", "homography"]
 PoseFamily = Annotated[
     Literal["rigid", "similarity", "affine"] | None,
     typer.Option(help="rigid keeps the pixel size, for measuring.  [default: similarity]"),
@@ -37,6 +38,7 @@ Interpolation = Annotated[
     Literal["nearest", "linear", "cubic", "lanczos"], typer.Option(help="How pixels are resampled.")
 ]
 Fill = Annotated[str, typer.Option(metavar="VALUE", help="What lies outside the input: a pixel value, edge or mirror.")]
+ValidMasks = Annotated[bool, typer.Option("--valid-masks", help="Also write where each output shows its input.")]
 
 
 def parse_size(text: str | None) -> tuple[int, int] | None:

@@ -50,7 +50,7 @@ class Aligner:
         model = replace(self._model, canvas=self._model.canvas.resized(size, self._model.family))
         picture, rewrap = as_picture(image)
         (verdict,) = model.verdicts([model.thumbnail(picture, fast=fast)], fast=fast)
-        return Alignment(verdict, Rendering(picture, model.canvas.size, interpolation, fill, rewrap))
+        return Alignment(verdict, Rendering(lambda: (picture, rewrap), model.canvas.size, interpolation, fill))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, for `load` and for `congeal align --model`."""

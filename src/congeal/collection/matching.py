@@ -5,16 +5,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from congeal.geometry.families import FREEDOMS, SMALL_MOVES
 from congeal.nn.sampling import angle_of, disc, invert, similarity, unit_grid, zoom_of
 
 Family = Literal["rigid", "similarity", "affine"]
 
-# Small moves as 2x3 matrices: two shifts, a turn, a zoom, a stretch and a shear. A family takes the first few.
-_MOVES = (
-    ((0, 0, 1), (0, 0, 0)), ((0, 0, 0), (0, 0, 1)), ((0, -1, 0), (1, 0, 0)),
-    ((1, 0, 0), (0, 1, 0)), ((1, 0, 0), (0, -1, 0)), ((0, 1, 0), (1, 0, 0)),
-)  # fmt: skip
-_FREEDOMS = {"rigid": 3, "similarity": 4, "affine": 6}
 # Free poses collapse: a hard image zooms to a dot to raise its score. Steps and totals are bounded.
 _LONGEST_STEP = 0.12
 _ZOOM_LIMIT = 2.3
@@ -62,7 +57,7 @@ def step(maps: Tensor, templates: Tensor, family: Family) -> Tensor:
     It fits maps = gain * (template + its slopes along each small move), which maximises their correlation.
     """
     side = maps.shape[-1]
-    moves = maps.new_tensor(_MOVES[: _FREEDOMS[family]])
+    moves = maps.new_tensor(SMALL_MOVES[: FREEDOMS[family], :2])
     # How much of the template's value, x slope and y slope each unknown takes in each cell.
     flows = maps.new_zeros(3, len(moves) + 1, side * side)
     flows[0, 0] = 1

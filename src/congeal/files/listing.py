@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +35,18 @@ def list_images(folder: Path, skip: Path | None = None) -> list[Source]:
     if not names:
         raise InputError(f"{folder} holds no images (JPEG, PNG, TIFF, WebP, BMP, HEIC and the like)")
     return [Source(folder, name) for name in names]
+
+
+def list_inputs(paths: Sequence[Path], skip: Path | None = None) -> list[Source]:
+    """Files and the images of folders, named from the one folder given or else from their common parent."""
+    absolute = [Path(os.path.normpath(path.absolute())) for path in dict.fromkeys(paths)]
+    if len(absolute) == 1 and absolute[0].is_dir():
+        return list_images(paths[0], skip)
+    root, names = Path(os.path.commonpath([path.parent for path in absolute])), []
+    for given, path in zip(dict.fromkeys(paths), absolute, strict=True):
+        found = [path] if path.is_file() else [path / source.name for source in list_images(given, skip)]
+        names += [each.relative_to(root).as_posix() for each in found]
+    return [Source(root, name) for name in dict.fromkeys(names)]
 
 
 def natural_key(name: str) -> str:

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from congeal.errors import InputError
 from congeal.geometry.arrays import Colour, Pixels
 from congeal.geometry.transform import Transform
 from congeal.geometry.warp import Fill, Interpolation, Mask, Size, warp
@@ -35,6 +36,15 @@ class Picture:
     @property
     def size(self) -> Size:
         return self.pixels.shape[1], self.pixels.shape[0]
+
+    def channel(self, index: int | None) -> Picture:
+        """One channel, with the transparency of the whole. None stands for all."""
+        if index is None:
+            return self
+        count = self.pixels.shape[2] - self.alpha
+        if not 0 <= index < count:
+            raise InputError(f"the channel must be from 0 to {count - 1}, not {index}")
+        return Picture(self.pixels[..., [index, -1] if self.alpha else [index]], "grey", self.alpha)
 
     def visible(self) -> Mask | None:
         """The pixels that are neither transparent nor NaN, or None when all are."""

@@ -31,8 +31,8 @@ class Record:
     note: str | None = None
 
     @classmethod
-    def failed(cls, file: str, error: ImageError) -> Record:
-        return cls(file, "error", code=error.code, reason=str(error))
+    def failed(cls, file: str, error: ImageError, frame: int | None = None) -> Record:
+        return cls(file, "error", frame, code=error.code, reason=str(error))
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Record:

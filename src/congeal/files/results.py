@@ -14,19 +14,16 @@ from congeal.files.records import CSV_COLUMNS, Record
 
 RUN_FORMAT = 1
 RUN, RECORDS, TABLE = "run.json", "transforms.jsonl", "transforms.csv"
-IMAGES, REPORT, MODEL = "images", "report.html", "model.safetensors"
+IMAGES, VALID, REFERENCE = "images", "valid", "reference"
+REPORT, MODEL = "report.html", "model.safetensors"
 
 
-def write_run(folder: Path, command: str, settings: dict[str, Any], counts: dict[str, int] | None) -> None:
-    """`counts` is None until the run has finished."""
-    run = {
-        "format": RUN_FORMAT,
-        "congeal": __version__,
-        "command": command,
-        "settings": settings,
-        "counts": counts,
-    }
-    write_whole(folder / RUN, json.dumps(run, indent=2).encode() + b"\n")
+def write_run(
+    folder: Path, command: str, settings: dict[str, Any], found: dict[str, Any], counts: dict[str, int] | None
+) -> None:
+    """`found` is what holds for all the records. `counts` is None until the run has finished."""
+    run = {"format": RUN_FORMAT, "congeal": __version__, "command": command, "settings": settings}
+    write_whole(folder / RUN, json.dumps(run | {"found": found, "counts": counts}, indent=2).encode() + b"\n")
 
 
 def read_run(folder: Path) -> dict[str, Any] | None:

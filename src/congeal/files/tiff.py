@@ -14,7 +14,7 @@ from congeal.files.picture import Metadata, Picture, full_scale
 from congeal.geometry.arrays import Colour, Pixels, unwrap
 from congeal.geometry.warp import cast, check_size
 
-_PHOTOMETRIC = {"grey": "minisblack", "channels": "minisblack", "rgb": "rgb", "cmyk": "separated"}
+PHOTOMETRIC_OF = {"grey": "minisblack", "channels": "minisblack", "rgb": "rgb", "cmyk": "separated"}
 _TEXT_TAGS = (ExifTags.Base.Make, ExifTags.Base.Model, ExifTags.Base.DateTime)
 _JPEG = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
 
@@ -38,7 +38,8 @@ def read_tiff(path: Path) -> tuple[Picture, int]:
 def interpret(stored: Pixels, page: Any) -> Picture:
     """What the samples of `page` mean, as grey, RGB or CMYK with straight alpha."""
     pixels = unwrap(np.moveaxis(stored, 0, -1) if page.axes == "SYX" else stored).pixels
-    if page.photometric == PHOTOMETRIC.PALETTE:
+    # ImageJ's palette is only a way to show measurements, which must stay as they are.
+    if page.photometric == PHOTOMETRIC.PALETTE and not page.is_imagej:
         palette = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap
         return Picture(palette.T.astype(np.uint8)[pixels[..., 0].astype(np.intp)], "rgb")
     if page.bitspersample < 8:
@@ -78,7 +79,7 @@ def encode_tiff(picture: Picture) -> bytes:
     tifffile.imwrite(
         buffer,
         pixels,
-        photometric=_PHOTOMETRIC[picture.colour],
+        photometric=PHOTOMETRIC_OF[picture.colour],
         iccprofile=picture.metadata.icc,
         extratags=_text_tags(picture.metadata.exif),
         **layout,

@@ -63,12 +63,15 @@ def mean_of(previews: Sequence[Preview], shown: Sequence[Mask] | None = None) ->
     return (total / weight.clip(min=1e-6))[weight.any(axis=(1, 2))][:, weight.any(axis=(0, 2))].astype(np.uint8)
 
 
+def laid(image: Preview, record: Record, size: Size) -> Preview:
+    """A preview of an ok record's input, moved as a preview of its output, of `size`, would show it."""
+    return _between_previews(record, size_of(image), size).warp(image, size, interpolation="linear")
+
+
 def covered(record: Record, size: Size) -> Mask:
-    """Where a preview of a record's output, of `size`, shows the input and no fill."""
-    assert record.matrix and record.size and record.input_size
-    small = fitted_within(record.input_size, SIDE)
-    shown = Transform.resizing(record.size, size) @ record.matrix @ Transform.resizing(small, record.input_size)
-    return cv2.erode(coverage(small, shown.matrix, size).view(np.uint8), np.ones((3, 3), np.uint8)) > 0
+    """Where such a preview shows the input and no fill."""
+    shown = coverage((SIDE, SIDE), _between_previews(record, (SIDE, SIDE), size).matrix, size)
+    return cv2.erode(shown.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
 
 
 def size_of(image: Preview) -> Size:
@@ -83,3 +86,8 @@ def data_url(image: Preview | None, side: int = SIDE) -> str | None:
         image = resize(image, fitted_within(size_of(image), side))
     jpeg = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1]
     return "data:image/jpeg;base64," + base64.b64encode(jpeg.tobytes()).decode()
+
+
+def _between_previews(record: Record, source: Size, target: Size) -> Transform:
+    assert record.matrix and record.size and record.input_size
+    return Transform.resizing(record.size, target) @ record.matrix @ Transform.resizing(source, record.input_size)

@@ -24,7 +24,7 @@ from congeal.progress import Progress
 from congeal.report.collection import write_collection_report
 from congeal.report.digest import Digest
 from congeal.runs.folder import claim, fingerprint
-from congeal.runs.output import OutputSettings, deliver, failure
+from congeal.runs.output import OutputSettings, deliver, failure, record_of
 from congeal.runs.workers import work_through
 
 _BATCH = 32
@@ -135,9 +135,8 @@ class _Job:
                 entries.append(failure(source, stamp, error))
             if held and (source is sources[-1] or sum(item[2].pixels.nbytes for item in held) > _BATCH_BYTES):
                 verdicts = self.model.verdicts([item[3] for item in held], fast=self.fast)
-                entries += [
-                    deliver(*item[:3], verdict, self.model.canvas.size, self.out, self.output)
-                    for item, verdict in zip(held, verdicts, strict=True)
-                ]
+                for (item, item_stamp, image, _), verdict in zip(held, verdicts, strict=True):
+                    record = record_of(item.name, verdict, image.size, self.model.canvas.size)
+                    entries.append(deliver(item, item_stamp, image, record, self.out, self.output))
                 held = []
         return entries

@@ -18,6 +18,7 @@ from congeal.files.journal import Entry, Journal
 from congeal.files.listing import STATE_FOLDER
 from congeal.files.records import Record
 
+_IMAGE_FOLDERS = (results.IMAGES, results.VALID, results.REFERENCE)
 _SUMMARIES = (results.RECORDS, results.TABLE, results.REPORT)
 
 
@@ -37,6 +38,7 @@ class RunFolder:
         self.command = command
         self.settings = settings
         self.resumes = resumes
+        self.found: dict[str, Any] = (results.read_run(path) or {}).get("found", {}) if resumes else {}
         self._inputs = inputs
         self._journal = journal
 
@@ -49,7 +51,7 @@ class RunFolder:
             if results.read_run(self.path) is not None:
                 self._remove([results.MODEL])
         self._remove(_SUMMARIES)
-        results.write_run(self.path, self.command, self.settings, None)
+        results.write_run(self.path, self.command, self.settings, self.found, None)
 
     def is_done(self, name: str, stamp: str) -> bool:
         """Whether that input is unchanged and its outputs are whole. Errors are always tried again."""
@@ -72,7 +74,8 @@ class RunFolder:
                 if (entry := self._journal.get(name)) and (name in present or entry.outputs):
                     yield from entry.records
 
-        results.write_run(self.path, self.command, self.settings, results.write_records(self.path, records()))
+        counts = results.write_records(self.path, records())
+        results.write_run(self.path, self.command, self.settings, self.found, counts)
 
     def _outputs(self, name: str) -> set[str]:
         entry = self._journal.get(name)
@@ -91,7 +94,8 @@ def claim(
 ) -> Iterator[RunFolder]:
     """Lock `path` for a run that reads `inputs`. Raises InputError if that could lose anything."""
     given = {item.resolve() for item in inputs if item is not None}
-    if any(item == path.resolve() or item.is_relative_to(path.resolve() / results.IMAGES) for item in given):
+    ours = [path.resolve() / name for name in _IMAGE_FOLDERS]
+    if any(item == path.resolve() or any(map(item.is_relative_to, ours)) for item in given):
         raise InputError(f"writing to {path} would put outputs among the inputs; choose another output folder")
     settings = json.loads(json.dumps(settings, default=str))
     state = path / STATE_FOLDER

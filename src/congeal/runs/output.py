@@ -4,6 +4,8 @@ import errno
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from congeal.alignment import Verdict
 from congeal.errors import ImageError
 from congeal.files.atomic import write_whole
@@ -11,9 +13,10 @@ from congeal.files.journal import Entry
 from congeal.files.listing import Source
 from congeal.files.picture import Picture
 from congeal.files.records import Record
-from congeal.files.results import IMAGES
+from congeal.files.results import IMAGES, VALID
 from congeal.files.writing import Format, encode
-from congeal.geometry.warp import Fill, Interpolation, Size, check_resampling
+from congeal.geometry.arrays import Pixels
+from congeal.geometry.warp import Fill, Interpolation, Mask, Size, check_resampling
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class OutputSettings:
     format: Format = "same"
     interpolation: Interpolation = "cubic"
     fill: Fill = 0.0
+    valid_masks: bool = False
 
     def __post_init__(self) -> None:
         check_resampling(self.interpolation, self.fill)
@@ -35,41 +39,49 @@ def record_of(name: str, verdict: Verdict, input_size: Size, size: Size, frame: 
     return Record(name, "ok", frame, score, input_size, size, verdict.transform, verdict.symmetry)
 
 
-def failure(source: Source, stamp: str, error: ImageError) -> Entry:
-    return Entry(source.name, stamp, [Record.failed(source.name, error)])
+def failure(source: Source, stamp: str, error: ImageError, frame: int | None = None) -> Entry:
+    return Entry(source.name, stamp, [Record.failed(source.name, error, frame)])
 
 
-def deliver(
-    source: Source,
-    stamp: str,
-    picture: Picture,
-    verdict: Verdict,
-    size: Size,
-    out: Path,
-    settings: OutputSettings,
-) -> Entry:
-    """Write the aligned image, if the verdict allows one."""
-    record = record_of(source.name, verdict, picture.size, size)
-    if picture.metadata.pages > 1:
-        record = replace(record, note=f"only the first of its {picture.metadata.pages} pages was used")
-    if verdict.transform is None:
+def deliver(source: Source, stamp: str, picture: Picture, record: Record, out: Path, settings: OutputSettings) -> Entry:
+    """Write the aligned image, if the record has a matrix."""
+    if record.matrix is None or record.size is None:
         return Entry(source.name, stamp, [record])
-    try:
-        moved, _ = picture.warped(verdict.transform, size, settings.interpolation, settings.fill)
-        name, content = encode(moved, source.name, settings.format)
-        _write(source, out, name, content)
-    except ImageError as error:
-        return failure(source, stamp, error)
-    record = record if name == source.name else replace(record, output=name)
-    return Entry(source.name, stamp, [record], {f"{IMAGES}/{name}": len(content)})
+    moved = picture.warped(record.matrix, record.size, settings.interpolation, settings.fill)
+    return store(source, stamp, *moved, record, out, settings)
 
 
-def _write(source: Source, out: Path, name: str, content: bytes) -> None:
+def store(
+    source: Source, stamp: str, image: Picture, valid: Mask, record: Record, out: Path, settings: OutputSettings
+) -> Entry:
+    """Write an input's output image, and its mask if that is wanted."""
+    if image.metadata.pages > 1:
+        record = replace(record, note=f"only the first of its {image.metadata.pages} pages was used")
     try:
+        name, content = encode(image, source.name, settings.format)
         if name != source.name and (source.root / name).exists():
             raise ImageError(f"its output would replace that of {name}; rename one of them", "unwritable")
-        write_whole(out / IMAGES / name, content)
+        files = {f"{IMAGES}/{name}": content}
+        if settings.valid_masks:
+            files[f"{VALID}/{name}.png"] = encode(Picture(mask_pixels(valid)), name)[1]
+        outputs = write_all(out, files)
+    except ImageError as error:
+        return failure(source, stamp, error, record.frame)
+    return Entry(source.name, stamp, [record if name == source.name else replace(record, output=name)], outputs)
+
+
+def write_all(out: Path, files: dict[str, bytes]) -> dict[str, int]:
+    """Write files by their paths in the output folder, and give their sizes for the journal."""
+    try:
+        for name, content in files.items():
+            write_whole(out / name, content)
     except OSError as error:
         if error.errno != errno.ENAMETOOLONG:
             raise
         raise ImageError("its output's name would be too long; shorten it", "unwritable") from error
+    return {name: len(content) for name, content in files.items()}
+
+
+def mask_pixels(mask: Mask) -> Pixels:
+    """White on black."""
+    return mask[..., None] * np.uint8(255)

@@ -1,0 +1,69 @@
+"""`congeal register`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from congeal.cli import options
+from congeal.cli.terminal import conclude, reporting
+from congeal.errors import InputError
+
+
+def register(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="REFERENCE MOVING... | SEQUENCE",
+            help="An image, then files or folders to lay on it; or one multi-page TIFF or folder of frames.",
+        ),
+    ],
+    out: options.Out,
+    transform: Annotated[
+        options.PairFamily | None, typer.Option(help="[default: homography; translation for a sequence]")
+    ] = None,
+    mask: Annotated[
+        Path | None, typer.Option(metavar="IMAGE", help="White where the reference, or every frame, is to be ignored.")
+    ] = None,
+    moving_mask: Annotated[Path | None, typer.Option(metavar="IMAGE", help="The same for the moving images.")] = None,
+    channel: Annotated[int | None, typer.Option(help="Estimate on this channel, from 0.  [default: all]")] = None,
+    reference_frame: Annotated[
+        int | None, typer.Option(help="The frame, from 0, that stays in place.  [default: the first good one]")
+    ] = None,
+    rejected: Annotated[
+        Literal["copy", "blank", "interpolate"] | None,
+        typer.Option(help="What a sequence shows for a rejected frame.  [default: copy]"),
+    ] = None,
+    canvas: Annotated[
+        Literal["reference", "common", "union"],
+        typer.Option(help="common crops to what all images show; union widens to what any shows."),
+    ] = "reference",
+    format: options.Format = "same",
+    interpolation: options.Interpolation = "cubic",
+    fill: options.Fill = "0",
+    valid_masks: options.ValidMasks = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Lay images on a reference, or hold a time-lapse still."""
+    sequence = len(paths) == 1
+    with reporting() as progress:
+        if sequence and moving_mask is not None:
+            raise InputError("a sequence has no --moving-mask; --mask applies to every frame")
+        if not sequence and (reference_frame is not None or rejected is not None):
+            raise InputError("--reference-frame and --rejected are for a sequence, given as the only input")
+
+        from congeal.runs.output import OutputSettings
+        from congeal.runs.register import RegisterSettings, register_images
+
+        output = OutputSettings(format, interpolation, options.parse_fill(fill), valid_masks)
+        settings = RegisterSettings(transform or ("translation" if sequence else "homography"), canvas, channel, mask)
+        if sequence:
+            from congeal.runs.sequence import Stabilising
+
+            job = Stabilising(settings, reference_frame, rejected or "copy", output, progress)
+            digest = job.run(paths[0], out, overwrite=overwrite)
+        else:
+            digest = register_images(
+                paths[0], paths[1:], out, settings, moving_mask, output, progress, overwrite=overwrite
+            )
+    conclude(digest, out, "frame" if sequence else "image")

@@ -1,0 +1,60 @@
+"""The families of transform that a registration may be held to."""
+
+from typing import Literal
+
+import numpy as np
+
+from congeal.geometry.warp import Matrix
+
+Family = Literal["translation", "rigid", "similarity", "affine", "homography"]
+
+FREEDOMS = {"translation": 2, "rigid": 3, "similarity": 4, "affine": 6, "homography": 8}
+
+SMALL_MOVES = np.array(
+    [
+        [[0, 0, 1], [0, 0, 0], [0, 0, 0]],
+        [[0, 0, 0], [0, 0, 1], [0, 0, 0]],
+        [[0, -1, 0], [1, 0, 0], [0, 0, 0]],
+        [[1, 0, 0], [0, 1, 0], [0, 0, 0]],
+        [[1, 0, 0], [0, -1, 0], [0, 0, 0]],
+        [[0, 1, 0], [1, 0, 0], [0, 0, 0]],
+        [[0, 0, 0], [0, 0, 0], [1, 0, 0]],
+        [[0, 0, 0], [0, 0, 0], [0, 1, 0]],
+    ],
+    dtype=np.float64,
+)
+"""Two shifts, a turn, a zoom, a stretch, a shear and two tilts. A family has the first few."""
+
+
+def project(matrix: Matrix, points: Matrix) -> Matrix:
+    """Points (N, 2) through a matrix. Those at or past its horizon land far away."""
+    moved = points @ matrix[:, :2].T + matrix[:, 2]
+    return moved[:, :2] / np.maximum(moved[:, 2:], 1e-9)
+
+
+def flows(points: Matrix, family: Family) -> Matrix:
+    """How points (N, 2) move under each of a family's small moves; (N, 2, freedoms)."""
+    moved = np.tensordot(np.c_[points, np.ones(len(points))], SMALL_MOVES[: FREEDOMS[family]], (1, 2))
+    return (moved[..., :2] - points[:, None] * moved[..., 2:]).transpose(0, 2, 1)
+
+
+def nearest_member(matrix: Matrix, family: Family, points: Matrix) -> Matrix:
+    """The transform of a family that moves `points` most like `matrix` does, by least squares."""
+    if family == "homography":
+        return matrix
+    source, target = points.mean(0), (landed := project(matrix, points)).mean(0)
+    linear = np.eye(2)
+    if family == "affine":
+        linear = np.linalg.lstsq(points - source, landed - target)[0].T
+    elif family != "translation":
+        before, after = (points - source) @ [1, 1j], (landed - target) @ [1, 1j]
+        turn = np.vdot(before, after)
+        turn /= max(abs(turn if family == "rigid" else np.vdot(before, before)), 1e-300)
+        linear = np.array([[turn.real, -turn.imag], [turn.imag, turn.real]])
+    return np.vstack([np.c_[linear, target - linear @ source], [0, 0, 1]])
+
+
+def local_zooms(matrix: Matrix, points: Matrix) -> Matrix:
+    """The square root of the change of area at each point; 0 where the map folds or passes its horizon."""
+    depth = points @ matrix[2, :2] + matrix[2, 2]
+    return np.sqrt(max(np.linalg.det(matrix), 0) / np.maximum(depth, 1e-9) ** 3) * (depth > 1e-9)

@@ -1,0 +1,54 @@
+"""The slides' three networks, each of which tells the relation z between two flattened patches."""
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from congeal.nn.relations import BilinearUnits, ConcatenationUnits, ContrastAssociationUnits, Softmin, SumPool
+
+_GROUP = 4
+_HIDDEN = 100
+
+
+class _UnitLength(nn.Module):
+    def forward(self, units: Tensor) -> Tensor:
+        return functional.normalize(units, dim=-1)
+
+
+class _RelationNetwork(nn.Module):
+    """z = g(R(a, b)), with the same last three layers of g for all."""
+
+    def __init__(self, relation: nn.Module, pooling: list[nn.Module], pooled: int, outputs: int) -> None:
+        super().__init__()
+        self.relation = relation
+        self.readout = nn.Sequential(
+            *pooling,
+            *(nn.Linear(pooled, _HIDDEN), nn.PReLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.PReLU()),
+            nn.Linear(_HIDDEN, outputs),
+        )
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.readout(self.relation(a, b))
+
+
+class CTN(_RelationNetwork):
+    """The concatenation network. Takes two (N, features), gives (N, outputs)."""
+
+    def __init__(self, features: int, outputs: int, units: int = 1200) -> None:
+        layers = [nn.Linear(2 * features, units), nn.PReLU(), nn.Linear(units, units // _GROUP), nn.PReLU()]
+        super().__init__(ConcatenationUnits(), layers, units // _GROUP, outputs)
+
+
+class BLN(_RelationNetwork):
+    """The bilinear network: rank-one units, summed in fours and scaled to unit length."""
+
+    def __init__(self, features: int, outputs: int, units: int = 1200) -> None:
+        relation = BilinearUnits(features, features, units, rank_one=True)
+        super().__init__(relation, [SumPool(_GROUP), _UnitLength()], units // _GROUP, outputs)
+
+
+class CAN(_RelationNetwork):
+    """The contrast association network: rank-one units, summed in fours, that compete by softmin."""
+
+    def __init__(self, features: int, outputs: int, units: int = 1200) -> None:
+        relation = ContrastAssociationUnits(features, features, units, rank_one=True)
+        super().__init__(relation, [SumPool(_GROUP), Softmin()], units // _GROUP, outputs)

@@ -1,0 +1,1 @@
+"""Laying one picture on another: propose, refine, verify. See docs/register.md."""

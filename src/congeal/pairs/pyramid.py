@@ -1,0 +1,139 @@
+"""An image prepared for registration: cleaned, at every scale, and described only when asked."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import cv2
+import numpy as np
+
+from congeal.files.masks import usable
+from congeal.files.picture import Picture
+from congeal.geometry.warp import Mask, Matrix, Size
+from congeal.pairs.contrast import Plane, blur, local_mean
+
+Description = TypeVar("Description")
+
+SMALLEST_SIDE = 40
+_SMALLEST_TO_HALVE = 64
+_SMOOTHING = 0.8  # Enough that bilinear sampling and central differences are nearly exact.
+_DETAIL = 3.0
+_NOISE_FADES = 0.56  # White noise keeps half its spread from one level to the next; scenes keep most.
+_RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], np.uint8)
+_SPECK = 8  # A pixel this many typical steps beyond all its neighbours is the sensor's, not the scene's.
+
+
+@dataclass(frozen=True)
+class Level:
+    """One scale. Its pixel (x, y) is the full image's (x, y) * `step`. `valid` is None when all of it is."""
+
+    plane: Plane
+    valid: Plane | None
+    step: int
+
+    @property
+    def size(self) -> Size:
+        return self.plane.shape[1], self.plane.shape[0]
+
+    @property
+    def to_full(self) -> Matrix:
+        return np.diag([self.step, self.step, 1.0])
+
+    @property
+    def from_full(self) -> Matrix:
+        return np.diag([1 / self.step, 1 / self.step, 1.0])
+
+
+class Pyramid:
+    """An image's levels, finest first. Threads may share one, and each description is made once."""
+
+    def __init__(self, levels: list[Level]) -> None:
+        self.levels = levels
+        self.size = levels[0].size
+        self.uniform = not levels[0].plane.any()
+        self._descriptions: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.RLock] = {}
+
+    @classmethod
+    def of(cls, picture: Picture, ignored: Mask | None = None) -> Pyramid:
+        return cls.of_plane(picture.grey(), usable(picture, ignored))
+
+    @classmethod
+    def of_plane(cls, grey: Plane, valid: Mask | None = None) -> Pyramid:
+        weight = None if valid is None else valid.astype(np.float32)
+        plane = _standardised(_despeckled(grey if valid is None else _filled(grey, valid)))
+        levels = [Level(blur(plane, _SMOOTHING), weight, 1)]
+        while min(plane.shape) >= _SMALLEST_TO_HALVE:
+            plane, weight = cv2.pyrDown(plane), None if weight is None else cv2.pyrDown(weight)
+            levels.append(Level(blur(plane, _SMOOTHING), weight, 2 * levels[-1].step))
+        return cls(levels)
+
+    def described(self, describe: Callable[..., Description], *arguments: Hashable) -> Description:
+        """`describe(self, *arguments)`, remembered."""
+        key = describe, arguments
+        with self._locks.setdefault(key, threading.RLock()):
+            if key not in self._descriptions:
+                self._descriptions[key] = describe(self, *arguments)
+            return self._descriptions[key]
+
+    def index_within(self, side: int) -> int:
+        """The finest level whose longer side is at most `side`, or else the coarsest."""
+        return next((i for i, level in enumerate(self.levels) if max(level.size) <= side), len(self.levels) - 1)
+
+    def index_for(self, step: float) -> int:
+        """The level whose pixels are nearest to `step` full pixels wide."""
+        return min(max(round(np.log2(max(step, 1e-9)) - 0.1), 0), len(self.levels) - 1)
+
+
+def detail(pyramid: Pyramid, index: int) -> Plane:
+    """A level without its broad shading; 0 where it is not valid."""
+    level = pyramid.levels[index]
+    fine = level.plane - blur(level.plane, _DETAIL)
+    return fine if level.valid is None else fine * level.valid
+
+
+def is_featureless(pyramid: Pyramid) -> bool:
+    """Whether the detail fades from level to level as fast as that of white noise does."""
+    indices = [i for i in range(pyramid.index_within(1024), len(pyramid.levels)) if min(pyramid.levels[i].size) >= 48]
+    spreads = [float(pyramid.described(detail, index)[6:-6, 6:-6].std()) for index in indices]
+    return len(spreads) > 1 and all(coarse < _NOISE_FADES * fine for fine, coarse in pairwise(spreads))
+
+
+def _filled(grey: Plane, valid: Mask) -> Plane:
+    """Invalid pixels continued smoothly from the valid ones, so that their values change nothing."""
+    if not valid.any():
+        return np.zeros_like(grey)
+    known, weight = np.where(valid, grey, np.float32(0)), valid.astype(np.float32)
+    filled = np.full_like(grey, known.sum(dtype=np.float64) / valid.sum())
+    for sigma in 12, 4, 1:
+        np.copyto(filled, local_mean(known, weight, sigma), where=blur(weight, sigma) > 0.02)
+    np.copyto(filled, grey, where=valid)
+    return filled
+
+
+def _despeckled(grey: Plane) -> Plane:
+    """Hot and dead pixels stay put while the scene moves, and would hold a fit at identity."""
+    if min(grey.shape) < 3:
+        return grey
+    high, low = cv2.dilate(grey, _RING), cv2.erode(grey, _RING)
+    stride = max(1, min(grey.shape) // 64)
+    limit = _SPECK / 3 * float(np.median(high[::stride, ::stride] - low[::stride, ::stride]))
+    clipped = cv2.min(cv2.max(grey, low), high)
+    rows, columns = np.divmod(np.flatnonzero(cv2.absdiff(grey, clipped) > limit), grey.shape[1])
+    specks = np.abs(grey[rows, columns] - clipped[rows, columns]) > high[rows, columns] - low[rows, columns]
+    mended = grey.copy()
+    mended[rows[specks], columns[specks]] = (high[rows, columns] + low[rows, columns])[specks] / 2
+    return mended
+
+
+def _standardised(grey: Plane) -> Plane:
+    """Mean 0 and spread 1, so that no later step depends on the bit depth. All 0 if nothing varies."""
+    low, high, _, _ = cv2.minMaxLoc(grey)
+    if high - low <= 1e-6 * abs(high):
+        return np.zeros_like(grey)
+    mean, spread = (float(value.item()) for value in cv2.meanStdDev(grey))
+    return (grey - np.float32(mean)) * np.float32(1 / max(spread, 1e-6 * (high - low)))

@@ -1,0 +1,70 @@
+"""The report of `congeal register` on a sequence."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from congeal.errors import ImageError
+from congeal.files.picture import Picture
+from congeal.files.records import Record
+from congeal.files.results import read_records
+from congeal.geometry.transform import fitted_within
+from congeal.parallel import in_parallel
+from congeal.report.charts import plot
+from congeal.report.digest import Digest
+from congeal.report.page import write_page
+from congeal.report.previews import Preview, covered, data_url, laid, mean_of, preview, size_of
+
+_AVERAGED = 24
+_PICTURED_PROBLEMS = 6
+_OTHER_CHARTS = (("Angle applied, degrees", "angle"), ("Zoom applied", "zoom"), ("Score", "score"))
+
+
+def write_sequence_report(out: Path, name: str, read: Callable[[int], Picture], reference_frame: int) -> Digest:
+    """Write the page from a finished run's records. `read` gives an input frame."""
+    digest = Digest.of(read_records(out))
+
+    def shown(record: Record) -> Preview | None:
+        try:
+            return preview(read(record.frame or 0))
+        except ImageError:
+            return None
+
+    sample = digest.sample[:_AVERAGED]
+    pairs = [
+        (record, image) for record, image in zip(sample, in_parallel(shown, sample), strict=True) if image is not None
+    ]
+    values: dict[str, object] = {"averaged": len(pairs)}
+    if pairs:
+        pairs.sort(key=lambda pair: pair[0].frame or 0)
+        records, before = zip(*pairs, strict=True)
+        size = fitted_within(records[0].size, max(size_of(before[0])))
+        after = [laid(image, record, size) for record, image in pairs]
+        shifts = np.array([record.motion()[2:] for record in records])
+        furthest = int(np.linalg.norm(shifts - shifts[0], axis=1).argmax())
+        values |= {
+            "mean_before": data_url(mean_of(before)),
+            "mean_after": data_url(mean_of(after, [covered(record, size) for record in records])),
+            "blinked": [records[0].frame, records[furthest].frame],
+            "blink_before": [data_url(before[0]), data_url(before[furthest])],
+            "blink_after": [data_url(after[0]), data_url(after[furthest])],
+        }
+    time, column = digest.column("index"), digest.column
+    charts = {"Shift applied, pixels": {"right": column("shift_x"), "down": column("shift_y")}}
+    charts |= {title: {"": column(key)} for title, key in _OTHER_CHARTS if len(time) and np.ptp(column(key)) > 1e-9}
+    write_page(
+        out,
+        "sequence.html",
+        name=name,
+        noun="frame",
+        digest=digest,
+        reference_frame=reference_frame,
+        plots=[plot(title, time, lines, digest.total - 1) for title, lines in charts.items() if len(time)],
+        problems=[
+            {"record": record, "images": [data_url(shown(record), 220)] if index < _PICTURED_PROBLEMS else []}
+            for index, record in enumerate(digest.problems)
+        ],
+        **values,
+    )
+    return digest
