@@ -1,10 +1,15 @@
 """Work spread over every core, with a bounded amount in memory."""
 
 import os
+import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
+
+from congeal.errors import RunError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,3 +42,46 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], workers: 
             yield running.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def processes(preload: str) -> Iterator[Executor]:
+    """Worker processes, for work in steps so small that threads would spend their time passing the GIL.
+
+    They import the module `preload` at once, while the caller prepares their work.
+    """
+    import multiprocessing
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+
+    served = "forkserver" in multiprocessing.get_all_start_methods()
+    context = multiprocessing.get_context("forkserver" if served else "spawn")
+    if served:
+        from multiprocessing import forkserver
+
+        context.set_forkserver_preload([preload])
+        forkserver.ensure_running()
+    pool = ProcessPoolExecutor(worker_count(), context, _become_worker)
+    try:
+        yield pool
+    except BrokenExecutor as error:
+        raise RunError("a worker process died, perhaps for lack of memory; give the same command again") from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _become_worker() -> None:
+    """Use one core, leave Ctrl-C to the parent, and do not outlive it."""
+    import multiprocessing
+
+    import cv2
+
+    def follow_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    cv2.setNumThreads(1)
+    # Once glibc has seen a large block freed, it stops handing each frame's memory back to the system.
+    bytes(16 * 2**20)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()

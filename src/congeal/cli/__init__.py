@@ -3,6 +3,8 @@
 Each imports its work inside its function, so that `--help` stays quick.
 """
 
+import gc
+import os
 from typing import Annotated
 
 import typer
@@ -33,4 +35,9 @@ def _congeal(
 
 
 def main() -> None:
-    app(prog_name="congeal")
+    # The workers fill the cores, so NumPy's own threads would only spin against them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="congeal")
+    finally:
+        gc.freeze()  # Collecting the libraries' objects at exit can take longer than a small run.

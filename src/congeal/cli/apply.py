@@ -1,1 +1,56 @@
-def apply() -> None: ...
+"""`congeal apply`"""
+
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from congeal.cli import options
+from congeal.cli.terminal import NAMED, NOT_ALL_OK, conclude, reporting, say
+from congeal.text import counted
+
+
+def apply(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The output folder of an earlier command.")],
+    path: Annotated[
+        Path,
+        typer.Argument(metavar="INPUT", help="An image, a stack, a folder named as the run's, or a CSV of points."),
+    ],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The output folder; for points, or a CSV.")],
+    inverse: Annotated[bool, typer.Option("--inverse", help="Go from the run's outputs back to its inputs.")] = False,
+    labels: Annotated[bool, typer.Option("--labels", help="The images are label masks: make no new values.")] = False,
+    format: options.Format = "same",
+    interpolation: Annotated[options.Filter | None, typer.Option(help="[default: the run's]")] = None,
+    fill: Annotated[
+        str | None, typer.Option(metavar="VALUE", help="A value, edge or mirror.  [default: the run's]")
+    ] = None,
+    valid_masks: options.ValidMasks = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Reuse a run's transforms on other channels, masks or points."""
+    from congeal.files.points import POINT_SUFFIXES
+
+    if path.suffix.lower() in POINT_SUFFIXES and not path.is_dir():
+        _points(run, path, out, inverse=inverse, overwrite=overwrite)
+        return
+    with reporting() as progress:
+        from congeal.runs.apply import apply_to_images
+
+        fill_value = None if fill is None else options.parse_fill(fill)
+        chosen = options.given(format=format, interpolation=interpolation, fill=fill_value, valid_masks=valid_masks)
+        digest = apply_to_images(run, path, out, chosen, progress, inverse=inverse, labels=labels, overwrite=overwrite)
+    conclude(digest, out)
+
+
+def _points(run: Path, path: Path, out: Path, *, inverse: bool, overwrite: bool) -> None:
+    with reporting():
+        from congeal.runs.points import apply_to_points
+
+        moved = apply_to_points(run, path, out, inverse=inverse, overwrite=overwrite)
+    say(f"Moved {moved.count - len(moved.faults):,} of {counted(moved.count, 'point')}.")
+    for line, fault in islice(moved.faults.items(), NAMED):
+        say(f"  line {line} is left empty: {fault}")
+    say(f"Points: {moved.path}")
+    if moved.faults:
+        raise typer.Exit(NOT_ALL_OK)

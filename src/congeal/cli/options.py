@@ -34,9 +34,8 @@ Seed = Annotated[int | None, typer.Option(help="The same seed gives the same res
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 
 Format = Annotated[Literal["same", "png", "jpeg", "tiff", "webp"], typer.Option(help="The output images' format.")]
-Interpolation = Annotated[
-    Literal["nearest", "linear", "cubic", "lanczos"], typer.Option(help="How pixels are resampled.")
-]
+Filter = Literal["nearest", "linear", "cubic", "lanczos"]
+Interpolation = Annotated[Filter, typer.Option(help="How pixels are resampled.")]
 Fill = Annotated[str, typer.Option(metavar="VALUE", help="What lies outside the input: a pixel value, edge or mirror.")]
 ValidMasks = Annotated[bool, typer.Option("--valid-masks", help="Also write where each output shows its input.")]
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from congeal.report.digest import Digest
 
 FAILED, BAD_INPUT, NOT_ALL_OK, INTERRUPTED = 1, 2, 3, 130
-_NAMED = 10  # Files that a summary names.
+NAMED = 10  # Files that a summary names.
 _SECONDS_BETWEEN_LINES = 15
 
 
@@ -101,12 +101,12 @@ def say(text: str) -> None:
 def conclude(digest: Digest, out: Path, noun: str = "image") -> None:
     """Print the summary, and exit with 3 unless every record is ok."""
     say(f"Aligned {digest.counts['ok']:,} of {counted(digest.total, noun)}.")
-    for record in digest.problems[:_NAMED]:
+    for record in digest.problems[:NAMED]:
         frame = "" if record.frame is None else f", frame {record.frame}"
         say(f"  {record.status:<8}  {record.file}{frame}: {record.reason}")
-    if (more := digest.reasons.total() - _NAMED) > 0:
+    if (more := digest.reasons.total() - NAMED) > 0:
         say(f"  and {more:,} more, listed in transforms.csv")
-    for note, count in digest.notes.most_common(_NAMED):
+    for note, count in digest.notes.most_common(NAMED):
         say(f"For {counted(count, noun)}, {note}.")
     say(f"Report: {out / 'report.html'}")
     if not digest.all_ok:

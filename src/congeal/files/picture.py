@@ -22,6 +22,7 @@ class Metadata:
     icc: bytes | None = None
     exif: bytes | None = None  # Without its orientation, which reading has applied.
     pages: int = 1
+    palette: bytes | None = None  # RGB triples, when the pixels are indices into them.
 
 
 @dataclass(frozen=True)

@@ -35,15 +35,18 @@ _DAMAGE = (
 _pillow_limit = threading.Lock()
 
 
-def read_picture(path: Path) -> Picture:
-    """The first image of a file, upright and at its own bit depth. Raises ImageError."""
+def read_picture(path: Path, *, indices: bool = False) -> Picture:
+    """The first image of a file, upright and at its own bit depth. Raises ImageError.
+
+    With `indices`, a palette image gives its indices and not its colours: they are a label mask's values.
+    """
     with decoding(path):
         if path.suffix.lower() in TIFF_SUFFIXES:
             from congeal.files.tiff import read_tiff
 
-            picture, orientation = read_tiff(path)
+            picture, orientation = read_tiff(path, indices=indices)
         else:
-            picture, orientation = _read_with_pillow(path)
+            picture, orientation = _read_with_pillow(path, indices=indices)
         return Picture(upright(picture.pixels, orientation), picture.colour, picture.alpha, picture.metadata)
 
 
@@ -88,10 +91,11 @@ def upright(pixels: Pixels, orientation: int) -> Pixels:
     return np.ascontiguousarray(pixels)
 
 
-def _read_with_pillow(path: Path) -> tuple[Picture, int]:
+def _read_with_pillow(path: Path, *, indices: bool) -> tuple[Picture, int]:
     with _open(path) as image:
         check_size(image.size)
-        pixels = _deep_pixels(image, path)
+        palette = bytes(image.getpalette() or ()) if indices and image.mode == "P" else None
+        pixels = np.atleast_3d(np.asarray(image)) if palette else _deep_pixels(image, path)
         if pixels is None:
             held = unwrap(image)
             pixels, colour, alpha = held.pixels, held.colour, held.alpha
@@ -106,6 +110,7 @@ def _read_with_pillow(path: Path) -> tuple[Picture, int]:
             icc=image.info.get("icc_profile"),
             exif=exif.tobytes() if exif else None,
             pages=getattr(image, "n_frames", 1),
+            palette=palette,
         )
     return Picture(pixels, colour, alpha, metadata), orientation
 

@@ -19,7 +19,7 @@ _TEXT_TAGS = (ExifTags.Base.Make, ExifTags.Base.Model, ExifTags.Base.DateTime)
 _JPEG = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
 
 
-def read_tiff(path: Path) -> tuple[Picture, int]:
+def read_tiff(path: Path, *, indices: bool = False) -> tuple[Picture, int]:
     """The first image as it is stored, and its orientation. An ImageJ or OME image keeps its channels."""
     with tifffile.TiffFile(path) as file:
         page, series = file.pages.first, file.series[0]
@@ -28,18 +28,18 @@ def read_tiff(path: Path) -> tuple[Picture, int]:
             picture = Picture(unwrap(np.moveaxis(series.asarray(), 0, -1)).pixels, "channels")
             pages = len(file.series)
         else:
-            picture = interpret(page.asarray(), page)
+            picture = interpret(page.asarray(), page, indices=indices)
             pages = max(len(file.pages), series.size // page.size)
         metadata = Metadata("TIFF", page.iccprofile, _exif(page), pages)
         orientation = int(page.tags.valueof("Orientation", 1))
     return Picture(picture.pixels, picture.colour, picture.alpha, metadata), orientation
 
 
-def interpret(stored: Pixels, page: Any) -> Picture:
+def interpret(stored: Pixels, page: Any, *, indices: bool = False) -> Picture:
     """What the samples of `page` mean, as grey, RGB or CMYK with straight alpha."""
     pixels = unwrap(np.moveaxis(stored, 0, -1) if page.axes == "SYX" else stored).pixels
     # ImageJ's palette is only a way to show measurements, which must stay as they are.
-    if page.photometric == PHOTOMETRIC.PALETTE and not page.is_imagej:
+    if page.photometric == PHOTOMETRIC.PALETTE and not (indices or page.is_imagej):
         palette = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap
         return Picture(palette.T.astype(np.uint8)[pixels[..., 0].astype(np.intp)], "rgb")
     if page.bitspersample < 8:

@@ -64,9 +64,10 @@ def _encode(picture: Picture, kind: str) -> bytes:
         return cv2.imencode(suffix, picture.pixels[..., ::-1])[1].tobytes()
     extras = {"icc_profile": picture.metadata.icc, "exif": picture.metadata.exif}
     buffer = io.BytesIO()
-    to_pil(picture.pixels, picture.colour).save(
-        buffer, kind, **_OPTIONS.get(kind, {}), **{key: value for key, value in extras.items() if value}
-    )
+    image = to_pil(picture.pixels, picture.colour)
+    if picture.metadata.palette and kind in ("PNG", "BMP"):
+        image.putpalette(picture.metadata.palette)
+    image.save(buffer, kind, **_OPTIONS.get(kind, {}), **{key: value for key, value in extras.items() if value})
     return buffer.getvalue()
 
 

@@ -34,8 +34,9 @@ def project(matrix: Matrix, points: Matrix) -> Matrix:
 
 def flows(points: Matrix, family: Family) -> Matrix:
     """How points (N, 2) move under each of a family's small moves; (N, 2, freedoms)."""
-    moved = np.tensordot(np.c_[points, np.ones(len(points))], SMALL_MOVES[: FREEDOMS[family]], (1, 2))
-    return (moved[..., :2] - points[:, None] * moved[..., 2:]).transpose(0, 2, 1)
+    moves = SMALL_MOVES[: FREEDOMS[family]].transpose(2, 1, 0)
+    moved = (points @ moves[:2].reshape(2, -1) + moves[2].ravel()).reshape(len(points), 3, -1)
+    return moved[:, :2] - points[..., None] * moved[:, 2:]
 
 
 def nearest_member(matrix: Matrix, family: Family, points: Matrix) -> Matrix:

@@ -24,6 +24,7 @@ MAX_SIDE = 32_000  # OpenCV addresses pixels with 16-bit integers.
 # Shrinking by less than this aliases too little to be worth the blur that would prevent it.
 _SHRINK_TO_FILTER = 1.2
 _FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "lanczos": cv2.INTER_LANCZOS4}
+_CATMULL_ROM = np.array([[0, -1, 2, -1], [2, 0, -5, 3], [0, 1, 4, -3], [0, 0, -1, 1]]) / 2  # Taps by powers.
 _OPENCV_TYPES = (np.uint8, np.uint16, np.int16, np.float32, np.float64)
 
 
@@ -113,7 +114,17 @@ def cast(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
 def _resample(image: Pixels, matrix: Matrix, size: Size, method: int, border: int) -> Pixels:
     if matrix[2, :2].any():
         return cv2.warpPerspective(image, matrix, size, flags=method, borderMode=border)
+    if method == cv2.INTER_CUBIC and matrix[:2, :2].tolist() == [[1, 0], [0, 1]]:
+        return _shift(image, matrix[:2, 2], size, border)
     return cv2.warpAffine(image, matrix[:2], size, flags=method, borderMode=border)
+
+
+def _shift(image: Pixels, shift: Matrix, size: Size, border: int) -> Pixels:
+    """A cubic shift as two short filters and a move by whole pixels, which is several times as fast."""
+    whole = np.ceil(shift)
+    taps = (_CATMULL_ROM @ (whole - shift) ** np.arange(4)[:, None]).T.copy()
+    between = cv2.sepFilter2D(image, -1, taps[0], taps[1], anchor=(1, 1), borderType=border)
+    return cv2.warpAffine(between, np.c_[np.eye(2), whole], size, flags=cv2.INTER_NEAREST, borderMode=border)
 
 
 def _by_channels(pixels: Pixels, operation: Callable[[Pixels], Pixels]) -> Pixels:

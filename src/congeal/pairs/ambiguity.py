@@ -4,11 +4,10 @@ import cv2
 import numpy as np
 
 from congeal.geometry.families import Family
-from congeal.geometry.warp import Matrix
-from congeal.pairs.cells import shared_points, typical_zoom
 from congeal.pairs.contrast import Plane
 from congeal.pairs.correlation import correlate
 from congeal.pairs.pyramid import Pyramid, detail
+from congeal.pairs.refine import Fit
 
 _WINDOW = 256
 _NEAR = 5  # Pixels around the answer that belong to its own peak.
@@ -16,13 +15,15 @@ _SAME = 0.93  # A place that resembles the answer's this much cannot be told fro
 _ANGLES = 360
 
 
-def is_ambiguous(reference: Pyramid, moving: Pyramid, backward: Matrix, family: Family, index: int) -> bool:
+def is_ambiguous(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, index: int) -> bool:
     """Whether, on one level, the part of the reference that both images show occurs in it again."""
-    level, points = reference.levels[index], shared_points(reference, moving, backward)
-    other_index = moving.index_for(level.step * typical_zoom(backward, points))
+    level = reference.levels[index]
+    other_index = moving.index_for(level.step * fit.overlap.zoom)
     size = np.minimum(level.size, _WINDOW)
-    left, top = np.clip(points.mean(0) / level.step - size / 2, 0, level.size - size).astype(int)
-    matrix = moving.levels[other_index].from_full @ backward @ level.to_full @ [[1, 0, left], [0, 1, top], [0, 0, 1]]
+    left, top = np.clip(fit.overlap.middle / level.step - size / 2, 0, level.size - size).astype(int)
+    matrix = (
+        moving.levels[other_index].from_full @ fit.backward @ level.to_full @ [[1, 0, left], [0, 1, top], [0, 0, 1]]
+    )
 
     def laid(plane: Plane) -> Plane:
         return cv2.warpPerspective(plane, matrix, size.tolist(), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)

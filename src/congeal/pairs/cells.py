@@ -1,7 +1,6 @@
 """Small squares of the reference, and what the moving image shows at each.
 
 Refining and verifying look only through cells, so their cost does not grow with the image.
-A *backward* matrix takes a point of the reference to the moving image, both at full resolution.
 """
 
 from __future__ import annotations
@@ -13,7 +12,6 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from congeal.geometry.families import local_zooms, project
 from congeal.geometry.warp import Mask, Matrix
 from congeal.pairs.contrast import Plane
 from congeal.pairs.pyramid import Level, Pyramid
@@ -40,20 +38,21 @@ class Cells:
         """`plane` at each cell's pixels and `margin` more, through a matrix from this level; (N, S, S)."""
         side = self.side + 2 * margin
         matrix = np.eye(3) if matrix is None else matrix
-        at_centres = (self.centres @ matrix[:, :2].T + matrix[:, 2]).astype(np.float32)
-        around = (_offsets(side) @ matrix[:, :2].T).astype(np.float32)
-        x, y = (at_centres[:, axis, None] + around[:, axis].copy() for axis in (0, 1))
-        if matrix[2, :2].any() or matrix[2, 2] != 1:
-            depth = at_centres[:, 2, None] + around[:, 2].copy()
+        at_centres = (matrix[:, :2] @ self.centres.T + matrix[:, 2:]).astype(np.float32)[..., None]
+        around = (matrix[:, :2] @ _offsets(side)).astype(np.float32)
+        x, y = at_centres[0] + around[0], at_centres[1] + around[1]
+        if matrix[2].tolist() != [0, 0, 1]:
+            depth = at_centres[2] + around[2]
             x /= depth
             y /= depth
         return cv2.remap(plane, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_CONSTANT).reshape(-1, side, side)
 
     def within(self, other: Level, matrix: Matrix) -> Mask:
         """Which cells a matrix from this level puts wholly on valid pixels of `other`."""
-        corners = self.centres[:, None] + (self.side - 1) / 2 * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
-        landed = project(matrix, corners.reshape(-1, 2)).reshape(-1, 4, 2)
-        inside = ((landed >= BORDER - 1e-6) & (landed <= np.subtract(other.size, 1 + BORDER - 1e-6))).all(axis=(1, 2))
+        right, bottom = other.size[0] - 1 - BORDER, other.size[1] - 1 - BORDER
+        edges = np.array([[1, 0, -BORDER], [0, 1, -BORDER], [-1, 0, right], [0, -1, bottom]]) @ matrix
+        nearest_corner = edges[:, 2] - np.abs(edges[:, :2]).sum(1) * ((self.side - 1) / 2) + 1e-6
+        inside = (edges[:, :2] @ self.centres.T >= -nearest_corner[:, None]).all(axis=0)
         if other.valid is not None and inside.any():
             candidates = np.flatnonzero(inside)
             for part in np.array_split(candidates, 1 + len(candidates) // 4096):
@@ -89,28 +88,6 @@ def spread_out(cells: Cells, texture: Plane, most: int) -> NDArray[np.intp]:
     return np.sort(order[np.unique((y * (x.max() + 1) + x)[order], return_index=True)[1]])
 
 
-def shared_points(reference: Pyramid, moving: Pyramid, backward: Matrix) -> Matrix:
-    """A lattice of points of the reference that the moving image shows too."""
-    lattice = _lattice() * np.subtract(reference.size, 1)
-    landed = project(backward, lattice)
-    shared = lattice[((landed >= 0) & (landed <= np.subtract(moving.size, 1))).all(axis=1)]
-    if len(shared) >= len(lattice) // 8:
-        return shared
-    # A small moving image may fall between the reference's points.
-    own = project(np.linalg.inv(backward), _lattice() * np.subtract(moving.size, 1))
-    return own[((own >= 0) & (own <= np.subtract(reference.size, 1))).all(axis=1)]
-
-
-def typical_zoom(backward: Matrix, points: Matrix) -> float:
-    """How many of the moving image's pixels one of the reference's spans."""
-    return float(local_zooms(backward, points.mean(0, keepdims=True))[0])
-
-
 @cache
 def _offsets(side: int) -> Matrix:
-    return np.indices((side, side))[::-1].reshape(2, -1).T - (side - 1) / 2
-
-
-@cache
-def _lattice() -> Matrix:
-    return np.indices((16, 16)).reshape(2, -1).T / 15
+    return np.indices((side, side))[::-1].reshape(2, -1) - (side - 1) / 2

@@ -14,6 +14,7 @@ from congeal.errors import InputError
 from congeal.geometry.families import project
 from congeal.geometry.transform import Transform, corners
 from congeal.geometry.warp import Matrix, Size, check_size
+from congeal.pairs.overlap import clipped, rectangle
 
 Canvas = Literal["reference", "common", "union"]
 
@@ -62,11 +63,8 @@ def _common(size: Size, placed: list[tuple[Transform, Size]]) -> tuple[Matrix, M
     )
     lines /= np.linalg.norm(lines[:, :2], axis=1, keepdims=True)
     lines[:, 2] += _SLACK
-    outline = corners(size)
-    for line in lines:
-        outline = _clipped(outline, line)
-        if len(outline) < 3:
-            raise InputError("the images have no area in common; use another canvas")
+    if len(outline := clipped(rectangle(size), lines)) < 3:
+        raise InputError("the images have no area in common; use another canvas")
     moments = cv2.moments(outline.astype(np.float32))
     middle = np.array([moments["m10"], moments["m01"]]) / moments["m00"] if moments["m00"] else outline.mean(0)
     half = np.ptp(outline, axis=0) / 2
@@ -78,18 +76,3 @@ def _common(size: Size, placed: list[tuple[Transform, Size]]) -> tuple[Matrix, M
         facing = lines[:, axis] * outward < -1e-9
         box[side, axis] += outward * (room[facing] / np.abs(lines[facing, axis])).min()
     return np.ceil(box[0]), np.floor(box[1])
-
-
-def _clipped(outline: Matrix, line: Matrix) -> Matrix:
-    """The part of a convex outline on the inner side of a line."""
-    heights, kept = outline @ line[:2] + line[2], []
-    if (heights >= 0).all():
-        return outline
-    for here in range(len(outline)):
-        before = here - 1
-        if (heights[here] >= 0) != (heights[before] >= 0):
-            share = heights[before] / (heights[before] - heights[here])
-            kept.append(outline[before] + share * (outline[here] - outline[before]))
-        if heights[here] >= 0:
-            kept.append(outline[here])
-    return np.array(kept)

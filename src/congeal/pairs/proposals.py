@@ -19,6 +19,7 @@ class Proposal(NamedTuple):
 
     backward: Matrix
     within: float
+    unique: bool = False  # A like image was found here and nowhere else, as the frame before is.
 
 
 Source = Callable[[Pyramid, Pyramid, Family], Iterator[Proposal]]
@@ -73,7 +74,7 @@ def _matched(
 
 
 QUICK: tuple[Source, ...] = (by_correlation,)
-FOR_NOISE = (by_correlation, by_keypoints)
+PLAIN = (by_correlation, by_keypoints)
 # Cheapest first. Tilts cost less than the network only because it has to import PyTorch.
 ALL: tuple[Source, ...] = (
     by_correlation, by_keypoints, unmoved, by_inverted_keypoints, by_tilts, by_finer_keypoints, by_network,

@@ -24,7 +24,7 @@ _SMOOTHING = 0.8  # Enough that bilinear sampling and central differences are ne
 _DETAIL = 3.0
 _NOISE_FADES = 0.56  # White noise keeps half its spread from one level to the next; scenes keep most.
 _RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], np.uint8)
-_SPECK = 8  # A pixel this many typical steps beyond all its neighbours is the sensor's, not the scene's.
+_SPECK = 2.5  # A pixel this many typical local ranges beyond all its neighbours is the sensor's, not the scene's.
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,9 @@ class Pyramid:
             plane, weight = cv2.pyrDown(plane), None if weight is None else cv2.pyrDown(weight)
             levels.append(Level(blur(plane, _SMOOTHING), weight, 2 * levels[-1].step))
         return cls(levels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pyramid, (self.levels,)  # Descriptions are quicker to make again than to send.
 
     def described(self, describe: Callable[..., Description], *arguments: Hashable) -> Description:
         """`describe(self, *arguments)`, remembered."""
@@ -120,20 +123,22 @@ def _despeckled(grey: Plane) -> Plane:
     if min(grey.shape) < 3:
         return grey
     high, low = cv2.dilate(grey, _RING), cv2.erode(grey, _RING)
-    stride = max(1, min(grey.shape) // 64)
-    limit = _SPECK / 3 * float(np.median(high[::stride, ::stride] - low[::stride, ::stride]))
-    clipped = cv2.min(cv2.max(grey, low), high)
-    rows, columns = np.divmod(np.flatnonzero(cv2.absdiff(grey, clipped) > limit), grey.shape[1])
-    specks = np.abs(grey[rows, columns] - clipped[rows, columns]) > high[rows, columns] - low[rows, columns]
-    mended = grey.copy()
-    mended[rows[specks], columns[specks]] = (high[rows, columns] + low[rows, columns])[specks] / 2
-    return mended
+    stride = max(1, min(grey.shape) // 32)
+    limit = _SPECK * float(np.median(high[::stride, ::stride] - low[::stride, ::stride]))
+    beyond = cv2.max(cv2.subtract(grey, high), cv2.subtract(low, grey)).ravel()
+    places = np.flatnonzero(beyond > limit)
+    places = places[beyond[places] > high.flat[places] - low.flat[places]]
+    if len(places):
+        grey = grey.copy()
+        grey.flat[places] = (high.flat[places] + low.flat[places]) / 2
+    return grey
 
 
 def _standardised(grey: Plane) -> Plane:
     """Mean 0 and spread 1, so that no later step depends on the bit depth. All 0 if nothing varies."""
-    low, high, _, _ = cv2.minMaxLoc(grey)
-    if high - low <= 1e-6 * abs(high):
-        return np.zeros_like(grey)
     mean, spread = (float(value.item()) for value in cv2.meanStdDev(grey))
-    return (grey - np.float32(mean)) * np.float32(1 / max(spread, 1e-6 * (high - low)))
+    if spread <= 1e-6 * abs(mean):
+        return np.zeros_like(grey)
+    standard = grey - np.float32(mean)
+    standard *= np.float32(1 / spread)
+    return standard

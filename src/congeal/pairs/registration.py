@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations, starmap
 
 import numpy as np
 
@@ -13,14 +14,15 @@ from congeal.geometry.families import Family, project
 from congeal.geometry.transform import Transform
 from congeal.pairs import proposals
 from congeal.pairs.ambiguity import is_ambiguous
-from congeal.pairs.cells import shared_points
 from congeal.pairs.proposals import Proposal, Source
 from congeal.pairs.pyramid import SMALLEST_SIDE, Pyramid, is_featureless
-from congeal.pairs.refine import Fit, is_sound, refine, refine_further
+from congeal.pairs.refine import Fit, refine, start
 from congeal.pairs.verify import LEAST_EVIDENCE, NONE, Evidence, examine, levels_to_verify
 
 _LEAST_OVERLAP = 0.15  # Of the smaller image. With less, the rest of it would be placed by extrapolation.
 _MOST_UNCERTAINTY = 0.005  # Of the reference's longer side.
+_DECISIVE = 0.55  # A transform that explains this share of the smaller image leaves no room for a better one.
+_LARGE = 0.4  # One that explains this much is enough if it is clear, or if two proposals end in it.
 _RIVAL = 0.8  # A different transform that explains this much of the best one's area makes it ambiguous.
 _SAME = 0.02  # Of the reference's longer side: transforms closer than this are one answer.
 
@@ -39,6 +41,11 @@ class _Candidate:
     fit: Fit
     evidence: Evidence
     fault: str | None
+
+    @property
+    def explained(self) -> float:
+        """The share of the smaller image that agrees."""
+        return self.evidence.share * self.fit.overlap.share
 
 
 def check_reference(reference: Pyramid, name: object = "the reference") -> None:
@@ -66,8 +73,9 @@ def register_pair(
     for source in sources:
         if search.is_settled():
             break
-        # Bare noise can be a texture, which the first sources would have found. It is not worth the rest.
-        if source not in proposals.FOR_NOISE and not search.found() and moving.described(is_featureless):
+        # Bare noise is a texture only if the reference is the same, and then the plain sources find it.
+        worthwhile = proposals.PLAIN if reference.described(is_featureless) else proposals.QUICK
+        if source not in worthwhile and not search.found() and moving.described(is_featureless):
             return Verdict.rejected("blank", "the image shows nothing but noise")
         search.consider(source(reference, moving, family))
     return search.verdict()
@@ -79,28 +87,24 @@ class _Search:
     def __init__(self, reference: Pyramid, moving: Pyramid, family: Family) -> None:
         self.reference, self.moving, self.family = reference, moving, family
         self.candidates: list[_Candidate] = []
-        self.confirmed = False
 
     def consider(self, proposed: Iterable[Proposal]) -> None:
-        for backward, within in proposed:
-            if not is_sound(self.reference, self.moving, backward):
-                continue
-            rough = levels_to_verify(self.reference, self.moving, backward)[0]
-            fit = refine(self.reference, self.moving, backward, self.family, within=within, finest=rough)
+        for proposal in proposed:
+            fit = start(self.reference, self.moving, proposal.backward, self.family, proposal.within)
             if fit is None:
                 continue
-            candidate = self._judge(fit)
-            # Two proposals that end in one verified place leave little for further ones to find.
-            self.confirmed |= any(self._same(candidate, other) for other in self.found()) and not candidate.fault
+            candidate = self._judge(fit, unique=proposal.unique)
             self.candidates.append(candidate)
-            if candidate.evidence.clear:
+            if candidate.evidence.clear and candidate.explained > _DECISIVE:
                 return
 
     def found(self) -> list[_Candidate]:
         return [candidate for candidate in self.candidates if candidate.evidence.verified]
 
     def is_settled(self) -> bool:
-        return self.confirmed or any(candidate.evidence.clear for candidate in self.candidates)
+        """A small match may be of something that moved, so it has to wait for every source."""
+        large = [candidate for candidate in self.found() if candidate.explained > _LARGE]
+        return any(each.evidence.clear for each in large) or any(starmap(self._same, combinations(large, 2)))
 
     def verdict(self) -> Verdict:
         if not (found := self.found()):
@@ -108,50 +112,33 @@ class _Search:
             return _rejected(
                 "partial_match" if best_evidence.surprise > 2 * LEAST_EVIDENCE else "no_match", best_evidence
             )
-        best = max(found, key=lambda candidate: candidate.evidence.area * candidate.evidence.score)
-        worth = _RIVAL * best.evidence.area * best.evidence.score
+        best = max(found, key=lambda candidate: candidate.evidence.area)
         rivalled = any(
-            not self._same(best, each) and each.evidence.area * each.evidence.score > worth for each in found
+            each.evidence.area > _RIVAL * best.evidence.area and not self._same(best, each) for each in found
         )
         if best.fault or rivalled:
             return _rejected(best.fault or "ambiguous", best.evidence)
         return Verdict(best.evidence.score, Transform(best.fit.backward).inverse())
 
-    def _judge(self, fit: Fit) -> _Candidate:
+    def _judge(self, fit: Fit, *, unique: bool) -> _Candidate:
         """Go down the levels until one verifies the fit and can tell it from every other; then finish it."""
-        pair, best, ambiguous = (self.reference, self.moving), NONE, False
-        for index in levels_to_verify(*pair, fit.backward):
-            if index < fit.index:
-                fit = refine_further(*pair, fit, self.family, index)
-            evidence = examine(*pair, fit.backward, index)
-            if evidence.verified and (ambiguous := is_ambiguous(*pair, fit.backward, self.family, index)):
-                best = evidence
-            elif evidence.verified:
-                return self._finish(fit, evidence)
-            elif not ambiguous:
-                best = max(best, evidence, key=lambda each: each.surprise)
+        pair, best = (self.reference, self.moving), NONE
+        for index in levels_to_verify(self.reference, fit.overlap):
+            fit = refine(*pair, fit, self.family, index)
+            evidence = examine(*pair, fit, index)
+            if evidence.verified and (unique or not is_ambiguous(*pair, fit, self.family, index)):
+                return self._finish(refine(*pair, fit, self.family), evidence)
+            best = max(best, evidence, key=lambda each: (each.verified, each.surprise))
         return _Candidate(fit, best, "ambiguous" if best.verified else "no_match")
 
     def _finish(self, fit: Fit, evidence: Evidence) -> _Candidate:
-        pair = self.reference, self.moving
-        fit = refine_further(*pair, fit, self.family)
-        fault = None
-        if self._overlap(fit) < _LEAST_OVERLAP:
-            fault = "small_overlap"
-        elif fit.uncertainty > _MOST_UNCERTAINTY * max(self.reference.size):
-            fault = "imprecise"
-        return _Candidate(fit, evidence, fault)
-
-    def _overlap(self, fit: Fit) -> float:
-        def share(matrix: np.ndarray, source: Pyramid, target: Pyramid) -> float:
-            landed = project(matrix, np.indices((24, 24)).reshape(2, -1).T / 23 * np.subtract(source.size, 1))
-            return float(((landed >= 0) & (landed <= np.subtract(target.size, 1))).all(axis=1).mean())
-
-        pair = self.reference, self.moving
-        return max(share(fit.backward, *pair), share(np.linalg.inv(fit.backward), *pair[::-1]))
+        if fit.overlap.share < _LEAST_OVERLAP:
+            return _Candidate(fit, evidence, "small_overlap")
+        imprecise = fit.uncertainty > _MOST_UNCERTAINTY * max(self.reference.size)
+        return _Candidate(fit, evidence, "imprecise" if imprecise else None)
 
     def _same(self, first: _Candidate, second: _Candidate) -> bool:
-        points = shared_points(self.reference, self.moving, first.fit.backward)
+        points = first.fit.overlap.points
         back = project(np.linalg.inv(second.fit.backward) @ first.fit.backward, points)
         return bool(np.linalg.norm(back - points, axis=1).mean() < _SAME * max(self.reference.size))
 

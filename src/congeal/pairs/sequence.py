@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 
 import cv2
 import numpy as np
@@ -18,14 +21,14 @@ from congeal.pairs.contrast import Plane
 from congeal.pairs.proposals import Proposal
 from congeal.pairs.pyramid import Level, Pyramid, is_featureless
 from congeal.pairs.registration import check_reference, register_pair
-from congeal.parallel import in_parallel, workers_for
+from congeal.parallel import in_parallel, worker_count, workers_for
 from congeal.progress import Progress
 
 _WITNESSES = 3  # Frames that are asked whether a candidate for the reference is a good one.
-_AVERAGED = 24  # The reference is the mean of this many frames, which takes out most of its noise,
+_AVERAGED = 16  # The reference is the mean of this many frames, which takes out most of its noise,
 _AVERAGED_PIXELS = 40_000_000  # or of fewer when they are large.
-_RUN = 8  # Frames that one worker takes in a row, each starting from the one before.
-_WAVE = 64  # Frames between chances to renew the reference. Fixed, so that the cores do not change the result.
+_RUN = 24  # Frames that one worker takes in a row, each starting from the one before.
+_WAVE = 768  # Frames between chances to renew the reference. Fixed, so that the cores do not change the result.
 _STEP = 3  # Pixels that a frame is expected to have moved since the one before.
 
 
@@ -47,9 +50,17 @@ class _Key:
 
 
 def stabilise(
-    count: int, load: Callable[[int], Pyramid], family: Family, reference: int | None, progress: Progress
+    count: int,
+    load: Callable[[int], Pyramid],
+    family: Family,
+    reference: int | None,
+    progress: Progress,
+    pool: Executor | None = None,
 ) -> tuple[list[Outcome], int]:
-    """Each frame's outcome, and the frame that the others were laid on. Threads call `load`, which may raise."""
+    """Each frame's outcome, and the frame that the others were laid on.
+
+    `load` may raise ImageError. Threads call it, or the processes of `pool`, for which it must pickle.
+    """
     if count < 2:
         raise InputError("a sequence needs at least 2 frames; to lay one image on another, give both")
     if reference is not None and not 0 <= reference < count:
@@ -58,9 +69,10 @@ def stabilise(
     anchor = _choose_anchor(count, load, family) if reference is None else reference
     check_reference(first := load(anchor), f"the reference frame ({anchor})")
     frames = _Frames(load, family, workers_for(first.size))
+    pool = pool if frames.workers == worker_count() else None  # Large frames leave threads little to wait for.
     key = _Key(frames.steadied(first, anchor, count), Transform.identity())
-    later = frames.follow(key, range(anchor, count), progress)
-    outcomes = frames.follow(key, range(anchor - 1, -1, -1), progress)[::-1] + later
+    later = frames.follow(key, range(anchor, count), progress, pool)
+    outcomes = frames.follow(key, range(anchor - 1, -1, -1), progress, pool)[::-1] + later
     return _pinned(outcomes, anchor), anchor
 
 
@@ -78,9 +90,7 @@ def _choose_anchor(count: int, load: Callable[[int], Pyramid], family: Family) -
         if (candidate := readable(index)) is None or candidate.uniform:
             continue
         witnesses = filter(None, map(readable, _nearest(index, count, _WITNESSES)))
-        votes = [
-            register_pair(candidate, each, family, proposals.FOR_NOISE).transform is not None for each in witnesses
-        ]
+        votes = [register_pair(candidate, each, family, proposals.PLAIN).transform is not None for each in witnesses]
         merits[index] = not candidate.described(is_featureless), sum(votes)
         if merits[index][0] and 2 * sum(votes) >= len(votes):
             return index
@@ -103,12 +113,14 @@ class _Frames:
     def steadied(self, anchor: Pyramid, index: int, count: int) -> Pyramid:
         """The mean of the anchor and those frames near it that verifiably lie on it, level by level."""
 
+        still = Proposal(np.eye(3), _STEP, unique=True)  # A wrong repeat of a pattern does the mean no harm.
+
         def laid(other: int) -> list[tuple[Plane, Plane]]:
             try:
                 frame = self.load(other)
             except ImageError:
                 return []
-            found = register_pair(anchor, frame, self.family, proposals.QUICK).transform
+            found = register_pair(anchor, frame, self.family, proposals.QUICK, [still]).transform
             if found is None or frame.size != anchor.size:
                 return []
             return [_laid_level(level, found) for level in frame.levels]
@@ -121,15 +133,15 @@ class _Frames:
                 weights += weight
         return Pyramid([replace(level, plane=t / w) for level, (t, w) in zip(anchor.levels, sums, strict=True)])
 
-    def follow(self, key: _Key, indices: range, progress: Progress) -> list[Outcome]:
+    def follow(self, key: _Key, indices: range, progress: Progress, pool: Executor | None) -> list[Outcome]:
         """Register frames in the order given: quickly and in parallel, then the failures with every means."""
         outcomes: list[Outcome] = []
         last: tuple[int, Transform] | None = None
         for start in range(0, len(indices), _WAVE):
             wave = indices[start : start + _WAVE]
-            runs = [(key, wave[i : i + _RUN]) for i in range(0, len(wave), _RUN)]
-            quick = [outcome for run in in_parallel(lambda job: self._run(*job), runs, self.workers) for outcome in run]
-            for index, outcome in zip(wave, quick, strict=True):
+            work, runs = partial(self._run, key), [wave[i : i + _RUN] for i in range(0, len(wave), _RUN)]
+            quick = in_parallel(work, runs, self.workers) if pool is None else pool.map(work, runs)
+            for index, outcome in zip(wave, chain.from_iterable(quick), strict=True):
                 if outcome.verdict.transform is None and outcome.error is None:
                     verdict, key = self._rescue(key, self.load(index), last)
                     outcome = replace(outcome, verdict=verdict)
@@ -155,17 +167,17 @@ class _Frames:
     def _rescue(self, key: _Key, frame: Pyramid, last: tuple[int, Transform] | None) -> tuple[Verdict, _Key]:
         """When the scene has changed or drifted off the key, the last good frame becomes the next one."""
         previous = None if last is None else last[1]
-        verdict = self._register(key, frame, previous, proposals.FOR_NOISE)
+        verdict = self._register(key, frame, previous, proposals.PLAIN)
         if verdict.transform is None and last is not None:
             renewed = _Key(self.load(last[0]), last[1])
-            if (chained := self._register(renewed, frame, previous, proposals.FOR_NOISE)).transform is not None:
+            if (chained := self._register(renewed, frame, previous, proposals.PLAIN)).transform is not None:
                 return chained, renewed
         return self._register(key, frame, previous, proposals.ALL) if verdict.transform is None else verdict, key
 
     def _register(
         self, key: _Key, frame: Pyramid, previous: Transform | None, sources: Sequence[proposals.Source]
     ) -> Verdict:
-        guesses = [] if previous is None else [Proposal((previous.inverse() @ key.placed).matrix, _STEP)]
+        guesses = [] if previous is None else [Proposal((previous.inverse() @ key.placed).matrix, _STEP, unique=True)]
         verdict = register_pair(key.pyramid, frame, self.family, sources, guesses)
         return verdict if verdict.transform is None else replace(verdict, transform=key.placed @ verdict.transform)
 

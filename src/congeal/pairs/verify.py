@@ -9,12 +9,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from congeal.geometry.warp import Matrix
-from congeal.pairs.cells import shared_points, spread_out, tiling, typical_zoom
+from congeal.pairs.cells import spread_out, tiling
+from congeal.pairs.contrast import Plane
+from congeal.pairs.overlap import Overlap
 from congeal.pairs.pyramid import Pyramid, detail
+from congeal.pairs.refine import Fit
 
 _REACH = 6
 _MOST_CELLS = 128
@@ -44,7 +46,6 @@ class Evidence:
 
     @property
     def clear(self) -> bool:
-        """So much agrees that no other transform could do better."""
         return self.verified and self.share >= _CLEAR_SHARE
 
     @property
@@ -55,23 +56,21 @@ class Evidence:
 NONE = Evidence(0, 0.0, 0.0, 0.0, 0.0)
 
 
-def levels_to_verify(reference: Pyramid, moving: Pyramid, backward: Matrix) -> range:
-    """The levels that suit this overlap, coarsest first: there noise, blur and bending matter least."""
-    points = shared_points(reference, moving, backward)
-    area = cv2.contourArea(cv2.convexHull(points.astype(np.float32)))
-    finest = reference.index_for(1 / typical_zoom(backward, points))
-    coarsest = min(int(np.log2(max(area / _COARSEST_AREA, 1)) / 2), len(reference.levels) - 1)
+def levels_to_verify(reference: Pyramid, overlap: Overlap) -> range:
+    """The levels that suit an overlap, coarsest first: there noise, blur and bending matter least."""
+    finest = reference.index_for(1 / overlap.zoom)
+    coarsest = min(int(np.log2(max(overlap.area / _COARSEST_AREA, 1)) / 2), len(reference.levels) - 1)
     return range(max(coarsest, finest), max(coarsest - _LEVELS, finest - 1), -1)
 
 
-def examine(reference: Pyramid, moving: Pyramid, backward: Matrix, index: int) -> Evidence:
+def examine(reference: Pyramid, moving: Pyramid, fit: Fit, index: int) -> Evidence:
     """The evidence on one level."""
-    level, points = reference.levels[index], shared_points(reference, moving, backward)
-    other_index = moving.index_for(level.step * typical_zoom(backward, points))
+    level = reference.levels[index]
+    other_index = moving.index_for(level.step * fit.overlap.zoom)
     other = moving.levels[other_index]
-    matrix = other.from_full @ backward @ level.to_full
-    area = np.prod(np.ptp(points, axis=0) / level.step)
-    cells, texture = reference.described(tiling, index, 16 if area > 150**2 else 12 if area > 75**2 else 8)
+    matrix = other.from_full @ fit.backward @ level.to_full
+    area = fit.overlap.area / level.step**2
+    cells, texture = reference.described(tiling, index, 16 if area > 140**2 else 12 if area > 70**2 else 8)
     shared = cells.within(other, matrix)
     if shared.sum() < _FEWEST_CELLS:
         return NONE
@@ -85,9 +84,7 @@ def examine(reference: Pyramid, moving: Pyramid, backward: Matrix, index: int) -
     heard = weights > 0.25
     if heard.sum() < _FEWEST_CELLS // 2:
         return NONE
-    matches = np.abs(
-        [cv2.matchTemplate(a, b, cv2.TM_CCOEFF_NORMED) for a, b in zip(theirs[heard], ours[heard], strict=True)]
-    )
+    matches = np.abs(_correlations(ours[heard], theirs[heard]))
     here = matches[:, _REACH, _REACH]
     ranks = (matches >= here[:, None, None] - 1e-4).mean(axis=(1, 2))
     # Fisher's combination of the ranks, with Chernoff's bound on its tail.
@@ -100,3 +97,18 @@ def examine(reference: Pyramid, moving: Pyramid, backward: Matrix, index: int) -
         correlation=float(np.average(here, weights=weights[heard])),
         area=share * float(shared.sum() * heard.mean()) * (cells.side * level.step) ** 2,
     )
+
+
+def _correlations(patches: Plane, surroundings: Plane) -> Plane:
+    """Each patch's normalised correlation with its surroundings at every shift; (N, shifts, shifts).
+
+    As a few products over all cells at once: a call for each would keep other threads waiting.
+    """
+    count, side, wide = len(patches), patches.shape[1], surroundings.shape[1]
+    shifts = wide - side + 1
+    patches = patches - patches.mean(axis=(1, 2), keepdims=True)
+    rows = sliding_window_view(surroundings, side, axis=2).reshape(count, wide * shifts, side) @ patches.mT
+    overlaps = np.einsum("nyxii->nyx", sliding_window_view(rows.reshape(count, wide, shifts, side), side, axis=1))
+    box = np.tri(shifts, wide, side - 1, np.float32) - np.tri(shifts, wide, -1, np.float32)
+    spreads = box @ np.square(surroundings) @ box.T - np.square(box @ surroundings @ box.T) / side**2
+    return overlaps / np.sqrt(np.abs(spreads) * np.square(patches).sum(axis=(1, 2), keepdims=True) + 1e-16)

@@ -7,10 +7,9 @@ from congeal.files.results import IMAGES, read_records
 from congeal.report.charts import histogram
 from congeal.report.digest import Digest
 from congeal.report.page import write_page
-from congeal.report.previews import covered, data_url, mean_of, read_previews, size_of
+from congeal.report.previews import CARD_SIDE, covered, data_url, mean_of, read_previews, size_of
 
 _GALLERY = 12
-_CARD_SIDE = 220
 
 
 def write_collection_report(out: Path, folder: Path, features: str | None) -> Digest:
@@ -29,7 +28,7 @@ def write_collection_report(out: Path, folder: Path, features: str | None) -> Di
 
     def card(record: Record) -> dict[str, object]:
         paths = [before(record), after(record)] if record.status == "ok" else [before(record)]
-        return {"record": record, "images": [data_url(previews.get(path), _CARD_SIDE) for path in paths]}
+        return {"record": record, "images": [data_url(previews.get(path), CARD_SIDE) for path in paths]}
 
     both = [record for record in digest.sample if before(record) in previews and after(record) in previews]
     outputs = [previews[after(record)] for record in both]

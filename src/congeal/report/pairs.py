@@ -6,7 +6,7 @@ from congeal.files.records import Record
 from congeal.files.results import read_records
 from congeal.report.digest import Digest
 from congeal.report.page import write_page
-from congeal.report.previews import Preview, data_url, laid, read_previews, size_of
+from congeal.report.previews import CARD_SIDE, Preview, data_url, laid, read_previews, size_of
 
 
 def write_pairs_report(out: Path, folder: Path, reference_name: str, reference: Preview) -> Digest:
@@ -19,7 +19,7 @@ def write_pairs_report(out: Path, folder: Path, reference_name: str, reference: 
     def card(record: Record) -> dict[str, object]:
         before = previews.get(folder / record.file)
         after = None if before is None or record.matrix is None else laid(before, record, size_of(reference))
-        return {"record": record, "images": [data_url(before, 220)], "blink": data_url(after)}
+        return {"record": record, "images": [data_url(before, CARD_SIDE)], "blink": data_url(after)}
 
     write_page(
         out,

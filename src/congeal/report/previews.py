@@ -19,7 +19,7 @@ from congeal.parallel import in_parallel
 Preview = NDArray[np.uint8]
 """RGB, (H, W, 3)."""
 
-SIDE = 400
+SIDE, CARD_SIDE = 400, 220
 _SATURATED = 0.2  # Percent at each end, when levels have to be stretched to 8 bits.
 
 
@@ -28,7 +28,7 @@ def preview(picture: Picture, side: int = SIDE) -> Preview:
     size = fitted_within(picture.size, min(side, max(picture.size)))
     small = resize(picture.light(), size).astype(np.float32)
     if picture.pixels.dtype != np.uint8:
-        shown = small[small != 0]  # Zero is the usual fill, and says nothing about the levels.
+        shown = small[::3, ::3][small[::3, ::3] != 0]  # Zero is the usual fill, and says nothing about the levels.
         low, high = np.percentile(shown, (_SATURATED, 100 - _SATURATED)) if shown.size else (0, 1)
         small = np.where(small != 0, (small - low) * (255 / max(high - low, 1e-30)), 0)
     if (visible := picture.visible()) is not None:

@@ -14,9 +14,9 @@ from congeal.parallel import in_parallel
 from congeal.report.charts import plot
 from congeal.report.digest import Digest
 from congeal.report.page import write_page
-from congeal.report.previews import Preview, covered, data_url, laid, mean_of, preview, size_of
+from congeal.report.previews import CARD_SIDE, Preview, covered, data_url, laid, mean_of, preview, size_of
 
-_AVERAGED = 24
+_AVERAGED = 16
 _PICTURED_PROBLEMS = 6
 _OTHER_CHARTS = (("Angle applied, degrees", "angle"), ("Zoom applied", "zoom"), ("Score", "score"))
 
@@ -62,7 +62,7 @@ def write_sequence_report(out: Path, name: str, read: Callable[[int], Picture], 
         reference_frame=reference_frame,
         plots=[plot(title, time, lines, digest.total - 1) for title, lines in charts.items() if len(time)],
         problems=[
-            {"record": record, "images": [data_url(shown(record), 220)] if index < _PICTURED_PROBLEMS else []}
+            {"record": record, "images": [data_url(shown(record), CARD_SIDE)] if index < _PICTURED_PROBLEMS else []}
             for index, record in enumerate(digest.problems)
         ],
         **values,

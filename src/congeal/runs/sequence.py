@@ -1,21 +1,23 @@
 """`congeal register` on a stack or a folder of frames."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
-from congeal.errors import ImageError, InputError
+from congeal.errors import ImageError
 from congeal.files.journal import Entry, stamp_of
 from congeal.files.listing import Source, list_inputs
-from congeal.files.picture import Picture
 from congeal.files.reading import read_picture
 from congeal.files.records import Record
-from congeal.files.stacks import open_stack
+from congeal.files.sequences import FrameReader, open_frames
 from congeal.geometry.transform import Transform
+from congeal.geometry.warp import Mask, Size
 from congeal.pairs.framing import Framing, frame
 from congeal.pairs.pyramid import Pyramid
 from congeal.pairs.sequence import stabilise
-from congeal.parallel import in_parallel, workers_for
+from congeal.parallel import in_parallel, processes, worker_count, workers_for
 from congeal.progress import Progress
 from congeal.report.digest import Digest
 from congeal.report.sequence import write_sequence_report
@@ -23,6 +25,8 @@ from congeal.runs.folder import RunFolder, claim
 from congeal.runs.frames import Rejected, drawn, noted, placements, write_stack
 from congeal.runs.output import OutputSettings, failure, record_of, store
 from congeal.runs.register import RegisterSettings
+
+_FRAMES_FOR_PROCESSES = 100  # Fewer are done before the processes have started.
 
 
 @dataclass(frozen=True)
@@ -45,58 +49,56 @@ class Stabilising:
             "rejected": self.rejected,
             **asdict(self.output),
         }
-        with claim(out, "register", stored, [path, self.settings.mask], overwrite=overwrite) as run:
+        with (
+            claim(out, "register", stored, [path, self.settings.mask], overwrite=overwrite) as run,
+            open_frames(path, sources, self.settings.channel) as frames,
+        ):
             # Every frame's result depends on the others, so a run is kept whole or done again.
+            names = [source.name for source in sources]
             stamps = [f"{stamp_of(source.path)} of {len(sources)}" for source in sources]
-            done = run.resumes and all(map(run.is_done, (source.name for source in sources), stamps))
-            if path.is_dir():
+            if not (run.resumes and all(map(run.is_done, names, stamps))):
+                records, framing = self._estimate(run, frames)
+                transforms = placements(records, self.rejected, framing.from_reference)
+                run.begin(afresh=True)
+                if frames.stack is None:
+                    self._write_folder(run, sources, stamps, records, transforms, framing.size)
+                else:
+                    files = write_stack(
+                        frames.stack, path.name, transforms, framing.size, out, self.output, self.progress
+                    )
+                    run.add(Entry(path.name, stamps[0], records, files))
+            run.finish(names)
+            return write_sequence_report(out, path.resolve().name, frames, run.found["reference_frame"])
 
-                def read(index: int) -> Picture:
-                    return read_picture(sources[index].path).channel(self.settings.channel)
-
-                if not done:
-                    self._folder(run, sources, stamps, read)
-                return self._conclude(run, sources, path, read)
-            try:
-                with open_stack(path) as stack:
-
-                    def read(index: int) -> Picture:
-                        return stack.frame(index, self.settings.channel)
-
-                    if not done:
-                        records, transforms, framing = self._estimate(run, [path.name] * len(stack), read)
-                        files = write_stack(stack, path.name, transforms, framing.size, out, self.output, self.progress)
-                        run.add(Entry(path.name, stamps[0], records, files))
-                    return self._conclude(run, sources, path, read)
-            except ImageError as error:
-                raise InputError(f"{path}: {error}") from error
-
-    def _estimate(
-        self, run: RunFolder, names: Sequence[str], read: Callable[[int], Picture], *, whole: bool = True
-    ) -> tuple[list[Record], list[Transform | None], Framing]:
-        """Each frame's record and the transform to draw it with. With `whole`, an unreadable frame stops the run."""
-        ignored, family = self.settings.ignored(), self.settings.transform
-        outcomes, anchor = stabilise(
-            len(names), lambda index: Pyramid.of(read(index), ignored), family, self.reference_frame, self.progress
-        )
+    def _estimate(self, run: RunFolder, frames: FrameReader) -> tuple[list[Record], Framing]:
+        load = partial(_pyramid, frames, self.settings.ignored())
+        worthwhile = len(frames) >= _FRAMES_FOR_PROCESSES and worker_count() > 1
+        with processes(__name__) if worthwhile else nullcontext() as pool:
+            outcomes, anchor = stabilise(
+                len(frames), load, self.settings.transform, self.reference_frame, self.progress, pool
+            )
         framing = frame(self.settings.canvas, outcomes[anchor].size, [(each.verdict, each.size) for each in outcomes])
-        records = []
-        for index, (name, outcome) in enumerate(zip(names, outcomes, strict=True)):
-            if outcome.error is None:
-                records.append(record_of(name, framing.placed(outcome.verdict), outcome.size, framing.size, index))
-            elif whole:
-                raise ImageError(f"frame {index}: {outcome.error}")
-            else:
-                records.append(Record.failed(name, outcome.error, index))
         run.found = {"reference_frame": anchor, "origin": framing.from_reference.shift, "size": framing.size}
-        run.begin(afresh=True)
-        return noted(records, self.rejected), placements(records, self.rejected, framing.from_reference), framing
+        records = []
+        for index, outcome in enumerate(outcomes):
+            if outcome.error is None:
+                placed = framing.placed(outcome.verdict)
+                records.append(record_of(frames.name(index), placed, outcome.size, framing.size, index))
+            elif frames.stack is None:
+                records.append(Record.failed(frames.name(index), outcome.error, index))
+            else:  # A stack cannot be written without the page.
+                raise ImageError(f"frame {index}: {outcome.error}")
+        return noted(records, self.rejected), framing
 
-    def _folder(
-        self, run: RunFolder, sources: Sequence[Source], stamps: Sequence[str], read: Callable[[int], Picture]
+    def _write_folder(
+        self,
+        run: RunFolder,
+        sources: Sequence[Source],
+        stamps: Sequence[str],
+        records: Sequence[Record],
+        transforms: Sequence[Transform | None],
+        size: Size,
     ) -> None:
-        records, transforms, framing = self._estimate(run, [source.name for source in sources], read, whole=False)
-
         def write(index: int) -> Entry:
             source, stamp, record = sources[index], stamps[index], records[index]
             if record.status == "error":
@@ -105,16 +107,14 @@ class Stabilising:
                 picture = read_picture(source.path)
             except ImageError as error:
                 return failure(source, stamp, error, index)
-            moved = drawn(picture, transforms[index], framing.size, self.output)
+            moved = drawn(picture, transforms[index], size, self.output)
             return store(source, stamp, *moved, record, run.path, self.output)
 
         self.progress.begin("Writing the frames", len(sources))
-        for entry in in_parallel(write, range(len(sources)), workers_for(framing.size)):
+        for entry in in_parallel(write, range(len(sources)), workers_for(size)):
             run.add(entry)
             self.progress.advance()
 
-    def _conclude(
-        self, run: RunFolder, sources: Sequence[Source], path: Path, read: Callable[[int], Picture]
-    ) -> Digest:
-        run.finish([source.name for source in sources])
-        return write_sequence_report(run.path, path.resolve().name, read, run.found["reference_frame"])
+
+def _pyramid(frames: FrameReader, ignored: Mask | None, index: int) -> Pyramid:
+    return Pyramid.of(frames(index), ignored)

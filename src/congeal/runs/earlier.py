@@ -1,0 +1,75 @@
+"""A finished run, and which of its records a new file or point belongs to."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from congeal.errors import ImageError, InputError
+from congeal.files.records import Record
+from congeal.files.results import read_records, read_run
+from congeal.geometry.transform import Transform
+from congeal.geometry.warp import Size
+from congeal.runs.frames import placements
+
+
+class EarlierRun:
+    """The records of an output folder, by file."""
+
+    def __init__(self, path: Path) -> None:
+        if (run := read_run(path)) is None:
+            raise InputError(f"{path} is not an output folder of congeal: it has no run.json")
+        if run["counts"] is None:
+            raise InputError(f"the run in {path} did not finish; give its command again first")
+        self.settings, self._found = run["settings"], run["found"]
+        self.files: dict[str, list[Record]] = defaultdict(list)
+        self._aliases: dict[str, set[str]] = defaultdict(set)
+        for record in read_records(path):
+            self.files[record.file].append(record)
+            for alias in _stem(record.file), record.output:
+                self._aliases[alias or ""].add(record.file)
+        self.is_sequence = "reference_frame" in self._found
+        self.is_stack = self.is_sequence and len(self.files) == 1
+
+    def records_for(self, name: str, *, alone: bool) -> list[Record]:
+        """Those of the file with that name, or that name but for its suffix. A file `alone` may take the only ones."""
+        if name in self.files:
+            return self.files[name]
+        found = self._aliases.get(name) or self._aliases.get(_stem(name), set())
+        if alone and not found:
+            bare = {file for file in self.files if PurePosixPath(file).stem == PurePosixPath(name).stem}
+            found = set(self.files) if len(self.files) == 1 else bare
+        if len(found) == 1:
+            return self.files[next(iter(found))]
+        if found:
+            raise ImageError(
+                f"it could belong to any of {', '.join(sorted(found)[:3])}; name it as one of them", "unmatched"
+            )
+        raise ImageError("the run has no record of a file of this name, whatever its suffix", "unmatched")
+
+    def frames(self) -> list[Record]:
+        """A sequence's records in order of time."""
+        return sorted(
+            (record for records in self.files.values() for record in records), key=lambda each: each.frame or 0
+        )
+
+    def placements(self) -> list[Transform | None]:
+        """How a sequence's frames were drawn, rejected ones included."""
+        return placements(self.frames(), self.settings["rejected"], Transform.translation(*self._found["origin"]))
+
+    @property
+    def canvas(self) -> Size:
+        """A sequence's output size."""
+        return tuple(self._found["size"])
+
+
+def reversed_record(record: Record) -> Record:
+    """The record of the way back, from the output to the input."""
+    if record.matrix is None:
+        return record
+    return replace(record, matrix=record.matrix.inverse(), input_size=record.size, size=record.input_size)
+
+
+def _stem(name: str) -> str:
+    return name.removesuffix(PurePosixPath(name).suffix)

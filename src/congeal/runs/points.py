@@ -1,0 +1,65 @@
+"""`congeal apply` on a table of points."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from congeal.errors import ImageError, InputError
+from congeal.files.atomic import write_whole
+from congeal.files.points import POINT_SUFFIXES, Point, read_points
+from congeal.files.records import Record
+from congeal.runs.earlier import EarlierRun, reversed_record
+
+
+@dataclass(frozen=True)
+class MovedPoints:
+    """Where the table went, how many points it has, and why some were left empty, by line."""
+
+    path: Path
+    count: int
+    faults: dict[int, str]
+
+
+def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrite: bool) -> MovedPoints:
+    """Write the table with moved coordinates: to `out` if that names a table, or else into that folder."""
+    earlier, table = EarlierRun(run), read_points(path)
+    target = out if out.suffix.lower() in POINT_SUFFIXES else out / path.name
+    if target.resolve() == path.resolve():
+        raise InputError(f"{target} is the input; choose another output")
+    if (
+        "file" not in table.columns
+        and len(earlier.files) > 1
+        and not (earlier.is_sequence and "frame" in table.columns)
+    ):
+        raise InputError(f"{path}: the run has {len(earlier.files)} files, so the table needs a column named file")
+    if earlier.is_stack and "frame" not in table.columns:
+        raise InputError(f"{path}: the run is of a stack, so the table needs a column named frame, counted from 0")
+    frames = dict(enumerate(earlier.frames())) if earlier.is_sequence else {}
+
+    def record_for(point: Point) -> Record:
+        if earlier.is_stack or (frames and point.file is None):
+            if point.frame not in frames:
+                raise ImageError(f"the run's frames are 0 to {len(frames) - 1}, not {point.frame}")
+            return frames[point.frame]
+        return earlier.records_for(
+            (point.file or "").replace("\\", "/"), alone=len(earlier.files) > 1 or not point.file
+        )[0]
+
+    moved: list[tuple[float, float] | None] = []
+    faults = {}
+    for point in table.points:
+        moved.append(None)
+        try:
+            record = reversed_record(record_for(point)) if inverse else record_for(point)
+            if record.matrix is None:
+                raise ImageError(f"the run has no transform for it: {record.reason}")
+            moved[-1] = None if point.xy is None else tuple(record.matrix.apply(point.xy))
+        except ImageError as error:
+            faults[point.line] = f"{point.file}: {error}" if point.file else str(error)
+    content = table.encode(moved)
+    try:
+        if target.exists() and not overwrite and target.read_bytes() != content:
+            raise InputError(f"{target} exists; choose another output, or add --overwrite")
+        write_whole(target, content)
+    except OSError as error:
+        raise InputError(f"cannot write to {target}: {error.strerror}; choose another output") from error
+    return MovedPoints(target, len(moved), faults)
