@@ -8,7 +8,9 @@ from congeal.errors import AlignmentError, CongealError, InputError
 
 if _TYPE_CHECKING:
     from congeal.alignment import Alignment
+    from congeal.change.calls import Comparison, compare
     from congeal.collection.aligner import Aligner, fit, load
+    from congeal.files.regions import Region
     from congeal.geometry.transform import Transform
     from congeal.pairs.calls import register, stabilize
 
@@ -16,7 +18,10 @@ if _TYPE_CHECKING:
 _HOMES = {
     "Aligner": "collection.aligner",
     "Alignment": "alignment",
+    "Comparison": "change.calls",
+    "Region": "files.regions",
     "Transform": "geometry.transform",
+    "compare": "change.calls",
     "fit": "collection.aligner",
     "load": "collection.aligner",
     "register": "pairs.calls",
@@ -24,8 +29,8 @@ _HOMES = {
 }
 
 __all__ = [
-    "Aligner", "Alignment", "AlignmentError", "CongealError", "InputError", "Transform",
-    "__version__", "fit", "load", "register", "stabilize",
+    "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "InputError", "Region", "Transform",
+    "__version__", "compare", "fit", "load", "register", "stabilize",
 ]  # fmt: skip
 
 

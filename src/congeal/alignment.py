@@ -23,6 +23,8 @@ class Verdict:
     code: str | None = None
     reason: str | None = None
     symmetry: float | None = None
+    group: int | None = None
+    mirrored: bool = False
 
     @classmethod
     def rejected(cls, code: str, reason: str, score: float = 0.0) -> Verdict:
@@ -73,6 +75,16 @@ class Alignment:
     def symmetry(self) -> float | None:
         """For a symmetric subject, the degrees between poses that fit equally; 0 if every angle does."""
         return self._verdict.symmetry
+
+    @property
+    def group(self) -> int | None:
+        """Which kind the image is of, from 0, if the fit was given `groups`."""
+        return self._verdict.group
+
+    @property
+    def mirrored(self) -> bool:
+        """Whether the transform mirrors the image, which only a fit with `flips` does."""
+        return self._verdict.mirrored
 
     @property
     def transform(self) -> Transform:

@@ -48,9 +48,7 @@ def _filled(outlines: list[NDArray[np.float64]], place: Transform) -> Pixels:
     return cv2.resize(large, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
 
 
-def _photographed(
-    shape: NDArray[np.float32], finish: NDArray[np.float32], rng: np.random.Generator
-) -> NDArray[np.uint8]:
+def _photographed(shape: Pixels, finish: Pixels, rng: np.random.Generator) -> NDArray[np.uint8]:
     """A metal shape on the belt, with a shadow, uneven light and noise."""
 
     def mottle(cells: int) -> Pixels:

@@ -28,6 +28,25 @@ def workers_for(size: tuple[int, int]) -> int:
     return max(1, min(worker_count(), _PIXELS_AT_ONCE // (size[0] * size[1])))
 
 
+class Room:
+    """Lets threads start work only while their sizes fit in `total` together. One alone always fits."""
+
+    def __init__(self, total: int) -> None:
+        self._total, self._taken, self._changed = total, 0, threading.Condition()
+
+    @contextmanager
+    def taken(self, size: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._taken or self._taken + size <= self._total)
+            self._taken += size
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._taken -= size
+                self._changed.notify_all()
+
+
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> Iterator[Result]:
     """`map` on threads, in order, never far ahead of its consumer. Decoders and OpenCV release the GIL."""
     workers = workers or worker_count()

@@ -12,12 +12,13 @@ import typer
 from congeal._version import __version__
 from congeal.cli.align import align
 from congeal.cli.apply import apply
+from congeal.cli.compare import compare
 from congeal.cli.demo import demo
 from congeal.cli.fit import fit
 from congeal.cli.register import register
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, align, fit, register, apply):
+for command in (demo, align, fit, register, compare, apply):
     app.command()(command)
 
 

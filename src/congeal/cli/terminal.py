@@ -19,7 +19,7 @@ from congeal.text import counted, printable
 if TYPE_CHECKING:
     from congeal.report.digest import Digest
 
-FAILED, BAD_INPUT, NOT_ALL_OK, INTERRUPTED = 1, 2, 3, 130
+FAILED, BAD_INPUT, NOT_ALL_OK, CHANGED, INTERRUPTED = 1, 2, 3, 4, 130
 NAMED = 10  # Files that a summary names.
 _SECONDS_BETWEEN_LINES = 15
 
@@ -101,6 +101,13 @@ def say(text: str) -> None:
 def conclude(digest: Digest, out: Path, noun: str = "image") -> None:
     """Print the summary, and exit with 3 unless every record is ok."""
     say(f"Aligned {digest.counts['ok']:,} of {counted(digest.total, noun)}.")
+    summarise(digest, out, noun)
+    if not digest.all_ok:
+        raise typer.Exit(NOT_ALL_OK)
+
+
+def summarise(digest: Digest, out: Path, noun: str = "image") -> None:
+    """Print what is not ok, the notes, and where the report is."""
     for record in digest.problems[:NAMED]:
         frame = "" if record.frame is None else f", frame {record.frame}"
         say(f"  {record.status:<8}  {record.file}{frame}: {record.reason}")
@@ -109,8 +116,6 @@ def conclude(digest: Digest, out: Path, noun: str = "image") -> None:
     for note, count in digest.notes.most_common(NAMED):
         say(f"For {counted(count, noun)}, {note}.")
     say(f"Report: {out / 'report.html'}")
-    if not digest.all_ok:
-        raise typer.Exit(NOT_ALL_OK)
 
 
 def _stop(cause: object, code: int) -> NoReturn:

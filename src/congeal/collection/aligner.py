@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,11 @@ from congeal.collection.calibration import FeatureChoice
 from congeal.collection.fitting import FitSettings, Method, fit_model
 from congeal.collection.matching import Family
 from congeal.collection.model import Model
+from congeal.collection.module import AlignerModule
 from congeal.collection.storage import load_model, save_model
 from congeal.files.listing import list_images
 from congeal.files.masks import as_mask
+from congeal.files.picture import Picture
 from congeal.files.reading import as_picture
 from congeal.geometry.warp import Fill, Interpolation, Size, check_resampling
 from congeal.nn.training import choose_device
@@ -51,6 +53,10 @@ class Aligner:
         picture, rewrap = as_picture(image)
         (verdict,) = model.verdicts([model.thumbnail(picture, fast=fast)], fast=fast)
         return Alignment(verdict, Rendering(lambda: (picture, rewrap), model.canvas.size, interpolation, fill))
+
+    def module(self) -> AlignerModule:
+        """The encoder and the warp as a frozen, differentiable PyTorch module, to put in front of a network."""
+        return AlignerModule(self._model)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, for `load` and for `congeal align --model`."""
@@ -93,11 +99,18 @@ def fit(
     items: Any = images
     if isinstance(images, str | os.PathLike):
         items = [source.path for source in list_images(Path(images))]
-    elif not hasattr(images, "__getitem__"):
+    elif not (hasattr(images, "__getitem__") and hasattr(images, "__len__")):
         items = list(images)
     pinned_to = None if reference is None else as_picture(reference)[0]
     ignored = None if mask is None else as_mask(mask)
-    return Aligner(fit_model(len(items), lambda i: as_picture(items[i])[0], settings, pinned_to, ignored, SILENT))
+    return Aligner(fit_model(len(items), lambda i: _picture(items[i]), settings, pinned_to, ignored, SILENT))
+
+
+def _picture(item: Any) -> Picture:
+    """A Dataset's item may be an image and its label."""
+    if isinstance(item, Mapping):
+        item = item.get("image", item)
+    return as_picture(item[0] if isinstance(item, tuple | list) else item)[0]
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto") -> Aligner:

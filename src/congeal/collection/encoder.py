@@ -16,8 +16,10 @@ from congeal.nn.sampling import (
     angle_of,
     disc,
     distance,
+    ground_of,
     invert,
     sample,
+    sample_on_ground,
     similarity,
     unit_grid,
     zoom_of,
@@ -25,10 +27,9 @@ from congeal.nn.sampling import (
 from congeal.nn.training import Schedule, descend, seeded
 from congeal.progress import Progress
 
-SIDE = 64
+SIDE, SMALL_SIDE = 64, 32
 ROUNDS = 3
 
-_BATCH = 24  # Images a step, each seen twice.
 _RATE = 3e-3
 _CHECK_EVERY = 50
 _CHECK_VIEWS = 128
@@ -46,6 +47,8 @@ class Lesson:
     relative: float  # The weight of the paper's loss.
     steps: int  # At most.
     symmetry: float | None = None
+    side: int = SIDE  # Pixels across a view.
+    batch: int = 24  # Images a step, each seen twice.
 
 
 def template_lesson(poses: Tensor, symmetry: float | None) -> Lesson:
@@ -55,22 +58,23 @@ def template_lesson(poses: Tensor, symmetry: float | None) -> Lesson:
     return Lesson(math.pi, zoom, shift, anchor=1.0, relative=0.1, steps=1000, symmetry=symmetry)
 
 
-def rate_lesson(images: int) -> Lesson:
+def rate_lesson(images: int, side: int) -> Lesson:
     """The paper's loss. The faint anchor to the inputs as they are only keeps each kind from drifting."""
-    return Lesson(math.radians(40), 0.2, 0.25, anchor=0.03, relative=1.0, steps=min(600 + 2 * images, 3000))
+    steps, batch = min(600 + 2 * images, 3000), 48 if side == SMALL_SIDE else 24
+    return Lesson(math.radians(30), 0.25, 0.45, anchor=0.03, relative=1.0, steps=steps, side=side, batch=batch)
 
 
-def new_encoder(family: Family) -> RateEncoder:
+def new_encoder(family: Family, side: int) -> RateEncoder:
     """An untrained encoder. Rigid poses get their known zoom afterwards, but the view may still need one."""
     matrix = AffineMatrix("TRSK") if family == "affine" else AffineMatrix("TRS", isotropic=True)
-    return RateEncoder(SIDE, 1, matrix, batch_norm=True, direction=True)
+    return RateEncoder(side, 1, matrix, batch_norm=True, direction=True)
 
 
 def estimate(encoder: RateEncoder, thumbnails: Thumbnails, start: Tensor | None = None) -> Tensor:
     """Poses (N, 3, 3) by recurrent inference, from the images as they are or as `start` shows them."""
-    grey = thumbnails.level(SIDE)[:, :1]
+    grey = thumbnails.level(encoder.shape[0])[:, :1]
     start = thumbnails.upright() if start is None else start
-    return recur(encoder, lambda poses: _windowed(sample(grey, poses, (SIDE, SIDE))), start, ROUNDS)
+    return recur(encoder, lambda poses: _windowed(sample_on_ground(grey, poses, encoder.shape)), start, ROUNDS)
 
 
 def train(
@@ -83,17 +87,20 @@ def train(
 ) -> RateEncoder:
     """Teach a new encoder on two warped, relit views of each image, so that no border gives a pose away."""
     with seeded(generator):
-        encoder = new_encoder(family).to(poses.device)
-    grey = thumbnails.level(SIDE)[:, :1]
+        encoder = new_encoder(family, lesson.side).to(poses.device)
+    grey = thumbnails.level(lesson.side)[:, :1]
 
     def draw(count: int, spread: Tensor | float = 1.0) -> Tensor:
         return _draw(count, spread, lesson, family, generator).to(poses.device)
 
     def loss() -> Tensor:
-        which = torch.randint(len(poses), (_BATCH,), generator=generator).repeat(2)
+        which = torch.randint(len(poses), (lesson.batch,), generator=generator).repeat(2)
         # One view is anywhere, as in the first round; the other is near the pose, as in later ones.
-        truth = torch.cat([draw(_BATCH), draw(_BATCH, 0.5 * torch.rand(_BATCH, 1, generator=generator) ** 2)])
-        views = sample(grey[which], poses[which] @ invert(truth), (SIDE, SIDE))
+        truth = torch.cat([draw(lesson.batch), draw(lesson.batch, 0.5 * torch.rand(lesson.batch, 1, generator=generator) ** 2)])
+        through, own = poses[which] @ invert(truth), torch.rand(2 * lesson.batch, 1, 1, generator=generator) < 0.3
+        # The input's frame cuts the view. Mostly it lies somewhere else than this image's does, as a new image's will.
+        frames = torch.where(own.to(poses.device), through, draw(2 * lesson.batch) @ invert(truth))
+        views = _framed(grey[which], through, frames, lesson.side)
         codes = encoder.encode(_windowed(_relit(views, generator)))
         truth = _nearest_equivalent(truth, lesson.symmetry)
         direction = torch.stack([angle_of(truth).cos(), angle_of(truth).sin()], dim=1)
@@ -101,7 +108,7 @@ def train(
         steered = encoder.decode(torch.cat([direction, codes[:, 2:]], dim=1))
         anchor = (codes[:, :2] - direction).norm(dim=1) + 2 * distance(steered, truth)
         far, near = encoder.decode(codes).chunk(2)
-        relative = relative_error(near, far, truth[:_BATCH] @ invert(truth[_BATCH:]))
+        relative = relative_error(near, far, truth[:lesson.batch] @ invert(truth[lesson.batch:]))
         unit_length = functional.mse_loss(codes[:, :2].norm(dim=1), torch.ones_like(anchor))
         return lesson.anchor * anchor.mean() + lesson.relative * (relative.sqrt() + 0.1 * unit_length)
 
@@ -139,6 +146,12 @@ def _nearest_equivalent(poses: Tensor, symmetry: float | None) -> Tensor:
     return poses @ similarity(-(angles / step).round() * step if step else -angles)
 
 
+def _framed(images: Tensor, through: Tensor, frames: Tensor, side: int) -> Tensor:
+    """Views of images, with plain ground where `frames` look past an image's edge."""
+    ground, inside = ground_of(images), sample(torch.ones_like(images), frames, (side, side), "zeros")
+    return ground + (sample(images, through, (side, side)) - ground) * inside
+
+
 def _windowed(views: Tensor) -> Tensor:
     """Standardised under a round window, which looks the same at every angle."""
     window = disc(views.shape[-1], views)
@@ -147,9 +160,11 @@ def _windowed(views: Tensor) -> Tensor:
 
 
 def _relit(views: Tensor, generator: torch.Generator) -> Tensor:
-    """Another exposure, a gradient of light, and noise."""
-    draws = (2 * torch.rand(len(views), 4, generator=generator) - 1).to(views)
-    ramp = torch.einsum("hwk,nk->nhw", unit_grid(SIDE, SIDE, views)[..., :2], 0.25 * draws[:, :2])[:, None]
+    """Another exposure, a gradient of light, noise, and another focus, or blur would give the zoom away."""
+    side, draws = views.shape[-1], (2 * torch.rand(len(views), 5, generator=generator) - 1).to(views)
+    ramp = torch.einsum("hwk,nk->nhw", unit_grid(side, side, views)[..., :2], 0.25 * draws[:, :2])[:, None]
     gamma, grain = (0.4 * draws[:, 2, None, None, None]).exp(), 0.03 * draws[:, 3, None, None, None]
-    noise = torch.randn(1, 1, SIDE, SIDE, generator=generator).to(views)
+    noise = torch.randn(1, 1, side, side, generator=generator).to(views)
+    soft = functional.avg_pool2d(views, 3, 1, 1, count_include_pad=False)
+    views = views.lerp(soft, 0.7 * draws[:, 4, None, None, None])
     return views.clamp(min=1e-3) ** gamma * (1 + ramp) + grain * noise

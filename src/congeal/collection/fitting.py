@@ -11,7 +11,7 @@ import torch
 
 from congeal.collection.calibration import FeatureChoice, learn_templates
 from congeal.collection.canvas import Canvas, pinned
-from congeal.collection.encoder import SIDE, estimate, rate_lesson, template_lesson, train
+from congeal.collection.encoder import SIDE, SMALL_SIDE, estimate, rate_lesson, template_lesson, train
 from congeal.collection.judges import REASONS
 from congeal.collection.matching import Family
 from congeal.collection.model import THUMBNAIL_SIDE, Model, in_pixels, known_zooms
@@ -70,7 +70,7 @@ def fit_model(
     thumbnails = Thumbnails.of(sample, device)
     median_side = float(np.median([max(thumbnail.size) for thumbnail in sample]))
     if settings.method == "rate":
-        judge, lesson = None, rate_lesson(len(sample))
+        judge, lesson = None, rate_lesson(len(sample), thumbnails.planes.shape[-1])
         encoder = train(thumbnails, thumbnails.upright(), family, lesson, generator, progress)
         sample, poses = sample[:_PINNING_SAMPLE], estimate(encoder, thumbnails[:_PINNING_SAMPLE])
     else:
@@ -100,7 +100,7 @@ def _draw_sample(
 ) -> list[Thumbnail]:
     """Thumbnails of usable images, drawn at random and kept in the collection's order."""
     wanted = min(count, _SAMPLE[settings.method])
-    side = SIDE if settings.method == "rate" else THUMBNAIL_SIDE
+    side = None if settings.method == "rate" else THUMBNAIL_SIDE
     colour = settings.method == "template" and settings.features != "gradients"
     progress.begin("Reading a sample", wanted)
     sample: dict[int, Thumbnail] = {}
@@ -109,7 +109,9 @@ def _draw_sample(
         if len(sample) == wanted:
             break
         try:
-            thumbnail = make_thumbnail(load(index), side, colour=colour, ignored=ignored)
+            picture = load(index)
+            side = side or (SMALL_SIDE if max(picture.size) < 1.5 * SMALL_SIDE else SIDE)
+            thumbnail = make_thumbnail(picture, side, colour=colour, ignored=ignored)
         except ImageError as error:
             fault = f" ({error})"
             continue

@@ -40,7 +40,9 @@ class Model:
 
     def thumbnail(self, picture: Picture, *, fast: bool) -> Thumbnail:
         """As much of a picture as `verdicts` needs."""
-        if fast or self.judge is None:
+        if self.judge is None:
+            return make_thumbnail(picture, self.encoder.shape[0], colour=False, ignored=self.ignored)
+        if fast:
             return make_thumbnail(picture, QUICK_THUMBNAIL_SIDE, colour=False, ignored=self.ignored)
         colour = self.judge.fine.lens.features.colour
         return make_thumbnail(picture, THUMBNAIL_SIDE, colour=colour, ignored=self.ignored)

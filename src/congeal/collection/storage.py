@@ -26,6 +26,7 @@ def save_model(model: Model, path: Path) -> None:
     settings: dict[str, Any] = {
         "transform": model.family,
         "median_side": model.median_side,
+        "encoder_side": model.encoder.shape[0],
         "size": model.canvas.size,
         "canvas_from_base": model.canvas.from_base.matrix.tolist(),
     }
@@ -59,7 +60,7 @@ def load_model(path: Path, device: torch.device) -> Model:
         ignored = np.unpackbits(arrays.pop("mask"), axis=1, count=settings["mask_width"]).astype(bool)
     tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
     with seeded(torch.Generator()):
-        encoder = new_encoder(settings["transform"]).to(device).eval().requires_grad_(False)
+        encoder = new_encoder(settings["transform"], settings["encoder_side"]).to(device).eval().requires_grad_(False)
     encoder.load_state_dict(
         {name.removeprefix("encoder."): value for name, value in tensors.items() if name.startswith("encoder.")}
     )

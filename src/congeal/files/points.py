@@ -69,7 +69,7 @@ def read_points(path: Path) -> PointTable:
 
 
 def _table(delimiter: str, above: list[list[str]], names: list[str], rows: list[tuple[int, list[str]]]) -> PointTable:
-    columns = {name: names.index(name) for name in ("x", "y", "file", "frame") if name in names}
+    columns: dict[str, int] = {name: names.index(name) for name in ("x", "y", "file", "frame") if name in names}
     if repeated := [name for name in columns if names.count(name) > 1]:
         raise InputError(f"two columns are named {repeated[0]}; rename one")
     rows = [(line, row + [""] * (len(names) - len(row))) for line, row in rows if row != above[-1]]

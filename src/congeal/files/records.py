@@ -6,11 +6,14 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from congeal.errors import ImageError
+from congeal.files.regions import Region
 from congeal.geometry.transform import Transform, centre
 from congeal.geometry.warp import Size
 
 Status = Literal["ok", "rejected", "error"]
-CSV_COLUMNS = ("file", "frame", "status", "score", "angle", "zoom", "shift_x", "shift_y", "code", "reason")
+CSV_COLUMNS = (
+    "file", "frame", "status", "score", "angle", "zoom", "shift_x", "shift_y", "mirrored", "group", "code", "reason",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,12 @@ class Record:
     size: Size | None = None
     matrix: Transform | None = None
     symmetry: float | None = None
+    group: int | None = None
+    mirrored: bool | None = None
+    before: str | None = None
+    visit: int | None = None
+    compared: float | None = None
+    regions: tuple[Region, ...] | None = None
     output: str | None = None
     code: str | None = None
     reason: str | None = None
@@ -41,10 +50,14 @@ class Record:
         known |= {name: tuple(known[name]) for name in ("input_size", "size") if name in known}
         if "matrix" in known:
             known["matrix"] = Transform(known["matrix"])
+        if "regions" in known:
+            known["regions"] = tuple(map(Region.from_json, known["regions"]))
         return cls(**known)
 
     def to_json(self) -> dict[str, Any]:
         data = {name: value for name, value in vars(self).items() if value is not None}
+        if self.regions is not None:
+            data["regions"] = [region.to_json() for region in self.regions]
         return data | ({"matrix": self.matrix.matrix.tolist()} if self.matrix else {})
 
     def motion(self) -> tuple[float, float, float, float] | None:
@@ -66,6 +79,8 @@ class Record:
             self.status,
             self.score,
             *motion,
+            self.mirrored and "yes",
+            self.group,
             self.code,
             as_cell(self.reason or ""),
         ]

@@ -1,20 +1,22 @@
-"""The files that describe a run: `run.json`, `transforms.jsonl` and `transforms.csv`."""
+"""The files that describe a run: `run.json`, `transforms.jsonl`, `transforms.csv` and `regions.csv`."""
 
 import csv
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from congeal._version import __version__
 from congeal.errors import InputError
 from congeal.files.atomic import replacing, write_whole
-from congeal.files.records import CSV_COLUMNS, Record
+from congeal.files.records import CSV_COLUMNS, Record, as_cell
+from congeal.files.regions import REGION_COLUMNS
 
 RUN_FORMAT = 1
-RUN, RECORDS, TABLE = "run.json", "transforms.jsonl", "transforms.csv"
-IMAGES, VALID, REFERENCE = "images", "valid", "reference"
+RUN, RECORDS, TABLE, REGIONS = "run.json", "transforms.jsonl", "transforms.csv", "regions.csv"
+IMAGES, VALID, REFERENCE, CHANGES = "images", "valid", "reference", "changes"
 REPORT, MODEL = "report.html", "model.safetensors"
 
 
@@ -45,18 +47,33 @@ def write_records(folder: Path, records: Iterable[Record]) -> dict[str, int]:
     counts = Counter({"ok": 0, "rejected": 0, "error": 0})
     with (
         replacing(folder / RECORDS) as lines_path,
-        replacing(folder / TABLE) as table_path,
         lines_path.open("w", encoding="ascii", newline="") as lines,
-        # Excel reads UTF-8 only after its byte order mark.
-        table_path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as table,
+        _table(folder / TABLE, CSV_COLUMNS) as rows,
     ):
-        rows = csv.writer(table)
-        rows.writerow(CSV_COLUMNS)
         for record in records:
             lines.write(json.dumps(record.to_json()) + "\n")
             rows.writerow(record.to_row())
             counts[record.status] += 1
     return dict(counts)
+
+
+def write_regions(folder: Path, unit: str | None) -> None:
+    """Write a row for each region in a finished run's records."""
+    with _table(folder / REGIONS, REGION_COLUMNS) as rows:
+        for record in read_records(folder):
+            for region in record.regions or ():
+                box = dict(zip(("x0", "y0", "x1", "y1"), region.box, strict=True))
+                cells = vars(region) | box | {"file": as_cell(record.file), "visit": record.visit, "unit": unit}
+                rows.writerow([cells[name] for name in REGION_COLUMNS])
+
+
+@contextmanager
+def _table(path: Path, columns: Iterable[str]) -> Iterator[Any]:
+    # Excel reads UTF-8 only after its byte order mark.
+    with replacing(path) as partial, partial.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        rows = csv.writer(file)
+        rows.writerow(columns)
+        yield rows
 
 
 def read_records(folder: Path) -> Iterator[Record]:

@@ -40,6 +40,11 @@ class AffineMatrix(nn.Module):
             product = product @ self._factor(letter, parameters)
         return product
 
+    def from_codes(self, codes: Tensor) -> Tensor:
+        """The same with zooms as logarithms, so that zeros give identity and no zoom can reach 0."""
+        named = zip(self.names, codes.unbind(-1), strict=True)
+        return self(torch.stack([code.exp() if name.startswith("zoom") else code for name, code in named], dim=-1))
+
     def draw(
         self,
         count: int,

@@ -51,6 +51,7 @@ class RateEncoder(nn.Module):
         if not layers:
             raise InputError(f"the encoder needs images of at least {2 * _LAST_SIDE} pixels a side")
         self.body = nn.Sequential(*layers, nn.Flatten())
+        self.body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]  # A quarter faster on a CPU.
         self.head = nn.Linear(channels * rows * columns, len(self.matrix.names) + self.direction)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
@@ -67,11 +68,9 @@ class RateEncoder(nn.Module):
 
     def decode(self, codes: Tensor) -> Tensor:
         """The poses that latent vectors stand for."""
-        values = list(codes.unbind(-1))
         if self.direction:
-            values[:2] = [torch.atan2(values[1], values[0])]
-        named = zip(self.matrix.names, values, strict=True)
-        return self.matrix(torch.stack([v.exp() if n.startswith("zoom") else v for n, v in named], dim=-1))
+            codes = torch.cat([torch.atan2(codes[..., 1:2], codes[..., :1]), codes[..., 2:]], dim=-1)
+        return self.matrix.from_codes(codes)
 
 
 def rate_loss(encoder: Encoder, images: Tensor, transforms: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ def pixels_from_units(size: Size) -> Transform:
 def unit_grid(height: int, width: int, like: Tensor) -> Tensor:
     """Every pixel's centre as (x, y, 1), of shape (height, width, 3)."""
     y, x = (
-        (2 * torch.arange(count, dtype=like.dtype, device=like.device) + 1 - count) / max(height, width)
+        (2 * torch.arange(count, dtype=like.dtype, device=like.device) + 1 - count) / torch.sym_max(height, width)
         for count in (height, width)
     )
     y, x = torch.meshgrid(y, x, indexing="ij")
@@ -33,10 +33,27 @@ def sample(
     """Look images (N, C, H, W) up bilinearly through *backward* affine maps (N, 3, 3)."""
     height, width = images.shape[-2:]
     rows, columns = shape or (height, width)
-    to_grid_sample = images.new_tensor([max(height, width) / width, max(height, width) / height])
-    points = unit_grid(rows, columns, images).flatten(0, 1)
-    grid = points @ (image_from_output[:, :2].mT * to_grid_sample)
+    longer = torch.sym_max(height, width)  # Unlike `max`, it leaves the size free in a compiled or exported graph.
+    to_grid = torch.stack([image_from_output[:, 0] * longer / width, image_from_output[:, 1] * longer / height], dim=2)
+    grid = unit_grid(rows, columns, images).flatten(0, 1) @ to_grid
     return functional.grid_sample(images, grid.unflatten(1, (rows, columns)), padding_mode=padding, align_corners=False)
+
+
+def ground_of(images: Tensor) -> Tensor:
+    """The usual value (N, C, 1, 1) along the images' edges: a mean that a subject touching one barely moves."""
+    edges = torch.cat([images[..., 0, :], images[..., -1, :], images[..., :, 0], images[..., :, -1]], dim=-1)
+    ground = edges.mean(-1, keepdim=True)
+    for _ in range(2):
+        apart = (edges - ground).square().mean(1, keepdim=True)
+        weights = 1 / (apart + 0.1 * apart.mean(-1, keepdim=True) + 1e-12)
+        ground = (edges * weights).sum(-1, keepdim=True) / weights.sum(-1, keepdim=True)
+    return ground[..., None]
+
+
+def sample_on_ground(images: Tensor, image_from_output: Tensor, shape: tuple[int, int] | None = None) -> Tensor:
+    """`sample`, with plain ground outside. Repeating the edge would draw a streak from whatever touches it."""
+    ground = ground_of(images)
+    return ground + sample(images - ground, image_from_output, shape, "zeros")
 
 
 def project(matrices: Tensor, points: Tensor) -> Tensor:

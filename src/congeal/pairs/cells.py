@@ -90,4 +90,4 @@ def spread_out(cells: Cells, texture: Plane, most: int) -> NDArray[np.intp]:
 
 @cache
 def _offsets(side: int) -> Matrix:
-    return np.indices((side, side))[::-1].reshape(2, -1) - (side - 1) / 2
+    return np.indices((side, side))[::-1].reshape(2, -1).astype(np.float64) - (side - 1) / 2

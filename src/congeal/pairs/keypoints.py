@@ -53,7 +53,8 @@ def tilted_keypoints(pyramid: Pyramid, index: int) -> Keypoints:
         view = squeeze.warp(image, (width, height), interpolation="linear", fill=128)
         places, descriptors = _sift(view, _MOST_TILTED_POINTS)
         found.append((squeeze.inverse().apply(places) * level.step, descriptors))
-    return Keypoints(*(np.concatenate(parts) for parts in zip(*found, strict=True)), level.step)
+    places, descriptors = (np.concatenate(parts) for parts in zip(*found, strict=True))
+    return Keypoints(places, descriptors, level.step)
 
 
 def consistent_transforms(reference: Keypoints, moving: Keypoints, family: Family) -> Iterator[Matrix]:

@@ -64,7 +64,7 @@ class Pyramid:
 
     @classmethod
     def of_plane(cls, grey: Plane, valid: Mask | None = None) -> Pyramid:
-        weight = None if valid is None else valid.astype(np.float32)
+        weight: Plane | None = None if valid is None else valid.astype(np.float32)
         plane = _standardised(_despeckled(grey if valid is None else _filled(grey, valid)))
         levels = [Level(blur(plane, _SMOOTHING), weight, 1)]
         while min(plane.shape) >= _SMALLEST_TO_HALVE:

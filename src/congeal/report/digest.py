@@ -26,6 +26,8 @@ class Digest:
     counts: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)  # By code.
     notes: Counter[str] = field(default_factory=Counter)
+    changed: int = 0  # Records with regions,
+    regions: int = 0  # and how many those have.
     problems: list[Record] = field(default_factory=list)  # The first that are not ok.
     weakest: list[Record] = field(default_factory=list)
     sample: list[Record] = field(default_factory=list)  # Ok ones, drawn at random.
@@ -54,6 +56,9 @@ class Digest:
     def _add(self, record: Record, chance: random.Random) -> None:
         index = self.total
         self.counts[record.status] += 1
+        if record.regions:
+            self.changed += 1
+            self.regions += len(record.regions)
         if record.note:
             self.notes[record.note] += 1
         if record.symmetry is not None:

@@ -1,5 +1,7 @@
 """Filling a template. Everything is escaped, and the page needs nothing beside it."""
 
+import base64
+import hashlib
 from pathlib import Path
 
 import jinja2
@@ -19,5 +21,8 @@ def write_page(out: Path, template: str, **values: object) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {"printable": printable, "counted": counted}
-    page = environment.get_template(template).render(version=__version__, **values)
+    # The page may run this one script and no other, whatever a file's name holds.
+    script = environment.get_template("slider.js").render()
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = environment.get_template(template).render(version=__version__, script=script, script_hash=script_hash, **values)
     write_whole(out / REPORT, page.encode(errors="backslashreplace"))

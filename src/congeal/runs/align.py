@@ -105,6 +105,7 @@ def align_folder(
         finally:
             torch.set_num_threads(threads)
         progress.begin("Writing the report", 1)
+        run.finish([source.name for source in sources])
         return write_collection_report(out, folder, model.features)
 
 

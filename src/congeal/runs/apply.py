@@ -47,6 +47,7 @@ def apply_to_images(
         stand_ins = earlier.placements() if earlier.is_sequence else []
         job = _Job(earlier, stand_ins, out, output, inverse, labels, alone=path.is_file() or earlier.is_stack)
         work_through(folder, sources, job, "Applying", progress, workers=1 if earlier.is_stack else None)
+        folder.finish([source.name for source in sources])
         return write_applied_report(out, sources[0].root, path.resolve().name)
 
 
@@ -66,7 +67,7 @@ class _Job:
             stamp = stamp_of(source.path)
             try:
                 records = [
-                    replace(reversed_record(each) if self.inverse else each, file=source.name, output=None)
+                    replace(reversed_record(each) if self.inverse else each, file=source.name, output=None, regions=None)
                     for each in self.earlier.records_for(source.name, alone=self.alone)
                 ]
                 entries.append((self._stack if self.earlier.is_stack else self._image)(source, stamp, records))

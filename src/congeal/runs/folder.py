@@ -18,8 +18,8 @@ from congeal.files.journal import Entry, Journal
 from congeal.files.listing import STATE_FOLDER
 from congeal.files.records import Record
 
-_IMAGE_FOLDERS = (results.IMAGES, results.VALID, results.REFERENCE)
-_SUMMARIES = (results.RECORDS, results.TABLE, results.REPORT)
+_IMAGE_FOLDERS = (results.IMAGES, results.VALID, results.REFERENCE, results.CHANGES)
+_SUMMARIES = (results.RECORDS, results.TABLE, results.REGIONS, results.REPORT)
 
 
 class RunFolder:
@@ -61,16 +61,20 @@ class RunFolder:
         paths = {self.path / output: size for output, size in entry.outputs.items()}
         return all(path.is_file() and path.stat().st_size == size for path, size in paths.items())
 
+    def entry(self, name: str) -> Entry | None:
+        return self._journal.get(name)
+
     def add(self, entry: Entry) -> None:
         self._remove(self._outputs(entry.name) - entry.outputs.keys())
         self._journal.add(entry)
 
-    def finish(self, names: Sequence[str]) -> None:
+    def finish(self, names: Sequence[str], *, keep_absent: bool = True) -> None:
         """Write the records of `names`, then those of aligned inputs that have since been taken away."""
+        present = set(names)
+        absent = [name for name in self._journal if name not in present] if keep_absent else []
 
         def records() -> Iterator[Record]:
-            present = set(names)
-            for name in [*names, *(name for name in self._journal if name not in present)]:
+            for name in [*names, *absent]:
                 if (entry := self._journal.get(name)) and (name in present or entry.outputs):
                     yield from entry.records
 

@@ -36,7 +36,8 @@ def record_of(name: str, verdict: Verdict, input_size: Size, size: Size, frame: 
     score = round(verdict.score, 4)
     if verdict.transform is None:
         return Record(name, "rejected", frame, score, input_size, code=verdict.code, reason=verdict.reason)
-    return Record(name, "ok", frame, score, input_size, size, verdict.transform, verdict.symmetry)
+    pose = verdict.transform, verdict.symmetry, verdict.group, verdict.mirrored or None
+    return Record(name, "ok", frame, score, input_size, size, *pose)
 
 
 def failure(source: Source, stamp: str, error: ImageError, frame: int | None = None) -> Entry:

@@ -83,6 +83,7 @@ def register_images(
         shown = preview(picture)
         del picture
         work_through(run, sources, job, "Registering", progress, workers=workers_for(fixed.size))
+        run.finish([source.name for source in sources])
         return write_pairs_report(out, sources[0].root, reference.name, shown)
 
 

@@ -18,13 +18,13 @@ def work_through(
     *,
     batch: int = 1,
     workers: int | None = None,
+    stamp: Callable[[Source], str] = lambda source: stamp_of(source.path),
 ) -> None:
-    """Do every input that `folder` lacks, `batch` at a time at most, and write the records."""
-    pending = [source for source in sources if not folder.is_done(source.name, stamp_of(source.path))]
+    """Do every input that `folder` lacks, `batch` at a time at most."""
+    pending = [source for source in sources if not folder.is_done(source.name, stamp(source))]
     batch = max(1, min(batch, len(pending) // (4 * worker_count())))
     progress.begin(task, len(pending))
     for entries in in_parallel(work, (pending[i : i + batch] for i in range(0, len(pending), batch)), workers):
         for entry in entries:
             folder.add(entry)
         progress.advance(len(entries))
-    folder.finish([source.name for source in sources])

@@ -1,0 +1,82 @@
+"""RATE's Figures 18 and 19: a pretrained ViT with and without RATE. The backbone is frozen, and the heads learn."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from congeal.nn import BackboneEncoder
+from congeal.nn.rate import relative_error
+from congeal.nn.sampling import distance, sample
+from experiments.papers.classifiers import error
+from experiments.papers.distortions import Distortion, fixed_draws
+from experiments.papers.encoders import moved
+from experiments.papers.harness import Experiment, in_batches, parser, train
+from experiments.papers.robustness import SHARES
+
+_BATCH = 128
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    options = parser(__doc__, 1000)
+    options.add_argument("--backbone", default="google/vit-base-patch16-224", help="a name on the hub, or a folder")
+    options.add_argument("--side", type=int, default=224, help="pixels across what the backbone sees")
+    options.add_argument("--images", type=int, help="use at most this many of each split")
+    options.add_argument("--half", action="store_true", help="run the backbone in bfloat16")
+    run = Experiment("vit", arguments := options.parse_args(argv))
+    training, (images, labels) = (run.data(split, limit=arguments.images) for split in ("train", "test"))
+    encoder, distortion = BackboneEncoder.from_pretrained(arguments.backbone).to(run.device), Distortion()
+    precision = torch.bfloat16 if arguments.half else torch.float32
+    encoder.backbone.requires_grad_(False).eval().to(precision)
+    tests = {f"{share}%": distortion(images, share / 100, fixed_draws()) for share in SHARES}
+
+    def describe(views: Tensor) -> Tensor:
+        def part(batch: Tensor) -> Tensor:
+            enlarged = functional.interpolate(batch.expand(-1, 3, -1, -1), arguments.side, mode="bicubic")
+            return encoder.backbone(enlarged.to(precision)).float()
+
+        return in_batches(part, views, 32)
+
+    @cache
+    def features(name: str) -> Tensor:
+        return describe(training.images if name == "train" else tests[name])
+
+    def errors(seen: Tensor, tested: dict[str, Tensor]) -> dict[str, float]:
+        head = nn.Linear(seen.shape[1], int(max(training.labels.max(), labels.max())) + 1).to(run.device)
+        nn.init.zeros_(head.weight)
+
+        def loss() -> Tensor:
+            which = torch.randint(len(seen), (_BATCH,))
+            return functional.cross_entropy(head(seen[which]), training.labels[which])
+
+        train(head, loss, run.steps, rate=1e-3)
+        return {name: error(head, test, labels) for name, test in tested.items()}
+
+    def with_rate() -> dict[str, float]:
+        transforms = distortion.draw(len(training.images)).to(images)
+        original, distorted = features("train"), describe(moved(training.images, transforms))
+
+        def loss() -> Tensor:
+            which = torch.randint(len(original), (_BATCH,))
+            poses = encoder.decode(original[which])
+            pin = distance(poses.mean(0), torch.eye(3, device=run.device))
+            return relative_error(poses, encoder.decode(distorted[which]), transforms[which]) + 0.1 * pin
+
+        train(encoder.head, loss, run.steps, rate=3e-4, decay=1.0)
+        with torch.no_grad():
+            aligned = {name: sample(test, encoder.decode(features(name))) for name, test in tests.items()}
+            seen = describe(sample(training.images, encoder.decode(original)))
+        run.grid({"Distorted": tests["100%"][:10], "RATE": aligned["100%"][:10], "Original": images[:10]})
+        return errors(seen, {name: describe(views) for name, views in aligned.items()})
+
+    rows = {
+        "ViT": run.row("ViT", lambda: errors(features("train"), {name: features(name) for name in tests})),
+        "RATE + ViT": run.row("RATE + ViT", with_rate),
+    }
+    run.plot({row: list(each.values()) for row, each in rows.items()}, SHARES, "Distortion, % of the range", "Error, %")
+
+
+if __name__ == "__main__":
+    main()
