@@ -31,13 +31,13 @@ class _Slowed(nn.Module):
 
 
 def new_classifier(kind: str, data: Labelled) -> nn.Sequential:
-    """Three 3x3 convolutions, each with pooling, and two linear layers."""
+    """Three 3x3 convolutions with pooling, a fourth without, and a linear layer. Images need 24 pixels a side."""
     _, channels, side, _ = data.images.shape
     layers: list[nn.Module] = [_Standardised()]
-    for before, after in (channels, 16), (16, 48), (48, 96):
+    for before, after in (channels, 24), (24, 48), (48, 96):
         layers += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(2), nn.BatchNorm2d(after), nn.ReLU()]
-    layers += [nn.Flatten(), nn.Dropout(0.2), nn.Linear(96 * (side // 8) ** 2, 128), nn.BatchNorm1d(128), nn.ReLU()]
-    cnn = nn.Sequential(*layers, nn.Linear(128, int(data.labels.max()) + 1))
+    layers += [nn.Conv2d(96, 128, 3), nn.BatchNorm2d(128), nn.ReLU(), nn.Flatten(), nn.Dropout(0.4)]
+    cnn = nn.Sequential(*layers, nn.Linear(128 * (side // 8 - 2) ** 2, int(data.labels.max()) + 1))
     if kind == "CNN":
         return nn.Sequential(cnn).to(data.images.device)
     localiser = nn.Sequential(

@@ -114,7 +114,9 @@ def _tiny_imagenet(folder: Path, split: Split) -> Read:
 def _celeba(folder: Path, split: Split) -> Read:
     """`img_align_celeba` and `list_eval_partition.txt`. The experiments need no labels, so all are 0."""
     part = "0" if split == "train" else "2"
-    paths = [folder / "img_align_celeba" / name for name, own in _words(folder / "list_eval_partition.txt") if own == part]
+    paths = [
+        folder / "img_align_celeba" / name for name, own in _words(folder / "list_eval_partition.txt") if own == part
+    ]
     return paths, [0] * len(paths)
 
 

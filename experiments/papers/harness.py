@@ -92,9 +92,7 @@ class Experiment:
         figure.savefig(self.path(suffix))
 
 
-def train(
-    network: nn.Module, loss: Callable[[], Tensor], steps: int, rate: float = 3e-3, decay: float = 0.05
-) -> None:
+def train(network: nn.Module, loss: Callable[[], Tensor], steps: int, rate: float = 3e-3, decay: float = 0.05) -> None:
     """AdamW, with the library's warm-up and cooling."""
     trained = [weights for weights in network.parameters() if weights.requires_grad]
     for _ in descend(network, torch.optim.AdamW(trained, weight_decay=decay, fused=True), loss, Schedule(steps, rate)):

@@ -30,7 +30,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     run, distortion = Experiment(f"recurrence{arguments.side}", arguments), Distortion(angle=arguments.angle)
 
     def measure() -> dict[str, list[float]]:
-        training, images = run.data("train", arguments.side, 20_000).images, run.data("test", arguments.side, 200).images
+        training, images = (
+            run.data("train", arguments.side, 20_000).images,
+            run.data("test", arguments.side, 200).images,
+        )
         encoder = trained_encoder(training, distortion, run.steps, arguments.batch)
         images = images.repeat(arguments.copies, 1, 1, 1)
         transforms = distortion.draw(len(images), 1, fixed_draws()).to(images)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from congeal.errors import RunError
 
@@ -16,6 +16,12 @@ Result = TypeVar("Result")
 
 _MOST_WORKERS = 16  # Past this, threads mostly wait for each other and for the disk.
 _PIXELS_AT_ONCE = 50_000_000  # Registering takes about 25 bytes a pixel.
+
+
+class Spread(Protocol):
+    """`map`, in order, on workers of some kind."""
+
+    def __call__(self, work: Callable[[Item], Result], items: Iterable[Item], /) -> Iterator[Result]: ...
 
 
 def worker_count() -> int:

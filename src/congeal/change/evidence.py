@@ -9,7 +9,7 @@ import numpy as np
 from congeal.change.matching import bend, bent, broad_mean, defocus, enlarged, relit, sampled
 from congeal.files.picture import Picture, to_grey
 from congeal.geometry.warp import Mask
-from congeal.pairs.contrast import Plane, blur, local_mean
+from congeal.pairs.contrast import Plane, local_mean
 
 _SMOOTHING = 0.8  # More takes out more noise, and fades hairline cracks.
 _SLACK = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], np.uint8)  # An edge may sit a pixel off.

@@ -62,12 +62,18 @@ def defocus(before: Plane, after: Plane, weight: Plane) -> tuple[float, float]:
     busy = broad_mean(np.abs(cv2.Laplacian(blur(before, 2.0), -1)) * weight, _FOCUS_PATCH / 4)
     middle = (np.array(np.unravel_index(busy.argmax(), busy.shape)) + 0.5) * before.shape / busy.shape
     top, left = (middle - _FOCUS_PATCH / 2).clip(0, np.maximum(np.subtract(before.shape, _FOCUS_PATCH), 0)).astype(int)
-    ours, theirs, weight = (plane[top : top + _FOCUS_PATCH, left : left + _FOCUS_PATCH] for plane in (before, after, weight))
+    ours, theirs, weight = (
+        plane[top : top + _FOCUS_PATCH, left : left + _FOCUS_PATCH] for plane in (before, after, weight)
+    )
 
     def sharpness(plane: Plane, sigma: float = 0) -> float:
         """The ratio of fine detail to coarse, which neither light nor a slight misfit changes."""
         fine, middling, coarse = (blur(plane, np.hypot(sigma, width)) for width in (1.0, 2.0, 6.0))
-        return float(np.log((np.abs(fine - middling) * weight).sum() / ((np.abs(middling - coarse) * weight).sum() + 1e-9) + 1e-9))
+        return float(
+            np.log(
+                (np.abs(fine - middling) * weight).sum() / ((np.abs(middling - coarse) * weight).sum() + 1e-9) + 1e-9
+            )
+        )
 
     first, second = sharpness(ours), sharpness(theirs)
     sharper, blurs = ours if first > second else theirs, np.array([0, *_BLURS])
@@ -93,7 +99,8 @@ def relit(source: Plane, target: Plane, weight: Plane, sigma: float) -> Plane:
             trust = weight / (1 + miss / np.float32(16 * np.median(sampled(miss)[seen]) + 0.01 * floor))
         total = broad_mean(trust, sigma) + 1e-6
         x, y, xx, xy = (
-            broad_mean(trust * a * b, sigma) / total for a, b in ((toned, 1), (target, 1), (toned, toned), (toned, target))
+            broad_mean(trust * a * b, sigma) / total
+            for a, b in ((toned, 1), (target, 1), (toned, toned), (toned, target))
         )
         gain = ((xy - x * y + floor) / (xx - x * x + floor)).clip(0.5, 2)
         fitted = enlarged(gain, source) * toned + enlarged(y - gain * x, source)

@@ -14,11 +14,12 @@ from congeal.cli.align import align
 from congeal.cli.apply import apply
 from congeal.cli.compare import compare
 from congeal.cli.demo import demo
+from congeal.cli.export import export
 from congeal.cli.fit import fit
 from congeal.cli.register import register
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, align, fit, register, compare, apply):
+for command in (demo, align, fit, register, compare, apply, export):
     app.command()(command)
 
 

@@ -8,6 +8,7 @@ import typer
 
 from congeal.cli import options
 from congeal.cli.terminal import NAMED, NOT_ALL_OK, conclude, reporting, say
+from congeal.errors import InputError
 from congeal.text import counted
 
 
@@ -19,6 +20,9 @@ def apply(
     ],
     out: Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The output folder; for points, or a CSV.")],
     inverse: Annotated[bool, typer.Option("--inverse", help="Go from the run's outputs back to its inputs.")] = False,
+    marked: Annotated[
+        str | None, typer.Option("--from", metavar="FILE", help="INPUT was marked on this image: carry it to all.")
+    ] = None,
     labels: Annotated[bool, typer.Option("--labels", help="The images are label masks: make no new values.")] = False,
     format: options.Format = "same",
     interpolation: Annotated[options.Filter | None, typer.Option(help="[default: the run's]")] = None,
@@ -31,23 +35,36 @@ def apply(
     """Reuse a run's transforms on other channels, masks or points."""
     from congeal.files.points import POINT_SUFFIXES
 
+    with reporting():
+        if marked is not None and (inverse or valid_masks or format != "same" or interpolation or fill):
+            raise InputError("--from keeps the marks as they are, so it takes no --inverse and no output options")
     if path.suffix.lower() in POINT_SUFFIXES and not path.is_dir():
-        _points(run, path, out, inverse=inverse, overwrite=overwrite)
+        _points(run, path, marked, out, inverse=inverse, overwrite=overwrite)
         return
     with reporting() as progress:
         from congeal.runs.apply import apply_to_images
+        from congeal.runs.marks import carry_mask
 
         fill_value = None if fill is None else options.parse_fill(fill)
         chosen = options.given(format=format, interpolation=interpolation, fill=fill_value, valid_masks=valid_masks)
-        digest = apply_to_images(run, path, out, chosen, progress, inverse=inverse, labels=labels, overwrite=overwrite)
+        if marked is None:
+            digest = apply_to_images(
+                run, path, out, chosen, progress, inverse=inverse, labels=labels, overwrite=overwrite
+            )
+        else:
+            digest = carry_mask(run, path, marked, out, progress, overwrite=overwrite)
     conclude(digest, out)
 
 
-def _points(run: Path, path: Path, out: Path, *, inverse: bool, overwrite: bool) -> None:
+def _points(run: Path, path: Path, marked: str | None, out: Path, *, inverse: bool, overwrite: bool) -> None:
     with reporting():
+        from congeal.runs.marks import carry_points
         from congeal.runs.points import apply_to_points
 
-        moved = apply_to_points(run, path, out, inverse=inverse, overwrite=overwrite)
+        if marked is None:
+            moved = apply_to_points(run, path, out, inverse=inverse, overwrite=overwrite)
+        else:
+            moved = carry_points(run, path, marked, out, overwrite=overwrite)
     say(f"Moved {moved.count - len(moved.faults):,} of {counted(moved.count, 'point')}.")
     for line, fault in islice(moved.faults.items(), NAMED):
         say(f"  line {line} is left empty: {fault}")

@@ -7,6 +7,7 @@ import typer
 
 from congeal.cli import options
 from congeal.cli.terminal import reporting, say
+from congeal.text import counted
 
 
 def fit(
@@ -17,6 +18,9 @@ def fit(
     transform: options.PoseFamily = None,
     features: options.Features = None,
     method: options.Method = None,
+    fixed_camera: options.FixedCamera = False,
+    flips: options.Flips = False,
+    groups: options.Groups = None,
     reference: options.Reference = None,
     mask: options.Mask = None,
     size: options.Size = None,
@@ -26,14 +30,19 @@ def fit(
 ) -> None:
     """Learn a folder's common pose, for `align --model`."""
     with reporting() as progress:
-        chosen = options.given(transform=transform, features=features, method=method, seed=seed)
+        chosen = options.given(transform=transform, features=features, method=method, groups=groups, seed=seed)
+        chosen |= options.given(fixed_camera=fixed_camera or None, flips=flips or None)
         canvas_size = options.parse_size(size)
 
-        from congeal.collection.fitting import FitSettings
-        from congeal.runs.align import Learning, fit_folder
+        from congeal.collection.settings import FitSettings
+        from congeal.runs.fit import Learning, fit_folder
 
         learning = Learning(FitSettings(**chosen, size=canvas_size, device=device), reference, mask)
         model = fit_folder(folder, out, learning, progress, overwrite=overwrite)
-    width, height = model.canvas.size
-    say(f"Learned a pose ({model.family}, {model.features or 'no template'}, {width}x{height} pixels).")
+    if model is None:
+        return
+    width, height = model.size
+    say(
+        f"Learned {counted(len(model.kinds), 'pose')} ({model.family}, {model.features or 'no template'}, {width}x{height} pixels)."
+    )
     say(f"Model: {out}")

@@ -26,6 +26,9 @@ Method = Annotated[
     Literal["template", "rate"] | None,
     typer.Option(help="rate is for a large, roughly upright set of many kinds.  [default: template]"),
 ]
+FixedCamera = Annotated[bool, typer.Option("--fixed-camera", help="Align what moves, not the background.")]
+Flips = Annotated[bool, typer.Option("--flips", help="Mirror the subjects that face the other way.")]
+Groups = Annotated[int | None, typer.Option(metavar="N", help="How many kinds of subject there are.  [default: 1]")]
 Reference = Annotated[Path | None, typer.Option(metavar="IMAGE", help="Bring all to this image's pose and size.")]
 Size = Annotated[
     str | None, typer.Option(metavar="WxH", help="The output's size, such as 640x480, or 224 for a square.")

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from congeal.alignment import Alignment, Rendering
-from congeal.collection.calibration import FeatureChoice
-from congeal.collection.fitting import FitSettings, Method, fit_model
+from congeal.collection.fitting import fit_model
 from congeal.collection.matching import Family
 from congeal.collection.model import Model
 from congeal.collection.module import AlignerModule
+from congeal.collection.settings import FeatureChoice, FitSettings, Method
 from congeal.collection.storage import load_model, save_model
 from congeal.files.listing import list_images
 from congeal.files.masks import as_mask
@@ -33,7 +32,7 @@ class Aligner:
     @property
     def size(self) -> Size:
         """The (width, height) of aligned images."""
-        return self._model.canvas.size
+        return self._model.size
 
     def align(
         self,
@@ -49,10 +48,10 @@ class Aligner:
         `fast` takes the encoder's pose as it is, and only checks it. `fill` is a value, "edge" or "mirror".
         """
         check_resampling(interpolation, fill)
-        model = replace(self._model, canvas=self._model.canvas.resized(size, self._model.family))
+        model = self._model.resized(size)
         picture, rewrap = as_picture(image)
         (verdict,) = model.verdicts([model.thumbnail(picture, fast=fast)], fast=fast)
-        return Alignment(verdict, Rendering(lambda: (picture, rewrap), model.canvas.size, interpolation, fill))
+        return Alignment(verdict, Rendering(lambda: (picture, rewrap), model.size, interpolation, fill))
 
     def module(self) -> AlignerModule:
         """The encoder and the warp as a frozen, differentiable PyTorch module, to put in front of a network."""
@@ -73,18 +72,24 @@ def fit(
     transform: Family = "similarity",
     features: FeatureChoice = "auto",
     method: Method = "template",
+    fixed_camera: bool = False,
+    flips: bool = False,
+    groups: int = 1,
     reference: Any = None,
     mask: Any = None,
     size: Size | None = None,
     seed: int = 0,
     device: str = "auto",
 ) -> Aligner:
-    """Learn the common pose of a folder, or of a sequence of paths, arrays, PIL images or tensors.
+    """Learn the common pose of a folder, or of a batch, sequence or Dataset of paths, arrays, PIL images or tensors.
 
     Args:
         transform: "rigid" keeps every pixel's size, "similarity" also zooms, "affine" also stretches.
         features: "gradients" need no download; "auto" adds DINOv2 when they are not enough.
         method: "rate" learns without a template, for a large, roughly upright set of many kinds.
+        fixed_camera: align what moves in front of one background, and crop to it.
+        flips: mirror the images whose subject faces the other way.
+        groups: how many kinds of subject there are. Each gets a pose of its own.
         reference: an image whose pose and size become the common ones.
         mask: an image that is white where every input is to be ignored. It is kept in the model.
         size: the output's (width, height). By default the median input's, widened for the subject.
@@ -95,7 +100,7 @@ def fit(
         InputError: there are too few usable images, or an argument is wrong.
         AlignmentError: the images have no common pose.
     """
-    settings = FitSettings(transform, features, method, size, seed, device)
+    settings = FitSettings(transform, features, method, fixed_camera, flips, groups, size, seed, device)
     items: Any = images
     if isinstance(images, str | os.PathLike):
         items = [source.path for source in list_images(Path(images))]

@@ -9,14 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from congeal.collection.matching import Family
-from congeal.collection.template import Template
-from congeal.geometry.transform import Transform, centre
+from congeal.geometry.transform import Transform, centre, mirror, mirrors
 from congeal.geometry.warp import Matrix, Size, check_size
-from congeal.nn.sampling import unit_grid
 
 _LEANING = 0.6  # The length of the inputs' mean direction past which they are said to lean one way.
 _ELONGATED = 1.6  # A subject this many times as long as wide is laid along the canvas.
-_SUBJECT = 0.1  # The share of the template's strongest energy that still belongs to the subject.
 _MARGIN = 1.06
 
 
@@ -36,6 +33,10 @@ class Canvas:
         middle = centre(self.size)
         return Canvas(size, Transform.similarity(0, zoom, centre(size) - middle, middle) @ self.from_base)
 
+    def padded(self, size: Size) -> Canvas:
+        """The same view in the middle of a larger canvas."""
+        return Canvas(size, Transform.translation(*centre(size) - centre(self.size)) @ self.from_base)
+
     def from_image(self, image_from_base: Transform, family: Family) -> Transform:
         """The transform that aligns an image, exactly within its family."""
         found = self.from_base @ image_from_base.inverse()
@@ -43,11 +44,14 @@ class Canvas:
             return found
         subject = np.asarray(image_from_base.shift)
         zoom = 1.0 if family == "rigid" else found.zoom
-        return Transform.similarity(found.angle, zoom, self.from_base.shift - subject, subject)
+        to_subject = Transform.translation(*-subject)
+        # A canvas that is pinned to a mirrored reference mirrors.
+        to_subject = mirror((1, 1)) @ to_subject if mirrors(self.from_base) else to_subject
+        return Transform.similarity(found.angle, zoom, self.from_base.shift) @ to_subject
 
 
-def pinned(images_from_base: Sequence[Transform], sizes: Sequence[Size], template: Template | None) -> Canvas:
-    """A canvas at the median input's size and scale, widened to hold the template's subject.
+def pinned(images_from_base: Sequence[Transform], sizes: Sequence[Size], outline: Matrix) -> Canvas:
+    """A canvas at the median input's size and scale, widened to hold the `outline` (N, 2) in the base.
 
     Inputs that lean one way keep their mean angle and place. Others are centred, long side along the canvas.
     """
@@ -56,7 +60,7 @@ def pinned(images_from_base: Sequence[Transform], sizes: Sequence[Size], templat
     lean = np.exp(1j * np.radians(angles)).mean()
     unturned = [(Transform.similarity(-pose.angle) @ pose).matrix[:2, :2] for pose in images_from_base]
     shape = Transform(np.c_[np.median(unturned, axis=0), [0, 0]])
-    subject = np.zeros((1, 2)) if template is None else shape.apply(_subject(template))
+    subject = shape.apply(outline)
     if abs(lean) > _LEANING:
         angle = math.degrees(np.angle(lean))
         places = [pose.shift - centre(own) for pose, own in zip(images_from_base, sizes, strict=True)]
@@ -71,13 +75,6 @@ def pinned(images_from_base: Sequence[Transform], sizes: Sequence[Size], templat
     width, height = size if abs(lean) > 0.95 and (needed < 1.2 * size).all() else np.maximum(size, needed)
     whole = round(width), round(height)
     return Canvas(whole, Transform.translation(*centre(whole)) @ placed @ shape)
-
-
-def _subject(template: Template) -> Matrix:
-    """The points (N, 2) of the base at which the images agree on something."""
-    energy = template.maps[0, :-1].square().sum(0)
-    points = unit_grid(len(energy), len(energy), energy)[energy >= _SUBJECT * energy.max()]
-    return points[:, :2].double().cpu().numpy() * template.lens.reach
 
 
 def _lengthwise(points: Matrix, *, upright: bool, otherwise: float) -> float:

@@ -8,7 +8,7 @@ import threading
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,13 +21,13 @@ from congeal.nn.sampling import similarity
 from congeal.progress import log
 
 MODEL = "facebook/dinov2-small"
+PATCH = 14
 
-_PATCH = 14
-_LAYERS = 9  # Of 12. The last ones say what a thing is, and blur where its parts are.
+_MIDDLE = 9  # Layers, of 12. The last ones say what a thing is, and blur where its parts are.
 _COMPONENTS = 32
 _POSITION_COMPONENTS = 6
 _CALIBRATION_VIEWS = 128
-_BATCH = 16
+_PIXELS_AT_ONCE = 400_000
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _loading = threading.Lock()
 
@@ -47,8 +47,8 @@ class Dino(Features):
     name = "dinov2"
     colour = True
     turns = 8
-    coarse_side = 8 * _PATCH
-    fine_side = 12 * _PATCH
+    coarse_side = 8 * PATCH
+    fine_side = 12 * PATCH
     looks = 2
     chance = 0.4
 
@@ -60,35 +60,68 @@ class Dino(Features):
         crops = similarity(2 * math.pi * draw[:, 0], 0.5 + 0.5 * draw[:, 1], 1.2 * draw[:, 2:] - 0.6)
         which = torch.arange(_CALIBRATION_VIEWS) % len(thumbnails)
         views = thumbnails[which].view(crops, cls.coarse_side, colour=True)
-        tokens = _tokens(views)
-        usable = functional.avg_pool2d(views[:, -1], _PATCH).flatten(1) > 0.5
+        tokens = _middle_tokens(views)
+        usable = functional.avg_pool2d(views[:, -1], PATCH).flatten(1) > 0.5
         mean = tokens[usable].mean(0)
         position = torch.linalg.svd(tokens.mean(0) - tokens.mean((0, 1))).Vh[:_POSITION_COMPONENTS]
         without_position = torch.eye(len(mean), device=device) - position.T @ position
         variances, axes = torch.linalg.eigh(((tokens[usable] - mean) @ without_position).T.cov())
         # Half-whitened: in full, the faintest directions would count as much as the clearest.
         half_whitened = axes[:, -_COMPONENTS:] / variances[-_COMPONENTS:].clamp(min=1e-8) ** 0.25
-        return cls(mean, without_position @ half_whitened, _weights()[1])
+        return cls(mean, without_position @ half_whitened, weights_sha256())
 
     def describe(self, views: Tensor) -> Tensor:
-        if _weights()[1] != self.weights_sha256:
-            raise InputError(f"this model was fitted with other weights of {MODEL}; fit it again, or use --fast")
-        cells = views.shape[-1] // _PATCH
-        reduced = functional.normalize((_tokens(views) - self.mean) @ self.projection, dim=-1)
+        require_weights(self.weights_sha256)
+        cells = views.shape[-1] // PATCH
+        reduced = functional.normalize((_middle_tokens(views) - self.mean) @ self.projection, dim=-1)
         # Twice as many cells as patches, so that searches and slopes can fall between them.
         maps = functional.interpolate(reduced.mT.unflatten(2, (cells, cells)), scale_factor=2, mode="bilinear")
-        valid = functional.avg_pool2d(views[:, -1:], _PATCH // 2)
+        valid = functional.avg_pool2d(views[:, -1:], PATCH // 2)
         return torch.cat([maps * valid, valid], dim=1)
 
 
-def _tokens(views: Tensor) -> Tensor:
-    """Patch tokens (N, patches, 384)."""
+class Tokens(NamedTuple):
+    """All that DINOv2 says about views."""
+
+    middle: Tensor  # (N, patches, 384)
+    last: Tensor  # (N, patches, 384)
+    gist: Tensor  # (N, 384), of length 1: what the whole view is of.
+
+
+def all_tokens(views: Tensor) -> Tokens:
+    middle, last = _layers(views, (_MIDDLE, 12))
+    return Tokens(middle[:, 1:], last[:, 1:], functional.normalize(last[:, 0], dim=1))
+
+
+def weights_sha256() -> str:
+    with _loading:
+        return _weights()[1]
+
+
+def require_weights(sha256: str) -> None:
+    """A template means nothing under other weights than those that made it."""
+    if weights_sha256() != sha256:
+        raise InputError(f"this model was fitted with other weights of {MODEL}; fit it again")
+
+
+def _middle_tokens(views: Tensor) -> Tensor:
+    return _layers(views, (_MIDDLE,))[0][:, 1:]
+
+
+@torch.no_grad()
+def _layers(views: Tensor, depths: tuple[int, ...]) -> Tensor:
+    """Normalised tokens (depths, N, 1 + patches, 384). Layers past the deepest are not run."""
     with _loading:
         network = _backbone(views.device)
     mean, spread = (views.new_tensor(values)[:, None, None] for values in (_IMAGENET_MEAN, _IMAGENET_SPREAD))
-    batches = ((views[:, :3] - mean) / spread).to(network.dtype).split(_BATCH)
-    with torch.no_grad():
-        return torch.cat([network(batch).last_hidden_state[:, 1:].float() for batch in batches])
+    batches = []
+    for batch in views.split(max(1, _PIXELS_AT_ONCE // views.shape[-1] ** 2)):
+        tokens, kept = network.embeddings(((batch[:, :3] - mean) / spread).to(network.dtype)), []
+        for depth, layer in enumerate(network.encoder.layer[: max(depths)], start=1):
+            tokens = layer(tokens)
+            kept += [network.layernorm(tokens).float()] if depth in depths else []
+        batches.append(torch.stack(kept))
+    return torch.cat(batches, dim=1)
 
 
 @cache
@@ -125,7 +158,6 @@ def _backbone(device: torch.device) -> Any:
     finally:
         if showing:
             logging.enable_progress_bar()
-    del network.encoder.layer[_LAYERS:]
     # bfloat16 is twice as fast where the processor has it, and many times slower where it does not.
     native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
     return network.to(device, torch.bfloat16 if native else torch.float32).eval()

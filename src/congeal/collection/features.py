@@ -4,11 +4,9 @@
 """
 
 from abc import ABC, abstractmethod
-from functools import cache
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from congeal.nn.sampling import angle_of, sample
 
@@ -54,7 +52,10 @@ class Gradients(Features):
 
     def describe(self, views: Tensor) -> Tensor:
         side = views.shape[-1]
-        smooth, slope, wide, halve = _filters(side, views.device)
+        places = torch.arange(side, dtype=views.dtype, device=views.device)
+        smooth, wide = gaussian(side, places, 0.7), gaussian(side, places, side / 12)
+        slope = gaussian(side, places + 0.5, 0.7) - gaussian(side, places - 0.5, 0.7)
+        halve = gaussian(side, places[::2] + 0.5, 1.3)
         grey = views[:, 0]
         valid = ((smooth @ views[:, 1] @ smooth.T - 0.8) * 5).clamp(0, 1)
         dx, dy = smooth @ grey @ slope.T * valid, slope @ grey @ smooth.T * valid
@@ -75,18 +76,12 @@ class Gradients(Features):
         return torch.cat([torch.stack(turned, dim=1), maps[:, 4:]], dim=1)
 
 
-@cache
-def _filters(side: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Separable filters as matrices: at these sizes a product is much faster than a convolution."""
-    with torch.inference_mode(False):
-        places = torch.arange(side, dtype=torch.float32, device=device)
-
-        def gaussian(centres: Tensor, sigma: float) -> Tensor:
-            weights = torch.exp(-0.5 * ((places - centres[:, None]) / sigma).square().clamp(max=50))
-            return functional.normalize(weights * (weights > 1e-4), p=1, dim=1)
-
-        slope = gaussian(places + 0.5, 0.7) - gaussian(places - 0.5, 0.7)
-        return gaussian(places, 0.7), slope, gaussian(places, side / 12), gaussian(places[::2] + 0.5, 1.3)
+def gaussian(side: int, centres: Tensor, sigma: float) -> Tensor:
+    """A blur along `side` pixels as a matrix: at these sizes a product is much faster than a convolution."""
+    places = torch.arange(side, dtype=centres.dtype, device=centres.device)
+    weights = torch.exp(-0.5 * ((places - centres[:, None]) / sigma).square().clamp(max=50))
+    weights = weights * (weights > 1e-4)
+    return weights / weights.sum(1, keepdim=True)
 
 
 GRADIENTS = Gradients()

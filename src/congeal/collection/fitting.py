@@ -1,57 +1,38 @@
-"""The two-stage fit: congeal a bounded sample, then teach an encoder its poses."""
+"""The two-stage fit: find the common pose of a bounded sample, then teach it to an encoder."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from congeal.collection.calibration import FeatureChoice, learn_templates
+from congeal._version import __version__
 from congeal.collection.canvas import Canvas, pinned
-from congeal.collection.encoder import SIDE, SMALL_SIDE, estimate, rate_lesson, template_lesson, train
-from congeal.collection.judges import REASONS
-from congeal.collection.matching import Family
-from congeal.collection.model import THUMBNAIL_SIDE, Model, in_pixels, known_zooms
-from congeal.collection.thumbnails import Thumbnail, Thumbnails, make_thumbnail
-from congeal.errors import ImageError, InputError, require_choice
+from congeal.collection.checkpoint import Checkpoint, State
+from congeal.collection.discovery import Discovery, Group, facing
+from congeal.collection.encoder import estimate
+from congeal.collection.judges import REASONS, TemplateJudge
+from congeal.collection.lessons import rate_lesson, teach, template_lesson
+from congeal.collection.model import Kind, Model
+from congeal.collection.sample import Sample
+from congeal.collection.settings import FitSettings
+from congeal.collection.storage import pack_judge, unpack_judge
+from congeal.collection.thumbnails import Thumbnails
+from congeal.errors import InputError
 from congeal.files.picture import Picture
-from congeal.geometry.warp import Mask, Size, check_size
+from congeal.geometry.transform import mirror
+from congeal.geometry.warp import Mask
+from congeal.nn.sampling import distance
+from congeal.nn.team import ALONE, Team
 from congeal.nn.training import choose_device
-from congeal.progress import Progress
+from congeal.progress import Progress, log
 
-Method = Literal["template", "rate"]
-
-FEWEST_IMAGES = 3
-# A template gains little from more images than this. RATE's loss alone needs thousands.
-_SAMPLE = {"template": 200, "rate": 8000}
 _PINNING_SAMPLE = 512
-
-
-@dataclass(frozen=True)
-class FitSettings:
-    """A user's choices. `congeal.fit` describes each."""
-
-    transform: Family = "similarity"
-    features: FeatureChoice = "auto"
-    method: Method = "template"
-    size: Size | None = None
-    seed: int = 0
-    device: str = "auto"
-
-    def __post_init__(self) -> None:
-        require_choice("transform", self.transform, get_args(Family))
-        require_choice("features", self.features, get_args(FeatureChoice))
-        require_choice("method", self.method, get_args(Method))
-        if self.method == "rate" and self.features != "auto":
-            raise InputError("the rate method has no template, so it takes no choice of features")
-        if not 0 <= self.seed < 2**63:
-            raise InputError(f"the seed must be from 0 to 2**63 - 1, not {self.seed}")
-        if self.size is not None:
-            check_size(self.size)
-        choose_device(self.device)
+_UNMOVED = 0.015  # Units. Images whose poses differ by less than this agreed before the fit.
 
 
 @torch.no_grad()
@@ -62,76 +43,82 @@ def fit_model(
     reference: Picture | None,
     ignored: Mask | None,
     progress: Progress,
+    checkpoint_file: Path | None = None,
+    team: Team = ALONE,
 ) -> Model:
     """Learn the common pose of `count` images. `load` may raise ImageError, which skips that image."""
-    generator = torch.Generator().manual_seed(settings.seed)
-    device, family = choose_device(settings.device), settings.transform
-    sample = _draw_sample(count, load, settings, ignored, generator, progress)
-    thumbnails = Thumbnails.of(sample, device)
-    median_side = float(np.median([max(thumbnail.size) for thumbnail in sample]))
-    if settings.method == "rate":
-        judge, lesson = None, rate_lesson(len(sample), thumbnails.planes.shape[-1])
-        encoder = train(thumbnails, thumbnails.upright(), family, lesson, generator, progress)
-        sample, poses = sample[:_PINNING_SAMPLE], estimate(encoder, thumbnails[:_PINNING_SAMPLE])
-    else:
-        zooms = known_zooms(sample, family, median_side, device)
-        judge, poses, accepted = learn_templates(thumbnails, settings.features, family, zooms, generator, progress)
-        sample = [thumbnail for thumbnail, kept in zip(sample, accepted, strict=True) if kept]
-        poses = poses[accepted]
-        encoder = train(
-            thumbnails[accepted], poses, family, template_lesson(poses, judge.symmetry), generator, progress
-        )
-
-    placed = [in_pixels(thumbnail, pose) for thumbnail, pose in zip(sample, poses.cpu(), strict=True)]
-    canvas = pinned(placed, [thumbnail.size for thumbnail in sample], None if judge is None else judge.fine)
-    model = Model(family, median_side, canvas, encoder, judge, ignored)
+    if reference is not None and settings.groups > 1:
+        raise InputError("a reference shows the pose of one kind only, so it cannot be used with groups")
+    sample, device = Sample.draw(count, load, settings, ignored, progress), choose_device(settings.device)
+    checkpoint = Checkpoint(checkpoint_file, _identity(sample, settings), team)
+    groups, gists = _discovered(sample, settings, checkpoint, progress)
+    kinds = [_kind(group, number, sample, settings, checkpoint, progress) for number, group in enumerate(groups)]
+    widest, tallest = (max(kind.canvas.size[axis] for kind in kinds) for axis in (0, 1))
+    kinds = [replace(kind, canvas=kind.canvas.padded((widest, tallest))) for kind in kinds]
+    model = Model(
+        settings.transform, sample.median_side, tuple(kinds), device, ignored, settings.flips, sample.arena, gists
+    )
     if reference is not None:
-        canvas = _reference_canvas(model, reference)
-    return replace(model, canvas=canvas.resized(settings.size, family))
+        model = replace(model, kinds=(replace(kinds[0], canvas=_reference_canvas(model, reference)),))
+    return model.resized(settings.size)
 
 
-def _draw_sample(
-    count: int,
-    load: Callable[[int], Picture],
-    settings: FitSettings,
-    ignored: Mask | None,
-    generator: torch.Generator,
-    progress: Progress,
-) -> list[Thumbnail]:
-    """Thumbnails of usable images, drawn at random and kept in the collection's order."""
-    wanted = min(count, _SAMPLE[settings.method])
-    side = None if settings.method == "rate" else THUMBNAIL_SIDE
-    colour = settings.method == "template" and settings.features != "gradients"
-    progress.begin("Reading a sample", wanted)
-    sample: dict[int, Thumbnail] = {}
-    fault = ""
-    for index in torch.randperm(count, generator=generator).tolist():
-        if len(sample) == wanted:
-            break
-        try:
-            picture = load(index)
-            side = side or (SMALL_SIDE if max(picture.size) < 1.5 * SMALL_SIDE else SIDE)
-            thumbnail = make_thumbnail(picture, side, colour=colour, ignored=ignored)
-        except ImageError as error:
-            fault = f" ({error})"
-            continue
-        if thumbnail.blank:
-            fault = fault or " (others are blank)"
-        else:
-            sample[index] = thumbnail
-            progress.advance()
-    if len(sample) < FEWEST_IMAGES:
-        raise InputError(
-            f"a common pose needs at least {FEWEST_IMAGES} usable images, and there are {len(sample)}{fault}"
+def _identity(sample: Sample, settings: FitSettings) -> str:
+    """Differs between any two fits that would not end alike."""
+    digest = hashlib.sha256(f"{__version__} {replace(settings, device='cpu')}".encode())
+    for thumbnail in sample.thumbnails:
+        digest.update(thumbnail.planes.tobytes())
+    return digest.hexdigest()
+
+
+def _discovered(
+    sample: Sample, settings: FitSettings, checkpoint: Checkpoint, progress: Progress
+) -> tuple[list[Group], torch.Tensor | None]:
+    device, count = choose_device(settings.device), len(sample.thumbnails)
+    if settings.method == "rate":
+        upright = torch.eye(3, device=device).repeat(count, 1, 1)
+        return [Group(None, torch.arange(count), torch.zeros(count, dtype=torch.bool), upright)], None
+
+    def discover() -> State:
+        groups, gists = Discovery(sample, settings, torch.Generator().manual_seed(settings.seed), progress).groups()
+        return {"groups": [vars(group) | {"judge": pack_judge(group.judge)} for group in groups], "gists": gists}
+
+    state, groups = checkpoint.stage("poses", discover), []
+    for group in state["groups"]:
+        packed, tensors = group["judge"]
+        judge = unpack_judge(packed, {name: tensor.to(device) for name, tensor in tensors.items()})
+        groups.append(Group(judge, group["members"], group["mirrored"], group["poses"].to(device)))
+    poses, one_size = groups[0].poses, len({thumbnail.size for thumbnail in sample.thumbnails}) == 1
+    if one_size and not settings.fixed_camera and distance(poses, poses.median(0).values).quantile(0.8) < _UNMOVED:
+        log.warning("These images agree already. To align a subject that moves under one camera, add --fixed-camera.")
+    return groups, None if state["gists"] is None else state["gists"].to(device)
+
+
+def _kind(
+    group: Group, number: int, sample: Sample, settings: FitSettings, checkpoint: Checkpoint, progress: Progress
+) -> Kind:
+    judge, poses, encoder = group.judge, group.poses, None
+    shown = facing([sample.thumbnails[member] for member in group.members], group.mirrored)
+    if judge is None or isinstance(judge, TemplateJudge):
+        thumbnails = Thumbnails.of(shown, poses.device)
+        side = thumbnails.planes.shape[-1]
+        lesson = rate_lesson(len(shown), side) if judge is None else template_lesson(poses, judge.symmetry)
+        generator = torch.Generator().manual_seed(settings.seed)
+        encoder = teach(
+            thumbnails, poses, settings.transform, lesson, generator, progress, checkpoint, f"encoder {number}"
         )
-    return [sample[index] for index in sorted(sample)]
+        if judge is None:
+            shown, poses = shown[:_PINNING_SAMPLE], estimate(encoder, thumbnails[:_PINNING_SAMPLE])
+    placed = [thumbnail.in_pixels(pose) for thumbnail, pose in zip(shown, poses.cpu(), strict=True)]
+    extent = np.zeros((1, 2)) if judge is None else judge.extent().double().cpu().numpy()
+    return Kind(pinned(placed, [thumbnail.size for thumbnail in shown], extent), encoder, judge)
 
 
 def _reference_canvas(model: Model, reference: Picture) -> Canvas:
     """The canvas on which the reference stays where it is."""
-    thumbnail = model.thumbnail(reference, fast=False)
-    judged = model.judgement([thumbnail], fast=False)
-    if thumbnail.blank or judged.codes[0]:
-        fault = "is blank" if thumbnail.blank else REASONS[str(judged.codes[0])]
+    ((_, thumbnail, pose, _, code),) = model.answers([model.thumbnail(reference, fast=False)], fast=False)
+    if thumbnail.blank or code:
+        fault = "is blank" if thumbnail.blank else REASONS[str(code)]
         raise InputError(f"the reference was rejected: {fault}; choose a typical image")
-    return Canvas(reference.size, in_pixels(thumbnail, judged.poses[0].cpu()))
+    from_base = thumbnail.in_pixels(pose)
+    return Canvas(thumbnail.size, mirror(thumbnail.size) @ from_base if thumbnail.mirrored else from_base)

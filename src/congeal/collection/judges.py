@@ -15,7 +15,7 @@ from congeal.collection.search import Bank, search
 from congeal.collection.template import Template
 from congeal.collection.thumbnails import Thumbnails
 from congeal.nn.rate import RateEncoder
-from congeal.nn.sampling import distance, similarity
+from congeal.nn.sampling import distance, similarity, unit_grid
 
 REASONS = {
     "no_match": "does not resemble the collection",
@@ -24,6 +24,7 @@ REASONS = {
     "unstable": "turned copies of it do not end in one pose",
 }
 
+_SUBJECT = 0.1  # The share of a template's strongest energy that still belongs to the subject.
 _AGREEMENT_TURN = math.radians(15)
 _AGREEMENT_SCALE = 0.1  # Copies that end this many units apart score a half, the least that is accepted.
 
@@ -65,13 +66,16 @@ class TemplateJudge:
     limits: Limits
     symmetry: float | None
 
+    def extent(self) -> Tensor:
+        """The points (P, 2) of the base at which the images agree on something."""
+        energy = self.fine.maps[0, :-1].square().sum(0)
+        points = unit_grid(len(energy), len(energy), energy)[energy >= _SUBJECT * energy.max()]
+        return points[:, :2] * self.fine.lens.reach
+
     def quickly(self, thumbnails: Thumbnails, poses: Tensor) -> Judgement:
         """One low-resolution match, which must beat the template's own wrong poses."""
         maps = self.quick.lens.look(thumbnails, poses)
-        scores = match(maps, self.quick.maps)
-        good = scores >= self.limits.least_quick_score
-        for decoy in self.decoys:
-            good &= scores > match(maps, decoy[None])
+        scores, good = confirmed(maps, self.quick.maps, self.decoys, self.limits.least_quick_score)
         return Judgement(poses, scores, [None if ok else "unconfirmed" for ok in good.tolist()])
 
     def carefully(self, thumbnails: Thumbnails, poses: Tensor, family: Family, zooms: Tensor | None) -> Judgement:
@@ -110,9 +114,18 @@ class TemplateJudge:
         )
 
 
-def by_agreement(encoder: RateEncoder, thumbnails: Thumbnails, poses: Tensor) -> Judgement:
-    """Score how well turned copies end in the same pose. That shows consistency, not correctness."""
+def confirmed(maps: Tensor, template: Tensor, decoys: Tensor, least: float) -> tuple[Tensor, Tensor]:
+    """Scores (N,) against a template, and whether each reaches `least` and beats every decoy."""
+    scores = match(maps, template)
+    good = scores >= least
+    for decoy in decoys.unbind():
+        good = good & (scores > match(maps, decoy[None]))
+    return scores, good
+
+
+def agreement(encoder: RateEncoder, thumbnails: Thumbnails, poses: Tensor) -> tuple[Tensor, Tensor]:
+    """How well turned copies end in the same pose (N,), and if that is enough: consistency, not correctness."""
     turns = similarity(poses.new_tensor([-_AGREEMENT_TURN, _AGREEMENT_TURN]))
-    gaps = [distance(estimate(encoder, thumbnails, turn @ thumbnails.upright()), poses) for turn in turns]
+    gaps = [distance(estimate(encoder, thumbnails, turn @ thumbnails.upright()), poses) for turn in turns.unbind()]
     scores = 0.5 ** (torch.maximum(*gaps) / _AGREEMENT_SCALE)
-    return Judgement(poses, scores, [None if score >= 0.5 else "unstable" for score in scores.tolist()])
+    return scores, scores >= 0.5

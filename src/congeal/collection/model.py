@@ -3,86 +3,161 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from congeal.alignment import BLANK, Verdict
+from congeal.collection import arena, clutter
 from congeal.collection.canvas import Canvas
+from congeal.collection.clutter import PartsJudge
+from congeal.collection.dino import Dino
 from congeal.collection.encoder import estimate
-from congeal.collection.judges import REASONS, Judgement, TemplateJudge, by_agreement
+from congeal.collection.judges import REASONS, Judgement, TemplateJudge, agreement
 from congeal.collection.matching import Family, constrained
+from congeal.collection.sorting import gists
 from congeal.collection.thumbnails import Thumbnail, Thumbnails, make_thumbnail
 from congeal.files.picture import Picture
-from congeal.geometry.transform import Transform
-from congeal.geometry.warp import Mask
+from congeal.geometry.transform import mirrors
+from congeal.geometry.warp import Mask, Size
 from congeal.nn.rate import RateEncoder
 
 THUMBNAIL_SIDE = 192
 QUICK_THUMBNAIL_SIDE = 96
+MIRROR_COST = 0.99  # A subject that looks the same in a mirror is left as it is.
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One common pose. RATE's loss alone learns no `judge`, and subjects in clutter get no `encoder`."""
+
+    canvas: Canvas
+    encoder: RateEncoder | None
+    judge: TemplateJudge | PartsJudge | None
+
+    @property
+    def features(self) -> str | None:
+        if isinstance(self.judge, TemplateJudge):
+            return self.judge.fine.lens.features.name
+        return self.judge and Dino.name
+
+    def needs(self, *, fast: bool) -> int:
+        """The side of the thumbnails that it is to be shown."""
+        if self.encoder is None:
+            return clutter.SIDE
+        if self.judge is None:
+            return self.encoder.shape[0]
+        return QUICK_THUMBNAIL_SIDE if fast else THUMBNAIL_SIDE
+
+    def judgement(self, thumbnails: Thumbnails, family: Family, zooms: Tensor | None, *, fast: bool) -> Judgement:
+        if isinstance(self.judge, PartsJudge):
+            return self.judge.judge(thumbnails, family, fast=fast)
+        assert self.encoder is not None
+        guesses = estimate(self.encoder, thumbnails)
+        poses = constrained(guesses.nan_to_num(0), family, zooms)
+        if self.judge is None:
+            scores, good = agreement(self.encoder, thumbnails, guesses)
+            return Judgement(poses, scores, [None if ok else "unstable" for ok in good.tolist()])
+        return self.judge.quickly(thumbnails, poses) if fast else self.judge.carefully(thumbnails, poses, family, zooms)
+
+
+class Answer(NamedTuple):
+    """What one kind makes of one thumbnail, or of its mirror image."""
+
+    group: int
+    thumbnail: Thumbnail
+    pose: Tensor
+    score: float
+    code: str | None
+
+    @property
+    def merit(self) -> float:
+        return self.score * (MIRROR_COST if self.thumbnail.mirrored else 1)
 
 
 @dataclass(frozen=True)
 class Model:
-    """A common pose. `judge` is None when it was learned by RATE's loss alone."""
+    """A common pose for each group, on canvases of one size."""
 
     family: Family
     median_side: float  # The median input's longer side in pixels, which fixes the zoom of rigid poses.
-    canvas: Canvas
-    encoder: RateEncoder
-    judge: TemplateJudge | None
-    ignored: Mask | None
+    kinds: tuple[Kind, ...]
+    device: torch.device
+    ignored: Mask | None = None
+    flips: bool = False
+    arena: arena.Arena | None = None
+    gists: Tensor | None = None  # (groups, 384). They choose the group where trying each would be slow.
+
+    @property
+    def size(self) -> Size:
+        return self.kinds[0].canvas.size
 
     @property
     def features(self) -> str | None:
-        return None if self.judge is None else self.judge.fine.lens.features.name
+        return self.kinds[0].features
+
+    def resized(self, size: Size | None) -> Model:
+        kinds = tuple(replace(kind, canvas=kind.canvas.resized(size, self.family)) for kind in self.kinds)
+        return replace(self, kinds=kinds)
+
+    def needs(self, *, fast: bool) -> int:
+        """How many pixels along an image's longer side `thumbnail` can make use of."""
+        return arena.SIDE if self.arena else self._side(fast=fast)
 
     def thumbnail(self, picture: Picture, *, fast: bool) -> Thumbnail:
         """As much of a picture as `verdicts` needs."""
-        if self.judge is None:
-            return make_thumbnail(picture, self.encoder.shape[0], colour=False, ignored=self.ignored)
-        if fast:
-            return make_thumbnail(picture, QUICK_THUMBNAIL_SIDE, colour=False, ignored=self.ignored)
-        colour = self.judge.fine.lens.features.colour
-        return make_thumbnail(picture, THUMBNAIL_SIDE, colour=colour, ignored=self.ignored)
+        side = self._side(fast=fast)
+        shrink = make_thumbnail if self.arena is None else self.arena.thumbnail
+        colour = self.features == Dino.name and side >= THUMBNAIL_SIDE
+        return shrink(picture, side, colour=colour, ignored=self.ignored)
 
     def verdicts(self, thumbnails: Sequence[Thumbnail], *, fast: bool) -> list[Verdict]:
         """Where each image goes on the canvas, or why it does not."""
-        judged, verdicts = self.judgement(thumbnails, fast=fast), []
-        symmetry = None if self.judge is None else self.judge.symmetry
-        for thumbnail, pose, match, code in zip(
-            thumbnails, judged.poses.cpu(), judged.scores.nan_to_num(0).tolist(), judged.codes, strict=True
-        ):
-            score = min(max(match, 0.0), 1.0)
-            if thumbnail.blank:
-                verdicts.append(BLANK)
-            elif code or not score:
-                verdicts.append(Verdict.rejected(code or "no_match", REASONS[code or "no_match"], score))
-            else:
-                transform = self.canvas.from_image(in_pixels(thumbnail, pose), self.family)
-                verdicts.append(Verdict(score, transform, symmetry=symmetry))
-        return verdicts
+        return [self._verdict(answer) for answer in self.answers(thumbnails, fast=fast)]
 
     @torch.no_grad()
-    def judgement(self, thumbnails: Sequence[Thumbnail], *, fast: bool) -> Judgement:
-        """The same in network coordinates."""
-        device = self.encoder.head.weight.device
-        batch = Thumbnails.of(thumbnails, device)
-        zooms = known_zooms(thumbnails, self.family, self.median_side, device)
-        guesses = estimate(self.encoder, batch)
-        poses = constrained(guesses.nan_to_num(0), self.family, zooms)
-        if self.judge is None:
-            agreement = by_agreement(self.encoder, batch, guesses)
-            return Judgement(poses, agreement.scores, agreement.codes)
-        if fast:
-            return self.judge.quickly(batch, poses)
-        return self.judge.carefully(batch, poses, self.family, zooms)
+    def answers(self, thumbnails: Sequence[Thumbnail], *, fast: bool) -> list[Answer]:
+        """Each image's best match among the groups, either way round."""
+        allowed = None
+        if self.gists is not None:
+            allowed = (gists(Thumbnails.of(thumbnails, self.device)) @ self.gists.T).argmax(1).tolist()
+        answers: list[list[Answer]] = [[] for _ in thumbnails]
+        for group, kind in enumerate(self.kinds):
+            which = [index for index in range(len(thumbnails)) if allowed is None or allowed[index] == group]
+            if not which:
+                continue
+            shown = [thumbnails[index].shrunk(kind.needs(fast=fast)) for index in which]
+            shown += [thumbnail.in_mirror() for thumbnail in shown if self.flips]
+            zooms = known_zooms(shown, self.family, self.median_side, self.device)
+            judged = kind.judgement(Thumbnails.of(shown, self.device), self.family, zooms, fast=fast)
+            rows = zip(
+                shown, judged.poses.cpu(), judged.scores.nan_to_num(0).clamp(0, 1).tolist(), judged.codes, strict=True
+            )
+            for place, row in enumerate(rows):
+                answers[which[place % len(which)]].append(Answer(group, *row))
+        return [max(each, key=lambda answer: answer.merit) for each in answers]
 
+    def _side(self, *, fast: bool) -> int:
+        return max(kind.needs(fast=fast) for kind in self.kinds)
 
-def in_pixels(thumbnail: Thumbnail, pose: Tensor) -> Transform:
-    """The map from the base to the full image's pixels."""
-    return thumbnail.image_from_units @ Transform(pose[:2].tolist())
+    def _verdict(self, answer: Answer) -> Verdict:
+        thumbnail, kind = answer.thumbnail, self.kinds[answer.group]
+        if thumbnail.blank:
+            return BLANK
+        if code := answer.code or (None if answer.score else "no_match"):
+            return Verdict.rejected(code, REASONS[code], answer.score)
+        transform = kind.canvas.from_image(thumbnail.in_pixels(answer.pose), self.family)
+        if thumbnail.mirrored or self.arena:
+            transform @= thumbnail.image_from_crop.inverse()
+        return Verdict(
+            answer.score,
+            transform,
+            symmetry=None if kind.judge is None else kind.judge.symmetry,
+            group=answer.group if len(self.kinds) > 1 else None,
+            mirrored=mirrors(transform),
+        )
 
 
 def known_zooms(

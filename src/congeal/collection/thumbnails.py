@@ -6,7 +6,8 @@ A *pose* is an affine matrix in network coordinates from the collection's base t
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -17,30 +18,54 @@ from torch.nn import functional
 
 from congeal.files.masks import usable
 from congeal.files.picture import Picture, to_grey
-from congeal.geometry.transform import Transform, fitted_within
+from congeal.geometry.transform import Transform, fitted_within, mirror
 from congeal.geometry.warp import Mask, Size, resize
 from congeal.nn.sampling import pixels_from_units, sample
 
-# Levels are stretched between these percentiles, so that hot pixels do not set the scale.
-_LEVELS = (0.2, 99.8)
+_CLIPPED = 0.002  # The share of pixels at each end of the levels, so that hot pixels do not set the scale.
 # A view is sampled from a copy with at least this many pixels to each of its own: fewer blurs it.
 _OVERSAMPLING = 1.25
-_LUMA = (0.299, 0.587, 0.114)
+LUMA = (0.299, 0.587, 0.114)
 
 
 @dataclass(frozen=True)
 class Thumbnail:
-    """`planes` (C + 1, S, S): grey or RGB from 0 to 1, then 1 where that may be used."""
+    """`planes` (C + 1, S, S): grey or RGB from 0 to 1, then 1 where that may be used.
+
+    They show a *crop* of `size` pixels at `origin` in the image, which is usually all of it, perhaps `mirrored`.
+    """
 
     planes: NDArray[np.float32]
     size: Size
-    image_from_units: Transform
+    crop_from_units: Transform
     blank: bool
+    origin: tuple[float, float] = (0, 0)
+    mirrored: bool = False
+
+    @property
+    def image_from_crop(self) -> Transform:
+        shift = Transform.translation(*self.origin)
+        return shift @ mirror(self.size) if self.mirrored else shift
+
+    def in_mirror(self) -> Thumbnail:
+        """That of the crop mirrored left to right."""
+        crop_from_units = mirror(self.size) @ self.crop_from_units @ mirror((1, 1))
+        return replace(self, planes=self.planes[..., ::-1], crop_from_units=crop_from_units, mirrored=not self.mirrored)
+
+    def shrunk(self, side: int) -> Thumbnail:
+        if side == self.planes.shape[-1]:
+            return self
+        return replace(self, planes=np.stack([resize(plane, (side, side)) for plane in self.planes]))
+
+    def in_pixels(self, pose: Tensor) -> Transform:
+        """The map from the base to the crop's pixels."""
+        return self.crop_from_units @ Transform(pose[:2].tolist())
 
 
 def make_thumbnail(picture: Picture, side: int, *, colour: bool, ignored: Mask | None = None) -> Thumbnail:
     """Shrink a picture into the middle of a square. Pixels that are hidden or ignored have no effect."""
-    width, height = fitted_within(picture.size, side)
+    size = picture.metadata.full_size or picture.size
+    width, height = fitted_within(size, side)
     light, seen = picture.light(), usable(picture, ignored)
     if not colour:
         light = to_grey(light)[..., None]
@@ -49,19 +74,26 @@ def make_thumbnail(picture: Picture, side: int, *, colour: bool, ignored: Mask |
     else:
         share = resize(seen.astype(np.float32), (width, height))
         small = _spread(resize((light * seen[..., None]).astype(np.float32), (width, height)), share)
-    low, high = np.percentile(small[::2, ::2], _LEVELS)
-    if low == high:  # A subject smaller than the percentiles, on a ground without noise.
+    levels = np.sort(small[::2, ::2], axis=None)
+    low, high = levels[int(_CLIPPED * len(levels))], levels[-1 - int(_CLIPPED * len(levels))]
+    if low == high:  # A subject smaller than that, on a ground without noise.
         low, high = small.min(), small.max()
     blank = bool(high - low <= 1e-5 * abs(high))
     small = np.zeros_like(small) if blank else ((small - low) / (high - low)).clip(0, 1)
 
     left, top = (side - width) // 2, (side - height) // 2
-    margins = (top, side - height - top), (left, side - width - left)
-    planes = np.empty((4 if colour else 2, side, side), np.float32)
-    planes[:-1] = np.pad(np.moveaxis(small, 2, 0), ((0, 0), *margins), "edge")
-    planes[-1] = np.pad(share, margins)
-    image_from_square = Transform.resizing((width, height), picture.size) @ Transform.translation(-left, -top)
-    return Thumbnail(planes, picture.size, image_from_square @ pixels_from_units((side, side)), blank)
+    padded = cv2.copyMakeBorder(small, top, side - height - top, left, side - width - left, cv2.BORDER_REPLICATE)
+    planes = np.zeros((4 if colour else 2, side, side), np.float32)
+    planes[:-1] = np.atleast_3d(padded).transpose(2, 0, 1)
+    planes[-1, top : top + height, left : left + width] = share
+    return Thumbnail(planes, size, _crop_from_units(size, side), blank)
+
+
+@lru_cache(maxsize=64)
+def _crop_from_units(size: Size, side: int) -> Transform:
+    width, height = fitted_within(size, side)
+    from_square = Transform.translation(-((side - width) // 2), -((side - height) // 2))
+    return Transform.resizing((width, height), size) @ from_square @ pixels_from_units((side, side))
 
 
 def _spread(weighted: NDArray[np.float32], share: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -91,6 +123,9 @@ class Thumbnails:
     def __getitem__(self, which: Tensor | slice) -> Thumbnails:
         return Thumbnails(self.planes[which])
 
+    def in_mirror(self) -> Thumbnails:
+        return Thumbnails(self.planes.flip(3))
+
     def upright(self) -> Tensor:
         """An identity pose for each."""
         return torch.eye(3, device=self.planes.device).repeat(self.planes.shape[0], 1, 1)
@@ -103,7 +138,7 @@ class Thumbnails:
         if (step, colour) not in self._levels:
             planes = functional.avg_pool2d(self.planes, step) if step > 1 else self.planes
             if not colour and planes.shape[1] == 4:
-                grey = (planes[:, :3] * planes.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
+                grey = (planes[:, :3] * planes.new_tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
                 planes = torch.cat([grey, planes[:, 3:]], dim=1)
             self._levels[step, colour] = planes
         return self._levels[step, colour]

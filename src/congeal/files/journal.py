@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from congeal.files.records import Record
+
+
+class Seal(NamedTuple):
+    """What shows that an output is whole. A file that was flushed to the disk needs no CRC-32."""
+
+    size: int
+    crc: int | None = None
 
 
 @dataclass(frozen=True)
@@ -17,7 +26,7 @@ class Entry:
     name: str
     stamp: str  # Changes when the input does.
     records: list[Record]
-    outputs: dict[str, int] = field(default_factory=dict)  # Bytes of each file, by its path in the folder.
+    outputs: dict[str, Seal] = field(default_factory=dict)  # By their paths in the folder.
 
 
 def stamp_of(*paths: Path) -> str:
@@ -33,6 +42,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("a+b")
+        self.last_written = path.stat().st_mtime
         self._offsets: dict[str, int] = {}
         self._file.seek(0)
         end = 0
@@ -45,7 +55,8 @@ class Journal:
                 break
             self._offsets[name] = end
             end += len(line)
-        self._file.truncate(end)  # A kill can leave half a line.
+        if end < path.stat().st_size:
+            self._file.truncate(end)  # A kill or a full disk can leave half a line.
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._offsets)
@@ -55,7 +66,8 @@ class Journal:
             return None
         self._file.seek(self._offsets[name])
         data = json.loads(self._file.readline())
-        return Entry(name, data["stamp"], [Record.from_json(record) for record in data["records"]], data["outputs"])
+        outputs = {path: Seal(*seal) for path, seal in data["outputs"].items()}
+        return Entry(name, data["stamp"], [Record.from_json(record) for record in data["records"]], outputs)
 
     def add(self, entry: Entry) -> None:
         line = json.dumps(vars(entry) | {"records": [record.to_json() for record in entry.records]})
@@ -68,4 +80,5 @@ class Journal:
         self._file.truncate(0)
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # The write that met a full disk has said so.
+            self._file.close()

@@ -13,7 +13,7 @@ from congeal._version import __version__
 from congeal.errors import InputError
 from congeal.files.atomic import write_whole
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 Arrays = dict[str, NDArray[Any]]
 
 

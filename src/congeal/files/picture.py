@@ -23,6 +23,7 @@ class Metadata:
     exif: bytes | None = None  # Without its orientation, which reading has applied.
     pages: int = 1
     palette: bytes | None = None  # RGB triples, when the pixels are indices into them.
+    full_size: Size | None = None  # The file's own, when it was decoded smaller.
 
 
 @dataclass(frozen=True)

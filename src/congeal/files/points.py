@@ -5,7 +5,8 @@ from __future__ import annotations
 import csv
 import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from congeal.errors import InputError
@@ -35,6 +36,17 @@ class PointTable:
     columns: dict[str, int]
     points: list[Point]
     decimal: str
+
+    def for_each(self, files: list[str]) -> PointTable:
+        """Every row once for each file, which a column names. Lines are counted as they would be written."""
+        added = "file" not in self.columns
+        columns = {name: column + added for name, column in self.columns.items()} | ({"file": 0} if added else {})
+        above, points = [*self.above[:-1], ["file"] * added + self.above[-1]], []
+        for line, (file, point) in enumerate(product(files, self.points), start=len(above) + 1):
+            cells = [file] * added + point.cells
+            cells[columns["file"]] = file
+            points.append(replace(point, line=line, cells=cells, file=file))
+        return replace(self, above=above, columns=columns, points=points)
 
     def encode(self, moved: list[tuple[float, float] | None]) -> bytes:
         """The same table with other coordinates, empty where there are none."""

@@ -32,13 +32,15 @@ _DAMAGE = (
     OSError, ValueError, SyntaxError, EOFError, RuntimeError, LookupError, TypeError, ArithmeticError,
     struct.error, zlib.error, cv2.error, Image.DecompressionBombError,
 )  # fmt: skip
+_TRANSPOSED = (5, 6, 7, 8)  # EXIF orientations.
 _pillow_limit = threading.Lock()
 
 
-def read_picture(path: Path, *, indices: bool = False) -> Picture:
+def read_picture(path: Path, *, indices: bool = False, enough: int | None = None) -> Picture:
     """The first image of a file, upright and at its own bit depth. Raises ImageError.
 
     With `indices`, a palette image gives its indices and not its colours: they are a label mask's values.
+    Where `enough` pixels along the longer side will do, a JPEG is decoded at a half, a quarter or an eighth.
     """
     with decoding(path):
         if path.suffix.lower() in TIFF_SUFFIXES:
@@ -46,7 +48,7 @@ def read_picture(path: Path, *, indices: bool = False) -> Picture:
 
             picture, orientation = read_tiff(path, indices=indices)
         else:
-            picture, orientation = _read_with_pillow(path, indices=indices)
+            picture, orientation = _read_with_pillow(path, enough, indices=indices)
         return Picture(upright(picture.pixels, orientation), picture.colour, picture.alpha, picture.metadata)
 
 
@@ -82,7 +84,7 @@ def decoding(path: Path) -> Iterator[None]:
 
 def upright(pixels: Pixels, orientation: int) -> Pixels:
     """Apply an EXIF orientation, 1 to 8. Any other value changes nothing."""
-    if orientation in (5, 6, 7, 8):
+    if orientation in _TRANSPOSED:
         pixels = pixels.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
         pixels = pixels[:, ::-1]
@@ -91,9 +93,14 @@ def upright(pixels: Pixels, orientation: int) -> Pixels:
     return np.ascontiguousarray(pixels)
 
 
-def _read_with_pillow(path: Path, *, indices: bool) -> tuple[Picture, int]:
+def _read_with_pillow(path: Path, enough: int | None, *, indices: bool) -> tuple[Picture, int]:
     with _open(path) as image:
-        check_size(image.size)
+        check_size(size := image.size)
+        for step in 8, 4, 2:
+            # A step that leaves part of a block over would move the far edge.
+            if enough and max(size) >= step * enough and not (size[0] % step or size[1] % step):
+                image.draft(None, (size[0] // step, size[1] // step))
+                break
         palette = bytes(image.getpalette() or ()) if indices and image.mode == "P" else None
         pixels = np.atleast_3d(np.asarray(image)) if palette else _deep_pixels(image, path)
         if pixels is None:
@@ -111,6 +118,7 @@ def _read_with_pillow(path: Path, *, indices: bool) -> tuple[Picture, int]:
             exif=exif.tobytes() if exif else None,
             pages=getattr(image, "n_frames", 1),
             palette=palette,
+            full_size=None if image.size == size else size[::-1] if orientation in _TRANSPOSED else size,
         )
     return Picture(pixels, colour, alpha, metadata), orientation
 

@@ -70,7 +70,10 @@ def write_regions(folder: Path, unit: str | None) -> None:
 @contextmanager
 def _table(path: Path, columns: Iterable[str]) -> Iterator[Any]:
     # Excel reads UTF-8 only after its byte order mark.
-    with replacing(path) as partial, partial.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+    with (
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
+    ):
         rows = csv.writer(file)
         rows.writerow(columns)
         yield rows

@@ -69,8 +69,13 @@ class Transform:
 
     @property
     def angle(self) -> float:
-        """Degrees clockwise on screen, from -180 to 180, of the turn nearest to the map at (0, 0)."""
+        """Degrees clockwise on screen, from -180 to 180, of the turn nearest to the map at (0, 0).
+
+        A map that mirrors is taken to do that first, left to right, and then to turn.
+        """
         (a, b), (c, d) = self._linear()
+        if a * d < b * c:
+            a, c = -a, -c
         return math.degrees(math.atan2(c - b, a + d))
 
     @property
@@ -132,6 +137,17 @@ class Transform:
 def centre(size: Size) -> NDArray[np.float64]:
     """The middle of an image, (x, y)."""
     return (np.asarray(size, dtype=np.float64) - 1) / 2
+
+
+def mirror(size: Size) -> Transform:
+    """Swap an image's left and right."""
+    return Transform([[-1, 0, size[0] - 1], [0, 1, 0]])
+
+
+def mirrors(transform: Transform) -> bool:
+    """Whether an affine transform swaps left and right."""
+    (a, b), (c, d) = transform.matrix[:2, :2].tolist()
+    return a * d < b * c
 
 
 def corners(size: Size) -> NDArray[np.float64]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from congeal.errors import InputError
+from congeal.nn.team import ALONE, Team
 
 _WARM_UP_STEPS = 20
 _MAX_GRADIENT_NORM = 1.0
@@ -38,6 +39,7 @@ def descend(
     loss: Callable[[], Tensor],
     schedule: Schedule,
     start: int = 0,
+    team: Team = ALONE,
 ) -> Iterator[tuple[int, Tensor]]:
     """Minimise `loss`, yielding the steps done and the last loss. The caller may check, save or cool."""
     step = start
@@ -49,6 +51,7 @@ def descend(
         with torch.enable_grad():
             value = loss()
             value.backward()
+        team.average_gradients(network)
         nn.utils.clip_grad_norm_(network.parameters(), _MAX_GRADIENT_NORM)
         optimiser.step()
         step += 1

@@ -29,7 +29,9 @@ def write_changes_report(
     """Write the page from a finished run's own files."""
     digest = Digest.of(read_records(out))
     ranked = heapq.nlargest(_ROWS, (each for each in read_records(out) if each.status == "ok"), key=_clearest)
-    scenes: dict[str, list[Record]] = {str(name): [] for name in list(dict.fromkeys(r.before for r in ranked))[:_SCENES]}
+    scenes: dict[str, list[Record]] = {
+        str(name): [] for name in list(dict.fromkeys(r.before for r in ranked))[:_SCENES]
+    }
     for record in read_records(out):
         if record.status == "ok" and record.before in scenes:
             scenes[record.before].append(record)

@@ -4,16 +4,17 @@ from pathlib import Path
 
 from congeal.files.records import Record
 from congeal.files.results import IMAGES, read_records
+from congeal.geometry.transform import fitted_within
 from congeal.report.charts import histogram
 from congeal.report.digest import Digest
 from congeal.report.page import write_page
-from congeal.report.previews import CARD_SIDE, covered, data_url, mean_of, read_previews, size_of
+from congeal.report.previews import CARD_SIDE, SIDE, covered, data_url, laid, mean_of, read_previews, size_of
 
 _GALLERY = 12
 
 
-def write_collection_report(out: Path, folder: Path, features: str | None) -> Digest:
-    """Write the page from a finished run's own files."""
+def write_collection_report(out: Path, folder: Path, features: str | None, *, written: bool) -> Digest:
+    """Write the page from a finished run's own files. Outputs that were not `written` are drawn from the inputs."""
     digest = Digest.of(read_records(out))
 
     def before(record: Record) -> Path:
@@ -24,15 +25,22 @@ def write_collection_report(out: Path, folder: Path, features: str | None) -> Di
 
     aligned = digest.sample + digest.weakest
     rejected = [record for record in digest.problems if record.status == "rejected"]
-    previews = read_previews([*map(before, aligned + rejected), *map(after, aligned)])
+    previews = read_previews([*map(before, aligned + rejected), *map(after, aligned if written else [])])
+    for record in aligned:
+        if not written and record.size and before(record) in previews:
+            previews[after(record)] = laid(previews[before(record)], record, fitted_within(record.size, SIDE))
 
     def card(record: Record) -> dict[str, object]:
         paths = [before(record), after(record)] if record.status == "ok" else [before(record)]
         return {"record": record, "images": [data_url(previews.get(path), CARD_SIDE) for path in paths]}
 
-    both = [record for record in digest.sample if before(record) in previews and after(record) in previews]
-    outputs = [previews[after(record)] for record in both]
-    shown = [covered(record, size_of(image)) for record, image in zip(both, outputs, strict=True)]
+    def means(group: int | None) -> dict[str, object]:
+        both = [record for record in digest.samples[group] if before(record) in previews and after(record) in previews]
+        outputs = [previews[after(record)] for record in both]
+        shown = [covered(record, size_of(image)) for record, image in zip(both, outputs, strict=True)]
+        images = mean_of([previews[before(record)] for record in both]), mean_of(outputs, shown)
+        return {"group": group, "count": len(both), "before": data_url(images[0]), "after": data_url(images[1])}
+
     charts = [
         ("Angle applied, degrees", "angle", 2),
         ("Zoom applied", "zoom", 0.04),
@@ -44,9 +52,7 @@ def write_collection_report(out: Path, folder: Path, features: str | None) -> Di
         name=folder.resolve().name,
         digest=digest,
         features=features,
-        averaged=len(both),
-        mean_before=data_url(mean_of([previews[before(record)] for record in both])),
-        mean_after=data_url(mean_of(outputs, shown)),
+        means=[means(group) for group in sorted(digest.samples, key=lambda group: group or 0)],
         problems=[card(record) for record in digest.problems],
         weakest=[card(record) for record in digest.weakest],
         gallery=[card(record) for record in digest.sample[:_GALLERY]],

@@ -8,6 +8,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,11 +27,12 @@ class Digest:
     counts: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)  # By code.
     notes: Counter[str] = field(default_factory=Counter)
+    groups: Counter[int] = field(default_factory=Counter)
     changed: int = 0  # Records with regions,
     regions: int = 0  # and how many those have.
     problems: list[Record] = field(default_factory=list)  # The first that are not ok.
     weakest: list[Record] = field(default_factory=list)
-    sample: list[Record] = field(default_factory=list)  # Ok ones, drawn at random.
+    samples: dict[int | None, list[Record]] = field(default_factory=dict)  # Ok ones at random, by group.
     numbers: array[float] = field(default_factory=lambda: array("d"))
 
     @classmethod
@@ -39,6 +41,11 @@ class Digest:
         for record in records:
             digest._add(record, chance)
         return digest
+
+    @property
+    def sample(self) -> list[Record]:
+        """The groups' samples, taken in turn."""
+        return [record for turn in zip_longest(*self.samples.values()) for record in turn if record]
 
     @property
     def total(self) -> int:
@@ -59,6 +66,10 @@ class Digest:
         if record.regions:
             self.changed += 1
             self.regions += len(record.regions)
+        if record.group is not None:
+            self.groups[record.group] += 1
+        if record.mirrored:
+            self.notes["the subject faced the other way, and was mirrored"] += 1
         if record.note:
             self.notes[record.note] += 1
         if record.symmetry is not None:
@@ -70,8 +81,11 @@ class Digest:
                 self.problems.append(record)
             return
         self.numbers.extend([index, record.score or 0, *motion])
-        self.weakest = heapq.nsmallest(_WEAKEST, [*self.weakest, record], key=lambda each: each.score or 0)
-        if len(self.sample) < _SAMPLED:
-            self.sample.append(record)
-        elif (place := chance.randrange(self.counts["ok"])) < _SAMPLED:
-            self.sample[place] = record
+        if len(self.weakest) < _WEAKEST or (record.score or 0) < (self.weakest[-1].score or 0):
+            self.weakest = heapq.nsmallest(_WEAKEST, [*self.weakest, record], key=lambda each: each.score or 0)
+        sample = self.samples.setdefault(record.group, [])
+        seen = self.counts["ok"] if record.group is None else self.groups[record.group]
+        if len(sample) < _SAMPLED:
+            sample.append(record)
+        elif (place := chance.randrange(seen)) < _SAMPLED:
+            sample[place] = record

@@ -24,5 +24,7 @@ def write_page(out: Path, template: str, **values: object) -> None:
     # The page may run this one script and no other, whatever a file's name holds.
     script = environment.get_template("slider.js").render()
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    page = environment.get_template(template).render(version=__version__, script=script, script_hash=script_hash, **values)
+    page = environment.get_template(template).render(
+        version=__version__, script=script, script_hash=script_hash, **values
+    )
     write_whole(out / REPORT, page.encode(errors="backslashreplace"))

@@ -1,143 +1,159 @@
-"""`congeal align` and `congeal fit`."""
+"""`congeal align`."""
 
-import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import torch
 
-from congeal.collection.fitting import FitSettings, fit_model
 from congeal.collection.model import Model
 from congeal.collection.storage import load_model, save_model
 from congeal.collection.thumbnails import Thumbnail
-from congeal.errors import ImageError, InputError
+from congeal.errors import ImageError, RunError
 from congeal.files.journal import Entry, stamp_of
-from congeal.files.listing import Source, list_images
+from congeal.files.listing import STATE_FOLDER, Source, list_images
 from congeal.files.masks import as_mask
-from congeal.files.models import is_model
 from congeal.files.picture import Picture
-from congeal.files.reading import as_picture, read_picture
+from congeal.files.reading import read_picture
 from congeal.files.results import MODEL
 from congeal.nn.training import choose_device
 from congeal.progress import Progress
 from congeal.report.collection import write_collection_report
 from congeal.report.digest import Digest
-from congeal.runs.folder import claim, fingerprint
+from congeal.runs.cluster import connected
+from congeal.runs.fit import Learning
+from congeal.runs.folder import CHECKPOINT, RunFolder, claim, fingerprint
 from congeal.runs.output import OutputSettings, deliver, failure, record_of
 from congeal.runs.workers import work_through
 
-_BATCH = 32
+_BATCH, _CAREFUL_BATCH = 64, 16
 _BATCH_BYTES = 64 * 2**20  # A worker holds about this much of decoded pixels, or one image.
+_OVERSAMPLING = 2  # A JPEG that is decoded small keeps this many pixels to each of a thumbnail's.
 
 
 @dataclass(frozen=True)
-class Learning:
-    """What a fit is told, beside its images."""
+class Aligning:
+    """A run's settings. The pose is that of `model_file`, or else the folder's own."""
 
-    settings: FitSettings
-    reference: Path | None = None
-    mask: Path | None = None
+    learning: Learning
+    output: OutputSettings
+    model_file: Path | None = None
+    fast: bool = False
+    transforms_only: bool = False
+    scheduler: str | None = None
 
-    def fit(self, sources: Sequence[Source], progress: Progress) -> Model:
-        reference = None if self.reference is None else as_picture(self.reference)[0]
-        ignored = None if self.mask is None else as_mask(self.mask)
-        return fit_model(
-            len(sources), lambda i: read_picture(sources[i].path), self.settings, reference, ignored, progress
-        )
+    def run(self, folder: Path, out: Path, progress: Progress, *, overwrite: bool) -> Digest:
+        """Align the folder and write the output folder."""
+        sources, given = list_images(folder.absolute() if self.scheduler else folder, skip=out), self._given_model()
+        inputs = folder, self.model_file, self.learning.reference, self.learning.mask
+        with ExitStack() as stack:
+            cluster = None if self.scheduler is None else stack.enter_context(connected(self.scheduler))
+            run = stack.enter_context(claim(out, "align", self._stored(folder, given), inputs, overwrite=overwrite))
+            model = self._begin(run, given, sources, progress)
+            batch = _BATCH if self.fast and model.kinds[0].encoder else _CAREFUL_BATCH
+            if cluster is None:
+                stack.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(1)  # The workers fill the cores already.
+                work_through(run, sources, _Job(self, model, out), "Aligning", progress, batch=batch)
+            else:
+                save_model(model, shared := out.absolute() / STATE_FOLDER / MODEL)
+                stack.callback(shared.unlink, missing_ok=True)
+                job = _RemoteJob(self, shared, stamp_of(shared), out.absolute())
+                work_through(run, sources, job, "Aligning", progress, batch=4 * batch, spread=cluster)
+            progress.begin("Writing the report", 1)
+            run.finish([source.name for source in sources])
+            return write_collection_report(out, folder, model.features, written=not self.transforms_only)
 
+    def _given_model(self) -> Model | None:
+        if self.model_file is None:
+            return None
+        model = load_model(self.model_file, choose_device(self.learning.settings.device))
+        ignored = model.ignored if self.learning.mask is None else as_mask(self.learning.mask)
+        return replace(model.resized(self.learning.settings.size), ignored=ignored)
 
-def fit_folder(folder: Path, file: Path, learning: Learning, progress: Progress, *, overwrite: bool) -> Model:
-    """Learn a folder's pose and store it in `file`."""
-    sources = list_images(folder)
-    if file.is_dir():
-        raise InputError(f"{file} is a folder; name the model file, such as {file / MODEL}")
-    if file.exists() and not (overwrite and is_model(file)):
-        remedy = "add --overwrite to replace it" if is_model(file) else "it is not a model, so choose another name"
-        raise InputError(f"{file} exists; {remedy}")
-    home = next(parent for parent in file.absolute().parents if parent.exists())
-    if not home.is_dir() or not os.access(home, os.W_OK):
-        raise InputError(f"cannot write to {home}; choose another place for the model")
-    model = learning.fit(sources, progress)
-    save_model(model, file)
-    return model
+    def _stored(self, folder: Path, given: Model | None) -> dict[str, object]:
+        fit_settings = asdict(self.learning.settings)
+        del fit_settings["device"]  # Where a run is carried on does not change what it is.
+        return {
+            "input": folder.resolve(),
+            "model": fingerprint(self.model_file),
+            **(fit_settings if given is None else {"transform": given.family, "size": fit_settings["size"]}),
+            "reference": fingerprint(self.learning.reference),
+            "mask": fingerprint(self.learning.mask),
+            "fast": self.fast,
+            "transforms_only": self.transforms_only,
+            **asdict(self.output),
+        }
 
-
-def align_folder(
-    folder: Path,
-    out: Path,
-    learning: Learning,
-    model_file: Path | None,
-    output: OutputSettings,
-    progress: Progress,
-    *,
-    fast: bool,
-    overwrite: bool,
-) -> Digest:
-    """Align a folder to the pose of `model_file`, or to its own, and write the output folder."""
-    sources = list_images(folder, skip=out)
-    device = choose_device(learning.settings.device)
-    model = None if model_file is None else _given_model(model_file, learning, device)
-    fit_settings = asdict(learning.settings)
-    del fit_settings["device"]  # Where a run is carried on does not change what it is.
-    settings = {
-        "input": folder.resolve(),
-        "model": fingerprint(model_file),
-        **(fit_settings if model is None else {"transform": model.family, "size": learning.settings.size}),
-        "reference": fingerprint(learning.reference),
-        "mask": fingerprint(learning.mask),
-        "fast": fast,
-        **asdict(output),
-    }
-    inputs = folder, model_file, learning.reference, learning.mask
-    with claim(out, "align", settings, inputs, overwrite=overwrite) as run:
-        if model is None and not (run.resumes and (out / MODEL).exists()):
-            model = learning.fit(sources, progress)
-            run.begin(afresh=True)
-            save_model(model, out / MODEL)
-        else:
-            model = model or load_model(out / MODEL, device)
+    def _begin(self, run: RunFolder, given: Model | None, sources: Sequence[Source], progress: Progress) -> Model:
+        if given is not None or (run.resumes and (run.path / MODEL).exists()):
+            model = given or load_model(run.path / MODEL, choose_device(self.learning.settings.device))
             run.begin()
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)  # The workers fill the cores already.
-        try:
-            work_through(run, sources, _Job(model, out, output, fast), "Aligning", progress, batch=_BATCH)
-        finally:
-            torch.set_num_threads(threads)
-        progress.begin("Writing the report", 1)
-        run.finish([source.name for source in sources])
-        return write_collection_report(out, folder, model.features)
-
-
-def _given_model(path: Path, learning: Learning, device: torch.device) -> Model:
-    model = load_model(path, device)
-    ignored = model.ignored if learning.mask is None else as_mask(learning.mask)
-    return replace(model, canvas=model.canvas.resized(learning.settings.size, model.family), ignored=ignored)
+            return model
+        model = self.learning.fit(sources, progress, run.path / CHECKPOINT)
+        run.begin(afresh=True)
+        save_model(model, run.path / MODEL)
+        (run.path / CHECKPOINT).unlink(missing_ok=True)
+        return model
 
 
 @dataclass(frozen=True)
 class _Job:
     """Reads, judges and writes a batch of inputs."""
 
+    run: Aligning
     model: Model
     out: Path
-    output: OutputSettings
-    fast: bool
 
     def __call__(self, sources: Sequence[Source]) -> list[Entry]:
-        entries: list[Entry] = []
+        fast, entries = self.run.fast, []
+        enough = _OVERSAMPLING * self.model.needs(fast=fast) if self.run.transforms_only else None
         held: list[tuple[Source, str, Picture, Thumbnail]] = []
+        held_bytes = 0
         for source in sources:
-            stamp = stamp_of(source.path)
+            stamp = stamp_of(path := source.path)
             try:
-                picture = read_picture(source.path)
-                held.append((source, stamp, picture, self.model.thumbnail(picture, fast=self.fast)))
+                picture = read_picture(path, enough=enough)
+                held.append((source, stamp, picture, self.model.thumbnail(picture, fast=fast)))
+                held_bytes += picture.pixels.nbytes
             except ImageError as error:
                 entries.append(failure(source, stamp, error))
-            if held and (source is sources[-1] or sum(item[2].pixels.nbytes for item in held) > _BATCH_BYTES):
-                verdicts = self.model.verdicts([item[3] for item in held], fast=self.fast)
-                for (item, item_stamp, image, _), verdict in zip(held, verdicts, strict=True):
-                    record = record_of(item.name, verdict, image.size, self.model.canvas.size)
-                    entries.append(deliver(item, item_stamp, image, record, self.out, self.output))
-                held = []
+            if held and (source is sources[-1] or held_bytes > _BATCH_BYTES or len(held) == _BATCH):
+                entries += self._finish(held)
+                held, held_bytes = [], 0
         return entries
+
+    def _finish(self, held: list[tuple[Source, str, Picture, Thumbnail]]) -> list[Entry]:
+        verdicts, entries = self.model.verdicts([item[3] for item in held], fast=self.run.fast), []
+        for (source, stamp, picture, _), verdict in zip(held, verdicts, strict=True):
+            record = record_of(source.name, verdict, picture.metadata.full_size or picture.size, self.model.size)
+            if self.run.transforms_only:
+                entries.append(Entry(source.name, stamp, [record]))
+            else:
+                entries.append(deliver(source, stamp, picture, record, self.out, self.run.output))
+        return entries
+
+
+@dataclass(frozen=True)
+class _RemoteJob:
+    """The same on a cluster. It is small to send, since each worker reads the model from the output folder."""
+
+    run: Aligning
+    model_file: Path
+    stamp: str
+    out: Path
+
+    def __call__(self, sources: Sequence[Source]) -> list[Entry]:
+        if not (self.model_file.exists() and sources[0].root.exists()):
+            raise RunError(f"a worker cannot see {sources[0].root} and {self.out}; mount them at those paths on all")
+        torch.set_num_threads(1)
+        return _Job(self.run, _loaded(self.model_file, self.stamp, self.run.learning.settings.device), self.out)(
+            sources
+        )
+
+
+@lru_cache(maxsize=2)
+def _loaded(path: Path, stamp: str, device: str) -> Model:
+    return load_model(path, choose_device(device))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from congeal.files.results import RECORDS
 from congeal.files.stacks import open_stack
 from congeal.geometry.transform import Transform
 from congeal.geometry.warp import Size
+from congeal.parallel import in_parallel
 from congeal.progress import SILENT, Progress
 from congeal.report.applied import write_applied_report
 from congeal.report.digest import Digest
@@ -46,7 +48,8 @@ def apply_to_images(
         folder.begin()
         stand_ins = earlier.placements() if earlier.is_sequence else []
         job = _Job(earlier, stand_ins, out, output, inverse, labels, alone=path.is_file() or earlier.is_stack)
-        work_through(folder, sources, job, "Applying", progress, workers=1 if earlier.is_stack else None)
+        spread = partial(in_parallel, workers=1 if earlier.is_stack else None)
+        work_through(folder, sources, job, "Applying", progress, spread=spread)
         folder.finish([source.name for source in sources])
         return write_applied_report(out, sources[0].root, path.resolve().name)
 
@@ -67,7 +70,9 @@ class _Job:
             stamp = stamp_of(source.path)
             try:
                 records = [
-                    replace(reversed_record(each) if self.inverse else each, file=source.name, output=None, regions=None)
+                    replace(
+                        reversed_record(each) if self.inverse else each, file=source.name, output=None, regions=None
+                    )
                     for each in self.earlier.records_for(source.name, alone=self.alone)
                 ]
                 entries.append((self._stack if self.earlier.is_stack else self._image)(source, stamp, records))

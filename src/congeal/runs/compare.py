@@ -68,7 +68,9 @@ class Comparing:
             self._follow(run, visits)
             run.finish([source.name for source in visits.sources], keep_absent=False)
             write_regions(out, self.unit)
-            return write_changes_report(out, before, visits.missing, self.settings.pixel_size, self.unit), visits.missing
+            return write_changes_report(
+                out, before, visits.missing, self.settings.pixel_size, self.unit
+            ), visits.missing
 
     def _model(self) -> Model | None:
         if self.model is None:

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from congeal.collection.fitting import FitSettings
+from congeal.collection.settings import FitSettings
 from congeal.demo import write_demo
 from congeal.errors import InputError
 from congeal.progress import Progress
 from congeal.report.digest import Digest
-from congeal.runs.align import Learning, align_folder
+from congeal.runs.align import Aligning
+from congeal.runs.fit import Learning
 from congeal.runs.output import OutputSettings
 
 _INPUTS = "drawn-keys"
@@ -25,4 +26,4 @@ def run_demo(out: Path, progress: Progress, *, overwrite: bool) -> tuple[Path, D
         raise InputError(f"cannot write to {out}: {error.strerror}; choose another output folder") from error
     learning, output = Learning(FitSettings(features="gradients")), OutputSettings(fill="edge")
     afresh = overwrite or names <= {_INPUTS}
-    return folder, align_folder(folder, out, learning, None, output, progress, fast=False, overwrite=afresh)
+    return folder, Aligning(learning, output).run(folder, out, progress, overwrite=afresh)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,10 +15,13 @@ from filelock import FileLock, Timeout
 
 from congeal.errors import InputError, RunError
 from congeal.files import results
-from congeal.files.journal import Entry, Journal
+from congeal.files.journal import Entry, Journal, Seal
 from congeal.files.listing import STATE_FOLDER
 from congeal.files.records import Record
 
+CHECKPOINT = f"{STATE_FOLDER}/fit"
+
+_UNFLUSHED_SECONDS = 120  # A power cut can spoil what was written this long before it, whatever its size.
 _IMAGE_FOLDERS = (results.IMAGES, results.VALID, results.REFERENCE, results.CHANGES)
 _SUMMARIES = (results.RECORDS, results.TABLE, results.REGIONS, results.REPORT)
 
@@ -58,8 +62,7 @@ class RunFolder:
         entry = self._journal.get(name)
         if entry is None or entry.stamp != stamp or any(record.status == "error" for record in entry.records):
             return False
-        paths = {self.path / output: size for output, size in entry.outputs.items()}
-        return all(path.is_file() and path.stat().st_size == size for path, size in paths.items())
+        return all(self._is_whole(self.path / output, seal) for output, seal in entry.outputs.items())
 
     def entry(self, name: str) -> Entry | None:
         return self._journal.get(name)
@@ -80,6 +83,12 @@ class RunFolder:
 
         counts = results.write_records(self.path, records())
         results.write_run(self.path, self.command, self.settings, self.found, counts)
+
+    def _is_whole(self, path: Path, seal: Seal) -> bool:
+        if not path.is_file() or (status := path.stat()).st_size != seal.size:
+            return False
+        flushed = seal.crc is None or status.st_mtime < self._journal.last_written - _UNFLUSHED_SECONDS
+        return flushed or zlib.crc32(path.read_bytes()) == seal.crc
 
     def _outputs(self, name: str) -> set[str]:
         entry = self._journal.get(name)
@@ -116,8 +125,9 @@ def claim(
             raise InputError(f"cannot write to {path}: {error.strerror}; choose another output folder") from error
         try:
             yield RunFolder(path, command, settings, given, journal, resumes)
-        except BaseException:
-            if state in new and not (path / results.RUN).exists():
+        except BaseException as error:
+            resumable = (path / CHECKPOINT).exists() and not isinstance(error, InputError)
+            if state in new and not (resumable or (path / results.RUN).exists()):
                 stack.close()
                 shutil.rmtree(state, ignore_errors=True)
                 with suppress(OSError):

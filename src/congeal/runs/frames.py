@@ -10,6 +10,7 @@ import tifffile
 
 from congeal.errors import ImageError
 from congeal.files.atomic import replacing
+from congeal.files.journal import Seal
 from congeal.files.picture import Picture
 from congeal.files.records import Record
 from congeal.files.results import IMAGES, VALID
@@ -69,8 +70,8 @@ def write_stack(
     out: Path,
     output: OutputSettings,
     progress: Progress,
-) -> dict[str, int]:
-    """Write every page, moved by its time point's transform. Gives the files' sizes for the journal."""
+) -> dict[str, Seal]:
+    """Write every page, moved by its time point's transform. Gives the files' seals for the journal."""
     if output.format not in ("same", "tiff"):
         raise ImageError(f"a stack stays a TIFF, so --format {output.format} cannot be used", "unwritable")
 
@@ -90,7 +91,7 @@ def write_stack(
             shape = len(transforms), size[1], size[0]
             planes = (mask_pixels(mask)[..., 0] for mask in masks)
             tifffile.imwrite(partial, planes, shape=shape, dtype=np.uint8, photometric="minisblack", compression="zlib")
-    return {path: (out / path).stat().st_size for path in paths}
+    return {path: Seal((out / path).stat().st_size) for path in paths}
 
 
 def _between(first: Record, last: Record, share: float) -> Transform:

@@ -1,6 +1,7 @@
 """From an input and its verdict to an output image and a record."""
 
 import errno
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 from congeal.alignment import Verdict
 from congeal.errors import ImageError
 from congeal.files.atomic import write_whole
-from congeal.files.journal import Entry
+from congeal.files.journal import Entry, Seal
 from congeal.files.listing import Source
 from congeal.files.picture import Picture
 from congeal.files.records import Record
@@ -71,16 +72,16 @@ def store(
     return Entry(source.name, stamp, [record if name == source.name else replace(record, output=name)], outputs)
 
 
-def write_all(out: Path, files: dict[str, bytes]) -> dict[str, int]:
-    """Write files by their paths in the output folder, and give their sizes for the journal."""
+def write_all(out: Path, files: dict[str, bytes]) -> dict[str, Seal]:
+    """Write files by their paths in the output folder, and seal them for the journal."""
     try:
         for name, content in files.items():
-            write_whole(out / name, content)
+            write_whole(out / name, content, durable=False)  # A flush for each would take longer than all else.
     except OSError as error:
         if error.errno != errno.ENAMETOOLONG:
             raise
         raise ImageError("its output's name would be too long; shorten it", "unwritable") from error
-    return {name: len(content) for name, content in files.items()}
+    return {name: Seal(len(content), zlib.crc32(content)) for name, content in files.items()}
 
 
 def mask_pixels(mask: Mask) -> Pixels:

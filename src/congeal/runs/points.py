@@ -20,11 +20,8 @@ class MovedPoints:
 
 
 def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrite: bool) -> MovedPoints:
-    """Write the table with moved coordinates: to `out` if that names a table, or else into that folder."""
+    """Write the table with moved coordinates."""
     earlier, table = EarlierRun(run), read_points(path)
-    target = out if out.suffix.lower() in POINT_SUFFIXES else out / path.name
-    if target.resolve() == path.resolve():
-        raise InputError(f"{target} is the input; choose another output")
     if (
         "file" not in table.columns
         and len(earlier.files) > 1
@@ -55,11 +52,18 @@ def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrit
             moved[-1] = None if point.xy is None else tuple(record.matrix.apply(point.xy))
         except ImageError as error:
             faults[point.line] = f"{point.file}: {error}" if point.file else str(error)
-    content = table.encode(moved)
+    return MovedPoints(write_table(table.encode(moved), path, out, overwrite=overwrite), len(moved), faults)
+
+
+def write_table(content: bytes, path: Path, out: Path, *, overwrite: bool) -> Path:
+    """Write what became of the table at `path`: to `out` if that names a table, or else into that folder."""
+    target = out if out.suffix.lower() in POINT_SUFFIXES else out / path.name
+    if target.resolve() == path.resolve():
+        raise InputError(f"{target} is the input; choose another output")
     try:
         if target.exists() and not overwrite and target.read_bytes() != content:
             raise InputError(f"{target} exists; choose another output, or add --overwrite")
         write_whole(target, content)
     except OSError as error:
         raise InputError(f"cannot write to {target}: {error.strerror}; choose another output") from error
-    return MovedPoints(target, len(moved), faults)
+    return target

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,8 @@ def register_images(
             job, picture = _reframed(job, run, sources, picture, reference.name, progress)
         shown = preview(picture)
         del picture
-        work_through(run, sources, job, "Registering", progress, workers=workers_for(fixed.size))
+        spread = partial(in_parallel, workers=workers_for(fixed.size))
+        work_through(run, sources, job, "Registering", progress, spread=spread)
         run.finish([source.name for source in sources])
         return write_pairs_report(out, sources[0].root, reference.name, shown)
 

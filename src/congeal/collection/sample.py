@@ -1,0 +1,105 @@
+"""The bounded, random part of a collection that a fit looks at."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from congeal.collection import arena
+from congeal.collection.arena import Arena
+from congeal.collection.encoder import SIDE, SMALL_SIDE
+from congeal.collection.model import THUMBNAIL_SIDE
+from congeal.collection.settings import FEWEST_IMAGES, FitSettings
+from congeal.collection.thumbnails import Thumbnail, make_thumbnail
+from congeal.errors import ImageError, InputError
+from congeal.files.picture import Picture
+from congeal.geometry.warp import Mask, Size
+from congeal.progress import Progress
+
+Made = TypeVar("Made")
+
+# A template gains little from more images than this. RATE's loss alone needs thousands.
+_SAMPLE = {"template": 200, "rate": 8000}
+_FOR_EACH_GROUP = 50
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Thumbnails of usable images in the collection's order, and the way to larger ones."""
+
+    indices: list[int]
+    thumbnails: list[Thumbnail]
+    arena: Arena | None
+    _again: Callable[[int, int], Thumbnail]
+
+    @classmethod
+    def draw(
+        cls,
+        count: int,
+        load: Callable[[int], Picture],
+        settings: FitSettings,
+        ignored: Mask | None,
+        progress: Progress,
+    ) -> Sample:
+        """`load` may raise ImageError, which skips that image."""
+        order = torch.randperm(count, generator=torch.Generator().manual_seed(settings.seed)).tolist()
+        camera = _arena(order, load, ignored, progress) if settings.fixed_camera else None
+        shrink = make_thumbnail if camera is None else camera.thumbnail
+        colour = settings.method == "template" and settings.features != "gradients"
+        side = None if settings.method == "rate" else THUMBNAIL_SIDE
+
+        def thumbnail(index: int, larger: int | None = None) -> Thumbnail:
+            nonlocal side
+            picture = load(index)
+            side = side or (SMALL_SIDE if max(picture.size) < 1.5 * SMALL_SIDE else SIDE)
+            if (made := shrink(picture, larger or side, colour=colour, ignored=ignored)).blank:
+                raise ImageError("others are blank")
+            return made
+
+        wanted = max(_SAMPLE[settings.method], _FOR_EACH_GROUP * settings.groups)
+        progress.begin("Reading a sample", min(count, wanted))
+        drawn = dict(islice(_usable(order, thumbnail, FEWEST_IMAGES * settings.groups, progress), wanted))
+        return cls(sorted(drawn), [drawn[index] for index in sorted(drawn)], camera, thumbnail)
+
+    @property
+    def median_side(self) -> float:
+        return float(np.median([max(thumbnail.size) for thumbnail in self.thumbnails]))
+
+    def larger(self, members: Sequence[int], side: int) -> list[Thumbnail]:
+        return [self._again(self.indices[member], side) for member in members]
+
+
+def _arena(order: list[int], load: Callable[[int], Picture], ignored: Mask | None, progress: Progress) -> Arena:
+    def frame(index: int) -> tuple[Size, arena.Grey]:
+        picture = load(index)
+        return picture.size, arena.frame_of(picture, picture.size)
+
+    progress.begin("Learning the background", min(len(order), arena.FRAMES))
+    frames = [made for _, made in islice(_usable(order, frame, FEWEST_IMAGES, progress), arena.FRAMES)]
+    ((size, count),) = Counter(size for size, _ in frames).most_common(1)
+    if 2 * count <= len(frames):
+        raise InputError("a fixed camera's frames have one size, and these images have many")
+    return Arena.of([frame for own, frame in frames if own == size], size, ignored)
+
+
+def _usable(
+    order: list[int], make: Callable[[int], Made], fewest: int, progress: Progress
+) -> Iterator[tuple[int, Made]]:
+    count, fault = 0, ""
+    for index in order:
+        try:
+            made = make(index)
+        except ImageError as error:
+            fault = f" ({error})"
+            continue
+        count += 1
+        progress.advance()
+        yield index, made
+    if count < fewest:
+        raise InputError(f"a common pose needs at least {fewest} usable images, and there are {count}{fault}")

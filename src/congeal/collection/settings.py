@@ -1,0 +1,44 @@
+"""A user's choices for a fit."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from congeal.collection.matching import Family
+from congeal.errors import InputError, require_choice
+from congeal.geometry.warp import Size, check_size
+from congeal.nn.training import choose_device
+
+FeatureChoice = Literal["auto", "gradients", "dinov2"]
+Method = Literal["template", "rate"]
+
+FEWEST_IMAGES = 3  # For each group.
+MOST_GROUPS = 12
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    """`congeal.fit` describes each."""
+
+    transform: Family = "similarity"
+    features: FeatureChoice = "auto"
+    method: Method = "template"
+    fixed_camera: bool = False
+    flips: bool = False
+    groups: int = 1
+    size: Size | None = None
+    seed: int = 0
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        require_choice("transform", self.transform, get_args(Family))
+        require_choice("features", self.features, get_args(FeatureChoice))
+        require_choice("method", self.method, get_args(Method))
+        if self.method == "rate" and (self.features != "auto" or self.flips or self.groups != 1):
+            raise InputError("the rate method has no template, so it takes no choice of features, flips or groups")
+        if not isinstance(self.groups, int) or not 1 <= self.groups <= MOST_GROUPS:
+            raise InputError(f"groups must be from 1 to {MOST_GROUPS}, not {self.groups}")
+        if not 0 <= self.seed < 2**63:
+            raise InputError(f"the seed must be from 0 to 2**63 - 1, not {self.seed}")
+        if self.size is not None:
+            check_size(self.size)
+        choose_device(self.device)

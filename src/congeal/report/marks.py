@@ -1,0 +1,45 @@
+"""The report of `congeal apply --from` with a mask."""
+
+from pathlib import Path
+
+import numpy as np
+
+from congeal.errors import ImageError
+from congeal.files.reading import read_picture
+from congeal.files.records import Record
+from congeal.files.results import IMAGES, read_records
+from congeal.geometry.warp import resize
+from congeal.report.digest import Digest
+from congeal.report.page import write_page
+from congeal.report.previews import CARD_SIDE, Preview, data_url, preview, size_of
+
+_GALLERY = 24
+_TINT = np.array([255, 0, 160])
+
+
+def write_marks_report(out: Path, folder: Path, name: str) -> Digest:
+    """Write the page: the run's inputs, each beside itself with the mask tinted in."""
+    digest = Digest.of(read_records(out))
+
+    def pictures(record: Record) -> list[Preview]:
+        try:
+            image = preview(read_picture(folder / record.file))
+            mask = read_picture(out / IMAGES / (record.output or record.file), indices=True)
+        except ImageError:
+            return []
+        marked = mask.pixels[..., -1:] if mask.alpha else mask.pixels
+        share = 0.5 * resize(marked.any(axis=2, keepdims=True).astype(np.float32), size_of(image))
+        return [image, (image + (_TINT - image) * share).astype(np.uint8)]
+
+    write_page(
+        out,
+        "applied.html",
+        name=name,
+        digest=digest,
+        problems=[{"record": record, "images": []} for record in digest.problems],
+        gallery=[
+            {"record": record, "images": [data_url(image, CARD_SIDE) for image in pictures(record)]}
+            for record in digest.sample[:_GALLERY]
+        ],
+    )
+    return digest

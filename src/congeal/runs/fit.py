@@ -1,0 +1,65 @@
+"""`congeal fit`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from congeal.collection.fitting import fit_model
+from congeal.collection.model import Model
+from congeal.collection.settings import FitSettings
+from congeal.collection.storage import save_model
+from congeal.errors import InputError
+from congeal.files.atomic import beside
+from congeal.files.listing import Source, list_images
+from congeal.files.masks import as_mask
+from congeal.files.models import is_model
+from congeal.files.reading import as_picture, read_picture
+from congeal.files.results import MODEL
+from congeal.nn.team import ALONE, Team, launched_team
+from congeal.progress import SILENT, Progress
+
+
+@dataclass(frozen=True)
+class Learning:
+    """What a fit is told, beside its images."""
+
+    settings: FitSettings
+    reference: Path | None = None
+    mask: Path | None = None
+
+    def fit(self, sources: Sequence[Source], progress: Progress, checkpoint: Path, team: Team = ALONE) -> Model:
+        """A stopped fit carries on from `checkpoint`. The caller removes that once the model is safe."""
+        reference = None if self.reference is None else as_picture(self.reference)[0]
+        ignored = None if self.mask is None else as_mask(self.mask)
+        return fit_model(
+            len(sources),
+            lambda i: read_picture(sources[i].path),
+            self.settings,
+            reference,
+            ignored,
+            progress,
+            checkpoint,
+            team,
+        )
+
+
+def fit_folder(folder: Path, file: Path, learning: Learning, progress: Progress, *, overwrite: bool) -> Model | None:
+    """Learn a folder's pose and store it in `file`. Under `torchrun`, only the first process gives the model."""
+    sources = list_images(folder)
+    if file.is_dir():
+        raise InputError(f"{file} is a folder; name the model file, such as {file / MODEL}")
+    if file.exists() and not (overwrite and is_model(file)):
+        remedy = "add --overwrite to replace it" if is_model(file) else "it is not a model, so choose another name"
+        raise InputError(f"{file} exists; {remedy}")
+    home = next(parent for parent in file.absolute().parents if parent.exists())
+    if not home.is_dir() or not os.access(home, os.W_OK):
+        raise InputError(f"cannot write to {home}; choose another place for the model")
+    checkpoint = beside(file, "fit")
+    with launched_team() as team:
+        model = learning.fit(sources, SILENT if team.rank else progress, checkpoint, team)
+    if team.rank:
+        return None
+    save_model(model, file)
+    checkpoint.unlink(missing_ok=True)
+    return model
