@@ -1,5 +1,6 @@
 import os
 import shutil
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,6 +32,19 @@ def brief_training(monkeypatch):
 
     lesson = fitting.template_lesson
     monkeypatch.setattr(fitting, "template_lesson", lambda *args: replace(lesson(*args), steps=3))
+
+
+@pytest.fixture(scope="session")
+def dinov2():
+    import torch
+
+    from congeal.collection import dino
+
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # From transformers' imports.
+            dino._backbone(torch.device("cpu"))
+    except dino.BackboneUnavailableError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

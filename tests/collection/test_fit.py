@@ -7,7 +7,7 @@ from drawn import LANDMARKS, clouds, draw, move, nut, parts, similarity, spread,
 from skimage import data
 
 import congeal
-from congeal.collection import dino, fitting
+from congeal.collection import dino, fitting, sample
 
 pytestmark = pytest.mark.usefixtures("brief_training")
 
@@ -115,7 +115,8 @@ def test_too_few_usable_images():
 
 
 def test_a_large_collection_is_only_sampled(monkeypatch):
-    monkeypatch.setitem(fitting._SAMPLE, "template", 6)
+    monkeypatch.setitem(sample._SAMPLE, "template", 6)
+    monkeypatch.setattr(sample, "_FOR_EACH_GROUP", 6)
     asked = []
 
     class Endless:
@@ -139,6 +140,9 @@ def test_a_large_collection_is_only_sampled(monkeypatch):
         {"method": "x"},
         {"device": "cuda:99"},
         {"seed": -1},
+        {"groups": 0},
+        {"groups": 2},
+        {"method": "rate", "flips": True},
         {"size": (0, 9)},
     ],
 )
@@ -162,12 +166,9 @@ def test_without_the_backbone_auto_goes_on_and_says_so(monkeypatch, caplog):
         congeal.fit(images, features="dinov2")
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # From inside transformers' imports.
+@pytest.mark.usefixtures("dinov2")
 def test_dinov2_aligns_and_its_model_refuses_other_weights(tmp_path, monkeypatch):
-    try:
-        folder, _ = dino._weights()
-    except dino.BackboneUnavailableError as error:
-        pytest.skip(str(error))
+    folder, _ = dino._weights()
     images, poses = parts(6)
     congeal.fit(images, features="dinov2").save(tmp_path / "model")
     aligner = congeal.load(tmp_path / "model")
@@ -179,8 +180,8 @@ def test_dinov2_aligns_and_its_model_refuses_other_weights(tmp_path, monkeypatch
 
 
 def test_rate_alone_straightens_two_kinds_of_subject(monkeypatch):
-    lesson = fitting.rate_lesson(0)
-    monkeypatch.setattr(fitting, "rate_lesson", lambda _: type(lesson)(**vars(lesson) | {"steps": 250}))
+    lesson = fitting.rate_lesson(0, 64)
+    monkeypatch.setattr(fitting, "rate_lesson", lambda *_: type(lesson)(**vars(lesson) | {"steps": 250}))
 
     def bar(x, y):
         return np.maximum(abs(x) - 10, abs(y) - 36)

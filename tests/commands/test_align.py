@@ -122,3 +122,19 @@ def test_the_demo_aligns_every_part_and_can_be_run_again(tmp_path, brief_trainin
         assert result.exit_code == 0
         assert "drawn, not photographed" in result.stdout
     assert len(records_of(tmp_path / "demo")) == 36
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_transforms_only_decodes_small_and_gives_the_full_sizes_matrix(model, tmp_path, orientation, open_report):
+    (folder := tmp_path / "in").mkdir()
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(parts(1, size=(144, 128))[0][0]).resize((1728, 1536)).save(folder / "big.jpg", exif=exif)
+    for name, words in ("whole", []), ("only", ["--transforms-only"]):
+        assert congeal_command("align", folder, "--model", model, *words, "-o", tmp_path / name).exit_code == 0
+    whole, only = (by_name(tmp_path / name)["big.jpg"] for name in ("whole", "only"))
+    corners = [[0, 0], [1500, 0], [1500, 1500]]
+    np.testing.assert_allclose(move(only["matrix"], corners), move(whole["matrix"], corners), atol=0.1)
+    assert only["input_size"] == whole["input_size"]
+    assert not (tmp_path / "only/images").exists()
+    assert open_report(tmp_path / "only").locator("#gallery img").count() == 2

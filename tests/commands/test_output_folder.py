@@ -1,12 +1,12 @@
-import errno
 import shutil
+from pathlib import Path
 
 import pytest
 from drawn import by_name, clouds, congeal_command, parts, records_of, refusal, save_all
 from filelock import FileLock
 from PIL import Image
 
-from congeal.runs import output
+from congeal.files.atomic import beside
 
 
 @pytest.fixture
@@ -43,22 +43,26 @@ def test_the_same_command_redoes_only_what_changed(align, folder, tmp_path):
     assert len(records_of(out)) == 5
 
 
-@pytest.mark.parametrize(("fault", "code"), [(KeyboardInterrupt(), 130), (OSError(errno.ENOSPC, "No space left"), 1)])
-def test_a_stopped_run_carries_on(align, tmp_path, monkeypatch, fault, code):
-    write = output.write_whole
-
-    def failing(path, content):
-        if path.name == "4.png":
-            raise fault
-        write(path, content)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(output, "write_whole", failing)
-        assert "the same command carries on" in refusal(align(), code)
-    kept = stamps(tmp_path / "out")["0.png"]
+def test_an_output_that_a_power_cut_left_as_zeros_is_redone(align, tmp_path):
+    align()
+    spoiled = tmp_path / "out/images/2.png"
+    whole = spoiled.read_bytes()
+    spoiled.write_bytes(bytes(len(whole)))
     assert align().exit_code == 0
-    assert stamps(tmp_path / "out")["0.png"] == kept
-    assert len(records_of(tmp_path / "out")) == 6
+    assert spoiled.read_bytes() == whole
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_stops_the_run_and_the_same_command_carries_on(align, folder, tmp_path):
+    out, last = tmp_path / "out", folder.joinpath("5.png").rename(tmp_path / "5.png")
+    align()
+    before = stamps(out)
+    last.rename(folder / "5.png")
+    beside(out / "images/5.png", "partial").symlink_to("/dev/full")
+    assert "No space left on device; mend that, and the same command carries on" in refusal(align(), 1)
+    assert stamps(out) == before
+    assert align().exit_code == 0
+    assert stamps(out).items() > before.items()
 
 
 def test_other_settings_need_overwrite_which_removes_only_congeals_files(align, tmp_path):

@@ -20,5 +20,5 @@ def test_the_page_stays_small_for_a_hundred_thousand_images(aligned, tmp_path):
     small = (out / "report.html").stat().st_size
     records = list(read_records(out))
     write_records(out, (records[i % len(records)] for i in range(100_000)))
-    assert write_collection_report(out, folder, "gradients").total == 100_000
+    assert write_collection_report(out, folder, "gradients", written=True).total == 100_000
     assert (out / "report.html").stat().st_size < 2 * small

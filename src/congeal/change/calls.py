@@ -102,7 +102,7 @@ def compare(
         return Alignment(verdict, Rendering(lambda: as_picture(image), earlier.size, "cubic", 0)), changes
 
     visits = [visit(image) for image in (after if several else [after])]
-    tracked = followed([changes and changes.regions for _, changes in visits], pixel_size)
+    tracked = followed([None if changes is None else changes.regions for _, changes in visits], pixel_size)
     results = [
         Comparison(alignment, changes and replace(changes, regions=list(regions or ())))
         for (alignment, changes), regions in zip(visits, tracked, strict=True)

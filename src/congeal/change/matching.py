@@ -54,7 +54,7 @@ def bent(plane: Plane, field: Plane) -> Plane:
     places = enlarged(field, plane)
     places[..., 0] += np.arange(plane.shape[1], dtype=np.float32)
     places[..., 1] += np.arange(plane.shape[0], dtype=np.float32)[:, None]
-    return cv2.remap(plane, places, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return cv2.remap(plane, places, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
 
 def defocus(before: Plane, after: Plane, weight: Plane) -> tuple[float, float]:

@@ -23,7 +23,7 @@ def find_regions(evidence: Evidence, sensitivity: float) -> tuple[list[Region], 
     count, labels = cv2.connectedComponents(_widened(surprise > _JOINING, 5))
     counting = surprise > _COUNTING
     masses = np.bincount(labels[counting], surprise[counting] - _COUNTING, count)
-    kept = (masses > _LEAST_MASS)[labels]
+    kept = (masses > _LEAST_MASS)[labels.astype(np.int32, copy=False)]
     _, labels, boxes, _ = cv2.connectedComponentsWithStats(_widened(kept, _GAP))
     regions, changed = [], np.zeros(kept.shape, bool)
     for label, (left, top, width, height, _) in enumerate(boxes.tolist()[1:], start=1):

@@ -38,7 +38,7 @@ def _identities(seen: Sequence[tuple[int, Region]]) -> list[int]:
     groups = np.arange(len(seen))
     for index, (visit, region) in enumerate(seen):
         near = (boxes[:index, :2] <= boxes[index, 2:]).all(1) & (boxes[:index, 2:] >= boxes[index, :2]).all(1)
-        for other in np.flatnonzero(near):
+        for other in np.flatnonzero(near).tolist():
             if seen[other][0] != visit and _overlap(region, seen[other][1]):
                 first, last = sorted((groups[other], groups[index]))
                 groups[groups == last] = first

@@ -45,9 +45,8 @@ def compare(
         job = Comparing(CompareSettings(transform, sensitivity, size), unit, mask, model, output)
         digest, missing = job.run(before, afters, out, progress, overwrite=overwrite)
     found = f"{digest.changed:,} changed, in {counted(digest.regions, 'region')}" if digest.changed else "none changed"
-    say(
-        f"Compared {digest.counts['ok']:,} of {counted(digest.total, 'image')}{f': {found}' if digest.counts['ok'] else ''}."
-    )
+    compared = f"Compared {digest.counts['ok']:,} of {counted(digest.total, 'image')}"
+    say(f"{compared}: {found}." if digest.counts["ok"] else f"{compared}.")
     for name in missing[:NAMED]:
         say(f"  missing   {name}: it is in BEFORE only")
     if len(missing) > NAMED:

@@ -42,7 +42,6 @@ def fit(
     if model is None:
         return
     width, height = model.size
-    say(
-        f"Learned {counted(len(model.kinds), 'pose')} ({model.family}, {model.features or 'no template'}, {width}x{height} pixels)."
-    )
+    poses, features_used = counted(len(model.kinds), "pose"), model.features or "no template"
+    say(f"Learned {poses} ({model.family}, {features_used}, {width}x{height} pixels).")
     say(f"Model: {out}")

@@ -81,7 +81,7 @@ def frame_of(picture: Picture, size: Size) -> Grey:
             f"it is {own[0]}x{own[1]}, and the fixed camera's frames are {size[0]}x{size[1]}", "size_mismatch"
         )
     frame = resize(picture.grey(), fitted_within(size, min(SIDE, max(size))))
-    return frame / max(float(np.abs(frame).mean()), 1e-30)
+    return (frame / max(np.abs(frame).mean(), 1e-30)).astype(np.float32, copy=False)
 
 
 def _subject(difference: Grey) -> tuple[NDArray[np.float64], float]:

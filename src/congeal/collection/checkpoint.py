@@ -24,7 +24,7 @@ class Checkpoint:
 
     def __init__(self, path: Path | None = None, fit: str = "", team: Team = ALONE) -> None:
         self.team, self._path, self._saved = team, path if team.rank == 0 else None, time.monotonic()
-        stored = team.led(lambda: torch.load(path, "cpu", weights_only=True) if path and path.exists() else {})
+        stored: State = team.led(lambda: torch.load(path, "cpu", weights_only=True) if path and path.exists() else {})
         self._states: State = stored if stored.get("fit") == fit else {"fit": fit}
 
     def get(self, name: str) -> State | None:

@@ -53,7 +53,7 @@ class _Attempt:
 
     @property
     def clear(self) -> bool:
-        return self.found.scores.median() >= _CLEAR_SCORE and self.settled >= _CLEAR_SHARE * len(self.members)
+        return float(self.found.scores.median()) >= _CLEAR_SCORE and self.settled >= _CLEAR_SHARE * len(self.members)
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Discovery:
     def _with_templates(self, attempts: list[_Attempt]) -> list[Group]:
         if not attempts:
             raise AlignmentError(
-                f"these images do not fall into {self.settings.groups} groups of at least {FEWEST_IMAGES}; ask for fewer"
+                f"these images do not form {self.settings.groups} groups of at least {FEWEST_IMAGES}; ask for fewer"
             )
         return [self._with_template(attempt) for attempt in attempts]
 

@@ -41,7 +41,7 @@ class Kind:
     def features(self) -> str | None:
         if isinstance(self.judge, TemplateJudge):
             return self.judge.fine.lens.features.name
-        return self.judge and Dino.name
+        return None if self.judge is None else Dino.name
 
     def needs(self, *, fast: bool) -> int:
         """The side of the thumbnails that it is to be shown."""

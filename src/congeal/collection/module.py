@@ -156,7 +156,7 @@ def pixels_matrix(height: int, width: int, like: Tensor) -> Tensor:
 
 
 def _averaging(count: int, length: Tensor, step: Tensor, side: int) -> tuple[Tensor, Tensor]:
-    """A matrix (side, count) that averages `step` pixels into each cell of a centred row, and which cells are inside."""
+    """A matrix (side, count) that averages `step` pixels into each cell of a centred row, and which are inside."""
     centres = (torch.arange(side, dtype=step.dtype, device=step.device) + (1 - side) / 2) * step + length / 2
     half = step.clamp(min=1) / 2  # Cells that are one pixel wide interpolate.
     held = centres.maximum(half).minimum(length - half)[:, None]

@@ -36,7 +36,8 @@ class Region:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Region:
         known = {field.name: data[field.name] for field in fields(cls) if field.name in data}
-        return cls(**known | {"box": tuple(data["box"]), "outline": tuple(map(tuple, data["outline"]))})
+        known |= {"box": tuple(data["box"]), "outline": tuple(map(tuple, data["outline"]))}
+        return cls(**known)
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}

@@ -28,7 +28,7 @@ def write_marks_report(out: Path, folder: Path, name: str) -> Digest:
         except ImageError:
             return []
         marked = mask.pixels[..., -1:] if mask.alpha else mask.pixels
-        share = 0.5 * resize(marked.any(axis=2, keepdims=True).astype(np.float32), size_of(image))
+        share = 0.5 * resize((marked.max(axis=2, keepdims=True) != 0).astype(np.float32), size_of(image))
         return [image, (image + (_TINT - image) * share).astype(np.uint8)]
 
     write_page(

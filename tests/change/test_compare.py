@@ -1,0 +1,90 @@
+import io
+
+import numpy as np
+import pytest
+from drawn import draw, hook, similarity
+from PIL import Image
+from scenes import about_centre, cracked, eight_bit, scene, view
+from scipy import ndimage
+
+import congeal
+
+SIZE = 320, 240
+
+
+def wall(points):
+    return 90 + scene(2)(points) / 2
+
+
+def visit(light, seed):
+    """From elsewhere, under other light, out of focus, noisy, and saved as a JPEG."""
+    rng = np.random.default_rng(seed)
+    image = view(light, about_centre(rng.uniform(-6, 6), rng.uniform(0.95, 1.05), rng.uniform(-8, 8, 2), SIZE), SIZE)
+    image = 255 * (ndimage.gaussian_filter(image, 0.7) / 255) ** rng.uniform(0.7, 1.4) * np.linspace(0.7, 1, SIZE[0])
+    Image.fromarray(eight_bit(image + rng.normal(0, 2, image.shape))).save(file := io.BytesIO(), "JPEG", quality=80)
+    return np.asarray(Image.open(file))
+
+
+BEFORE = eight_bit(view(wall, size=SIZE, noise=1))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_light_focus_noise_and_a_new_viewpoint_are_no_change(seed):
+    result = congeal.compare(BEFORE, visit(wall, seed))
+    assert result.regions == []
+    assert not result.mask.any()
+    assert 0.7 < result.compared.mean() < 0.97
+
+
+def test_a_pixel_or_two_of_bending_is_no_change():
+    assert congeal.compare(BEFORE, visit(lambda points: wall(points + 1.5 * np.sin(points[:, ::-1] / 45)), 0)).regions == []
+
+
+def test_a_small_spot_is_found_and_measured():
+    def spotted(points):
+        return wall(points) * (1 - 0.7 * np.clip(5.5 - np.hypot(*(points - (200, 90)).T), 0, 1))
+
+    (region,) = congeal.compare(BEFORE, visit(spotted, 1), pixel_size=0.5).regions
+    np.testing.assert_allclose(region.box, (195, 85, 206, 96), atol=1.5)
+    assert region.area == pytest.approx(np.pi * 25, rel=0.2)
+    assert region.real_area == region.area / 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cracks_growth_over_three_visits_is_measured_within_a_fifth(seed):
+    lengths = np.array([50, 100, 180])
+    results = congeal.compare(BEFORE, [visit(cracked(wall, length), 3 * seed + i) for i, length in enumerate(lengths)])
+    regions = [region for result in results for region in result.regions]
+    assert [region.id for region in regions] == [1, 1, 1]
+    np.testing.assert_allclose(np.diff([0] + [region.length for region in regions]), 1.025 * np.diff([0, *lengths]), rtol=0.2)
+    np.testing.assert_allclose([region.growth for region in regions], 2 * np.diff([0, *lengths]), rtol=0.2)
+
+
+def test_the_mask_hides_a_change_and_sensitivity_finds_a_faint_one():
+    mask = np.zeros(BEFORE.shape, bool)
+    mask[55:110, 45:150] = True
+    assert congeal.compare(BEFORE, visit(cracked(wall, 70), 0), mask=mask).regions == []
+    faint = visit(lambda points: 0.85 * wall(points) + 0.15 * cracked(wall, 70)(points), 0)
+    assert [len(congeal.compare(BEFORE, faint, sensitivity=each).regions) for each in (0.3, 2)] == [0, 1]
+
+
+def test_a_pair_that_cannot_be_registered_is_never_unchanged():
+    result = congeal.compare(BEFORE, view(scene(7), size=SIZE))
+    assert (result.ok, result.code) == (False, "no_match")
+    with pytest.raises(congeal.AlignmentError, match="not compared"):
+        _ = result.regions
+    with pytest.raises(TypeError):
+        bool(result)
+
+
+def test_two_copies_of_a_part_are_compared_through_their_common_pose(model):
+    def burred(x, y):
+        return np.minimum(hook(x, y), np.hypot(x - 5, y + 8) - 6)
+
+    rng, aligner = np.random.default_rng(0), congeal.load(model)
+    good, same, faulty = (
+        draw(rng, similarity(angle, 1, (64, 64)), shape=shape) for angle, shape in ((0, hook), (130, hook), (-70, burred))
+    )
+    assert congeal.compare(good, same, aligner=aligner).regions == []
+    (region,) = congeal.compare(good, faulty, aligner=aligner).regions
+    np.testing.assert_allclose(region.box, (63, 50, 75, 60), atol=3)

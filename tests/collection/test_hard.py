@@ -1,0 +1,140 @@
+"""Fixed cameras, mirror images, several kinds, and clutter. Each goes through a model file."""
+
+import logging
+
+import numpy as np
+import pytest
+import torch
+from drawn import LANDMARKS, by_name, clouds, congeal_command, draw, hook, move, parts, save_all, similarity, spread
+from PIL import Image
+from scipy import ndimage
+from skimage import data
+
+import congeal
+from congeal.collection import clutter, discovery
+
+pytestmark = pytest.mark.usefixtures("brief_training")
+
+
+@pytest.fixture
+def stored(tmp_path):
+    def fit(images, **settings):
+        congeal.fit(images, **settings).save(tmp_path / "model")
+        return congeal.load(tmp_path / "model")
+
+    return fit
+
+
+def tee(x, y):
+    return np.minimum(np.maximum(abs(x) - 34, abs(y + 22) - 7), np.maximum(abs(x - 6) - 7, abs(y - 6) - 30))
+
+
+def arena_frames(count, seed):
+    rng, (y, x) = np.random.default_rng(seed), np.indices((240, 320))
+    poses = [similarity(rng.uniform(-180, 180), 0.45, rng.uniform((30, 30), (290, 210))) for _ in range(count)]
+    inside = [hook(*move(np.linalg.inv(pose), np.c_[x.ravel(), y.ravel()]).T).reshape(x.shape) for pose in poses]
+    arena = 110 + clouds(3, (320, 240), 5) / 2
+    frames = [arena * (1 - 0.8 * np.clip(0.5 - 0.45 * each, 0, 1)) * rng.uniform(0.8, 1.05) for each in inside]
+    return [(frame + rng.normal(0, 1.5, x.shape)).astype(np.uint8) for frame in frames], poses
+
+
+def test_a_fixed_cameras_subject_is_aligned_and_cropped_in_new_frames_too(stored):
+    aligner, (frames, poses) = stored(arena_frames(12, 0)[0], fixed_camera=True), arena_frames(6, 1)
+    assert max(aligner.size) < 80
+    assert spread([aligner.align(frame).transform for frame in frames], poses) < 1
+    assert not aligner.align(110 + clouds(3, (320, 240), 5) // 2).ok
+    with pytest.raises(congeal.InputError, match="frames are 320x240"):
+        aligner.align(frames[0][:200])
+    with pytest.raises(congeal.InputError, match="fixed camera"):
+        aligner.module()
+
+
+def test_without_the_flag_a_fixed_camera_gets_a_hint(caplog):
+    with caplog.at_level(logging.WARNING):
+        congeal.fit(parts(5)[0])
+        assert not caplog.text
+        congeal.fit(arena_frames(6, 0)[0])
+    assert "--fixed-camera" in caplog.text
+
+
+def test_frames_in_which_nothing_moves_are_refused():
+    with pytest.raises(congeal.AlignmentError, match="nothing moves"):
+        congeal.fit([clouds(0)] * 5, fixed_camera=True)
+
+
+def facing_both_ways(count):
+    rng, poses = np.random.default_rng(0), parts(count)[1]
+    poses = [pose @ np.diag([1, -1 if index % 3 == 1 else 1, 1]) for index, pose in enumerate(poses)]
+    return [draw(rng, pose) for pose in poses], poses
+
+
+@pytest.mark.parametrize("transform", ["rigid", "similarity", "affine"])
+def test_flips_mirror_the_minority(stored, transform):
+    images, poses = facing_both_ways(9)
+    aligner = stored(images, flips=True, transform=transform)
+    results = [aligner.align(image) for image in images]
+    assert [result.mirrored for result in results] == [False, True, False] * 3
+    assert spread([result.transform for result in results], poses) < (5 if transform == "rigid" else 1)
+
+
+def test_a_reference_decides_which_way_all_face(stored):
+    images, poses = facing_both_ways(9)
+    aligner = stored(images, flips=True, reference=images[1])
+    results = [aligner.align(image) for image in images[:3]]
+    assert [result.mirrored for result in results] == [True, False, True]
+    np.testing.assert_allclose(results[0].transform.apply(move(poses[0], LANDMARKS)), move(poses[1], LANDMARKS), atol=1)
+
+
+def test_groups_get_a_pose_a_number_and_a_mean_image_each(tmp_path, open_report):
+    (hooks, hook_poses), (tees, tee_poses) = facing_both_ways(9), parts(6, seed=1, shape=tee)
+    folder, out = save_all(tmp_path / "in", hooks + tees), tmp_path / "out"
+    assert congeal_command("align", folder, "--groups", 2, "--flips", "-o", out).exit_code == 0
+    records = list(by_name(out).values())
+    assert [record["group"] for record in records] == [0] * 9 + [1] * 6
+    assert [index for index, record in enumerate(records) if record.get("mirrored")] == [1, 4, 7]
+    assert spread([record["matrix"] for record in records[:9]], hook_poses) < 1
+    assert spread([record["matrix"] for record in records[9:]], tee_poses) < 1
+    assert len({tuple(record["size"]) for record in records}) == 1
+    assert congeal.load(out / "model.safetensors").align(parts(1, seed=2, shape=tee)[0][0]).group == 1
+    page = open_report(out)
+    assert page.locator("[id^=means] h2").all_inner_texts() == ["Group 0: 9 images", "Group 1: 6 images"]
+    assert "For 3 images, the subject faced the other way" in page.inner_text("header")
+
+
+def test_the_module_mirrors_when_the_mirror_image_matches(model):
+    from dataclasses import replace
+
+    aligner = congeal.Aligner(replace(congeal.load(model)._model, flips=True))
+    images, poses = facing_both_ways(6)
+    assert spread(aligner.module().matrices(torch.from_numpy(np.stack(images))[:, None].float()).numpy(), poses) < 3
+
+
+def cats_in_clutter(count):
+    rng, cat, grounds = np.random.default_rng(0), data.chelsea(), [data.coffee(), data.rocket(), data.brick(), data.grass()]
+    y, x = np.indices((240, 320))
+    poses = [similarity(rng.uniform(-35, 35), rng.uniform(0.4, 0.6), rng.uniform((90, 90), (230, 150))) for _ in range(count)]
+    images = []
+    for index, pose in enumerate(poses):
+        u, v = move(np.linalg.inv(pose), np.c_[x.ravel(), y.ravel()]).T.reshape(2, 240, 320)
+        face = np.dstack([ndimage.map_coordinates(cat[..., c], [v + 150, u + 240], order=1) for c in range(3)])
+        ground = Image.fromarray(grounds[index % 4]).convert("RGB").rotate(90 * (index // 4)).resize((320, 240))
+        images.append(np.where((np.hypot(u, v) < 145)[..., None], face, ground))
+    return images, poses
+
+
+@pytest.mark.usefixtures("dinov2")
+def test_a_subject_in_clutter_is_found_by_its_parts(stored, monkeypatch):
+    monkeypatch.setattr(discovery, "_CLUTTERED_SCORE", 1.0)
+    images, poses = cats_in_clutter(8)
+    aligner = stored(images[:6], features="dinov2")
+    assert isinstance(aligner._model.kinds[0].judge, clutter.PartsJudge)
+    assert spread([aligner.align(image).transform for image in images[5:]], poses[5:]) < 5
+    assert aligner.align(data.coffee(), fast=True).code == "no_match"
+    with pytest.raises(congeal.InputError, match="clutter"):
+        aligner.module()
+
+
+@pytest.mark.usefixtures("dinov2")
+def test_patches_of_one_texture_have_no_common_pose():
+    with pytest.raises(congeal.AlignmentError, match="no common pose"):
+        congeal.fit([clouds(seed) for seed in range(6)])

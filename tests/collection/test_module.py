@@ -1,0 +1,86 @@
+import copy
+import io
+
+import numpy as np
+import pytest
+import torch
+from drawn import LANDMARKS, move, parts, spread
+from scipy import ndimage
+
+import congeal
+
+
+@pytest.fixture(scope="module")
+def aligner(model):
+    return congeal.load(model)
+
+
+def batch(images):
+    return torch.from_numpy(np.stack(images))[:, None] / 255
+
+
+def test_it_gives_the_fast_pose_however_images_are_normalised(aligner):
+    images, poses = parts(6, seed=7)
+    module, grey = aligner.module(), batch(images)
+    fast = [aligner.align(image, fast=True).transform for image in images]
+    centring = congeal.Transform.translation(*(np.subtract(128, aligner.size) / 2))
+    for normalised in grey, 300 * grey - 9, (grey - torch.tensor([0.48, 0.46, 0.41])[:, None, None]) / 0.22:
+        matrices = module.matrices(normalised).numpy()
+        assert spread([*matrices, *(centring @ each for each in fast)], poses + poses) < 3
+        assert module(normalised).shape == normalised.shape
+
+
+@pytest.mark.parametrize("size", [(128, 128), (150, 130), (121, 140)])
+def test_the_matrices_describe_the_output_at_any_size(aligner, size):
+    images, poses = parts(4, seed=8, size=size)
+    module = aligner.module()
+    matrices, outputs = module.matrices(batch(images)).double().numpy(), module(batch(images))
+    assert spread(matrices, poses) < 4
+    for image, matrix, output in zip(images, matrices, outputs, strict=True):
+        x, y = move(np.linalg.inv(matrix), np.argwhere(np.ones(size[::-1]))[:, ::-1]).T
+        truth = ndimage.map_coordinates(image / 255, [y, x], order=1, cval=np.nan)
+        assert np.nanmax(abs(truth - output.numpy().ravel())) < 1e-3
+
+
+def test_a_coarse_dense_prediction_goes_back_onto_the_input(aligner):
+    images, poses = parts(3, seed=9, size=(144, 128))
+    module, y, x = aligner.module(), *torch.meshgrid(torch.arange(64), torch.arange(72), indexing="ij")
+    own_places = (2.0 * torch.stack([x, y]) + 0.5).expand(3, -1, -1, -1)
+    restored = module.restore(own_places, batch(images))
+    for places, matrix, pose in zip(restored, module.matrices(batch(images)), poses, strict=True):
+        column, row = move(pose, LANDMARKS)[0].round().astype(int)
+        np.testing.assert_allclose(places[:, row, column], move(matrix, [[column, row]])[0], atol=0.01)
+
+
+def test_training_the_outer_network_leaves_it_as_it_is(aligner):
+    network = torch.nn.Sequential(aligner.module(), torch.nn.Conv2d(1, 1, 1)).train()
+    images, before = batch(parts(3)[0]), copy.deepcopy(network[0].state_dict())
+    network(images).sum().backward()
+    assert [name for name, weights in network.named_parameters() if weights.grad is not None] == ["1.weight", "1.bias"]
+    assert all(torch.equal(value, before[name]) for name, value in network[0].state_dict().items())
+    torch.testing.assert_close(network[0](images[:1]), network[0](images)[:1], atol=1e-3, rtol=0)
+    torch.save(network, io.BytesIO())
+
+
+def test_gradients_reach_the_images_through_the_pose_too(aligner):
+    torch.manual_seed(0)
+    images = batch(parts(1)[0])[..., ::4, ::4].double().requires_grad_()
+    assert torch.autograd.gradcheck(aligner.module().double(), images, eps=1e-8, fast_mode=True)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # From the compiler's imports.
+def test_it_compiles_to_one_graph(aligner):
+    module, images = aligner.module(), batch(parts(2)[0])
+    torch.testing.assert_close(torch.compile(module, fullgraph=True, backend="eager")(images), module(images))
+
+
+def test_bytes_are_refused(aligner):
+    with pytest.raises(congeal.InputError, match="float images"):
+        aligner.module()(torch.zeros(1, 1, 9, 9, dtype=torch.uint8))
+
+
+@pytest.mark.usefixtures("brief_training")
+def test_a_tensor_and_a_labelled_dataset_fit_alike():
+    images = batch(parts(5)[0])
+    aligners = [congeal.fit(each) for each in (images, torch.utils.data.TensorDataset(images, torch.arange(5)))]
+    assert aligners[0].align(images[0]).transform == aligners[1].align(images[0]).transform

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from drawn import similarity
+from scenes import scene, view
+
+import congeal
+
+LIGHT = scene()
+
+
+def drifting(count, size=(72, 64), noise=6):
+    shifts = np.random.default_rng(0).normal(0, 0.5, (count, 2)).cumsum(0)
+    return np.stack([view(LIGHT, similarity(shift=s), size, noise, seed) for seed, s in enumerate(shifts)]), shifts
+
+
+def test_error_does_not_grow_over_500_frames_and_a_blank_one_spoils_nothing():
+    frames, shifts = drifting(500)
+    frames[250] = 0
+    results = congeal.stabilize(frames)
+    assert [index for index, result in enumerate(results) if not result.ok] == [250]
+    errors = [np.hypot(*(r.transform.shift - shift + shifts[0])) for r, shift in zip(results, shifts, strict=True) if r]
+    assert max(errors) < 0.2
+    assert np.median(errors[-100:]) < np.median(errors[:100]) + 0.02
+
+
+@pytest.mark.parametrize("spoiled", [np.zeros((64, 72)), view(scene(9), size=(72, 64))])
+def test_a_bad_first_frame_is_not_the_reference(spoiled):
+    frames, shifts = drifting(12)
+    frames[0] = spoiled
+    results = congeal.stabilize(iter(frames))
+    assert [result.ok for result in results] == [False] + [True] * 11
+    np.testing.assert_allclose([result.transform.shift for result in results[1:]], shifts[1:] - shifts[1], atol=0.15)
+
+
+def test_the_reference_frame_and_the_channel_can_be_chosen():
+    frames, shifts = drifting(6)
+    colour = np.stack([frames[::-1], frames, frames[::-1]], axis=-1)
+    results = congeal.stabilize(colour, reference=4, channel=1, canvas="reference")
+    assert results[4].transform == congeal.Transform.identity()
+    np.testing.assert_allclose([result.transform.shift for result in results], shifts - shifts[4], atol=0.15)
+    with pytest.raises(congeal.InputError, match="reference"):
+        congeal.stabilize(frames, reference=6)
