@@ -7,7 +7,7 @@ from skimage.transform import AffineTransform
 
 from congeal import InputError
 from congeal.nn import AffineMatrix, RateEncoder, RecurrentAligner, rate_loss
-from congeal.nn.sampling import invert, sample
+from congeal.nn.sampling import distance, invert, sample
 
 VALUES = {"R": [0.4], "S": [1.2, 0.7], "T": [0.1, -0.3], "K": [0.2, -0.1]}
 FACTORS = {
@@ -98,3 +98,9 @@ def test_gradients_are_right():
     images = torch.rand(1, 1, 5, 7, dtype=torch.float64, generator=generator, requires_grad=True)
     parameters = torch.tensor([[0.31, 1.1, 0.93, 0.05, -0.07, 0.1, 0.02]], dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(lambda x, p: sample(x, invert(AffineMatrix("RSTK")(p))), (images, parameters))
+
+
+def test_the_distance_between_poses_has_a_gradient_where_they_are_equal():
+    pose = torch.eye(3, requires_grad=True)
+    distance(pose, torch.eye(3)).backward()
+    assert not pose.grad.any()

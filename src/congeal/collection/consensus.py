@@ -20,7 +20,7 @@ from congeal.nn.sampling import angle_of, invert, similarity, zoom_of
 RADIUS = 0.5  # The root mean square distance of the subject from its centre.
 # A match counts while it misses by less than about this. Tightening it slowly avoids most false minima.
 ROUGH = (1.0, 1.0, 0.5, 0.5, 0.3, 0.3, 0.2, 0.2)
-FINE = (0.3, 0.2, 0.2, 0.15, 0.15, 0.15, 0.1, 0.1, 0.1, 0.1)
+FINE = (0.25,) * 10  # Any tighter, and one well-matched part decides the pose of the whole.
 
 _KEPT = 96  # Matches between two images. More than this are rarely mutual.
 _AGREEING = 0.2

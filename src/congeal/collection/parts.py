@@ -37,7 +37,7 @@ class Look:
         return likeness / likeness.amax(1, keepdim=True).clamp(min=1e-9)
 
     def described(self) -> Tensor:
-        return functional.normalize(self.tokens.last, dim=2)
+        return torch.cat([functional.normalize(layer, dim=2) for layer in self.tokens[:2]], dim=2)
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,9 @@ class Parts:
     def __getitem__(self, which: Tensor | slice) -> Parts:
         return Parts(self.descriptors[which], self.places[which], self.weights[which])
 
+    def moved(self, matrices: Tensor) -> Parts:
+        return Parts(self.descriptors, self.places @ matrices[:, :2, :2].mT + matrices[:, None, :2, 2], self.weights)
+
 
 @dataclass(frozen=True)
 class Describer:
@@ -63,10 +66,13 @@ class Describer:
     projection: Tensor
 
     @classmethod
-    def of(cls, look: Look, weights: Tensor) -> Describer:
+    def of(cls, look: Look, weights: Tensor, shares: tuple[float, float]) -> Describer:
+        """`shares` weigh the middle and the last layer."""
         described, weights = look.described().flatten(0, 1), weights.flatten() + 1e-6
         mean = weights @ described / weights.sum()
-        return cls(mean, torch.linalg.eigh(described.T.cov(aweights=weights))[1][:, -_COMPONENTS:].contiguous())
+        scale = mean.new_tensor(shares).repeat_interleave(len(mean) // 2)[:, None]
+        axes = torch.linalg.eigh((scale * described.T).cov(aweights=weights))[1]
+        return cls(mean, scale * axes[:, -_COMPONENTS:])
 
     def parts(self, look: Look, weights: Tensor) -> Parts:
         weights, kept = weights.topk(_KEPT, dim=1)

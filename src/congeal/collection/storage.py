@@ -10,7 +10,7 @@ from torch import Tensor
 
 from congeal.collection.arena import Arena
 from congeal.collection.canvas import Canvas
-from congeal.collection.clutter import PartsJudge
+from congeal.collection.clutter import Exemplars, PartsJudge
 from congeal.collection.dino import MODEL, Dino
 from congeal.collection.encoder import SIDE, new_encoder
 from congeal.collection.features import GRADIENTS, Features
@@ -72,9 +72,11 @@ def pack_judge(judge: TemplateJudge | PartsJudge | None) -> tuple[Settings, Tens
         return {}, {}
     if isinstance(judge, PartsJudge):
         limits = {"least_score": judge.least_score, "least_likeness": judge.least_likeness}
-        tensors = {"gist": judge.gist, "subject": judge.subject} | _prefixed(vars(judge.describer), "describer.")
-        backbone = {"name": MODEL, "sha256": judge.weights_sha256}
-        return {"limits": limits, "backbone": backbone}, tensors | _prefixed(vars(judge.exemplars), "exemplars.")
+        tensors = {"gist": judge.gist, "subject": judge.subject, "window": judge.window}
+        for name, exemplars in ("wide.", judge.wide), ("close.", judge.close):
+            halved = {"descriptors": exemplars.parts.descriptors.half()}
+            tensors |= _prefixed(vars(exemplars.describer) | vars(exemplars.parts) | halved, name)
+        return {"limits": limits, "backbone": {"name": MODEL, "sha256": judge.weights_sha256}}, tensors
     settings: Settings = {"limits": asdict(judge.limits), "symmetry": judge.symmetry, "templates": {}}
     tensors = {"decoys": judge.decoys}
     for name in _TEMPLATES:
@@ -93,8 +95,9 @@ def unpack_judge(settings: Settings, tensors: Tensors) -> TemplateJudge | PartsJ
         return PartsJudge(
             gist=tensors["gist"],
             subject=tensors["subject"],
-            describer=Describer(**_under(tensors, "describer.")),
-            exemplars=Parts(**_under(tensors, "exemplars.")),
+            window=tensors["window"],
+            wide=_exemplars(_under(tensors, "wide.")),
+            close=_exemplars(_under(tensors, "close.")),
             weights_sha256=settings["backbone"]["sha256"],
             **settings["limits"],
         )
@@ -116,6 +119,11 @@ def unpack_judge(settings: Settings, tensors: Tensors) -> TemplateJudge | PartsJ
         limits=Limits(**settings["limits"]),
         symmetry=settings["symmetry"],
     )
+
+
+def _exemplars(tensors: Tensors) -> Exemplars:
+    parts = Parts(tensors["descriptors"].float(), tensors["places"], tensors["weights"])
+    return Exemplars(Describer(tensors["mean"], tensors["projection"]), parts)
 
 
 def _pack_kind(kind: Kind) -> tuple[Settings, Tensors]:

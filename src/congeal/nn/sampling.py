@@ -96,7 +96,7 @@ def zoom_of(matrices: Tensor) -> Tensor:
 def distance(first: Tensor, second: Tensor) -> Tensor:
     """The root mean square gap, over the unit disc, between where two affine matrices send a point."""
     gap = (first - second)[..., :2, :].square()
-    return (gap[..., :2].sum((-2, -1)) / 4 + gap[..., 2].sum(-1)).sqrt()
+    return (gap[..., :2].sum((-2, -1)) / 4 + gap[..., 2].sum(-1) + 1e-20).sqrt()  # A slope at 0 too.
 
 
 def disc(side: int, like: Tensor, softness: float = 0.15) -> Tensor:
