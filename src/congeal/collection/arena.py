@@ -23,6 +23,7 @@ FRAMES = 48  # For the median, which shows the arena wherever the subject is in 
 
 _MARGIN = 1.35  # A crop's half-width over the usual subject's reach from its centre.
 _SUBJECT = 0.3  # The subject is what differs from the arena by this share of its peak.
+_DARK = 0.2  # Of the mean brightness. Under it, a contrast would be mostly noise.
 _LIGHT_SAMPLE = 5  # Every so many pixels tell how the light has changed.
 
 
@@ -69,7 +70,9 @@ class Arena:
             agreeing = misses <= np.quantile(misses, 0.7)
             light = np.linalg.lstsq(known[agreeing], levels[agreeing])[0]
             misses = np.abs(known @ light - levels)
-        difference = frame - (light[0] * self.background + light[1])
+        lit = light[0] * self.background + light[1]
+        # As a contrast, or a dark subject would fade wherever the arena is dark too.
+        difference = (frame - lit) / (np.abs(frame) + np.abs(lit) + _DARK)
         difference[np.abs(difference) < 1e-4] = 0  # Rounding, which would be stretched into a subject.
         return difference if seen is None else difference * seen
 

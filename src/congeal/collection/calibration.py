@@ -16,21 +16,25 @@ from congeal.nn.sampling import distance
 _TIED = 0.02  # A median margin under this means that other poses fit as well: the subject may be symmetric.
 _QUICK_SHARE = 0.75  # Of the median quick score. Higher catches rougher poses, and rejects more good ones.
 _OUTLINE_SCORE = 0.85
+_STIFF_SCORE = 0.95  # Views of one stiff subject match better than this.
+_BENDING_SIDE = 20  # So blurred, a turned head still pulls at the pose. In a finer view it is out of reach.
 _OUTLINE_GAP = 0.008  # Units by which detail may pull the median pose off the outline's and still be trusted.
 
 
 def calibrate(
-    found: Congealed, thumbnails: Thumbnails, family: Family, zooms: Tensor | None
+    found: Congealed, thumbnails: Thumbnails, family: Family, zooms: Tensor | None, *, alive: bool
 ) -> tuple[TemplateJudge, Tensor]:
-    """A judge, and the poses that it would give the sample."""
+    """A judge, and the poses that it would give the sample. A subject that may be `alive` may bend."""
     kept, symmetry = accepted(found), _symmetry(found)
     poses, weights = found.poses, kept.float()
     lens = Lens(GRADIENTS, GRADIENTS.coarse_side, found.fine.lens.reach)
-    outlined, maps, _ = polish(lens, thumbnails, poses, weights, family, zooms, looks=2 * GRADIENTS.looks)
+    bends = alive and found.scores.median() < _STIFF_SCORE
+    rough = replace(lens, side=_BENDING_SIDE) if bends else lens
+    outlined, maps, _ = polish(rough, thumbnails, poses, weights, family, zooms, looks=2 * GRADIENTS.looks)
     outline = None
     shared = match(maps, average_of_others(maps, weights))[kept].median() > _OUTLINE_SCORE
     if shared and distance(outlined, poses)[kept].median() > _OUTLINE_GAP * lens.reach:
-        poses, outline = outlined, Template(lens, average(lens.look(thumbnails, outlined), weights))
+        poses, outline = outlined, Template(rough, average(rough.look(thumbnails, outlined), weights))
 
     maps = lens.look(thumbnails, poses)
     quick = Template(lens, average(maps, weights))

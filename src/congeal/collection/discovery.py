@@ -144,7 +144,7 @@ class Discovery:
     def _with_template(self, attempt: _Attempt) -> Group:
         accepted = self._most(calibration.accepted(attempt.found))
         thumbnails, zooms = self._shown(attempt.members, attempt.mirrored)
-        judge, poses = calibration.calibrate(attempt.found, thumbnails, self.settings.transform, zooms)
+        judge, poses = calibration.calibrate(attempt.found, thumbnails, self.settings.transform, zooms, alive=self.settings.fixed_camera)
         return Group(judge, attempt.members[accepted], attempt.mirrored[accepted], poses[accepted])
 
     def _with_parts(self, attempt: _Attempt) -> Group:
