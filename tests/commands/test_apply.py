@@ -29,7 +29,7 @@ def test_it_reproduces_the_run_exactly_on_any_number_of_channels(run, tmp_path):
     channels = np.stack([Image.open(run.parent / "in/0.png")] * 7, axis=2)
     tifffile.imwrite(tmp_path / "0.tif", channels, photometric="minisblack", planarconfig="contig")
     assert congeal_command("apply", run, tmp_path / "0.tif", "-o", tmp_path / "out").exit_code == 0
-    assert (tifffile.imread(tmp_path / "out/images/0.tif") == np.atleast_3d(Image.open(run / "images/0.png"))).all()
+    assert (tifffile.imread(tmp_path / "out/images/0.tif") == np.asarray(Image.open(run / "images/0.png"))).all()
 
 
 @pytest.mark.parametrize("inverse", [[], ["--inverse"]])

@@ -85,7 +85,8 @@ def relit(source: Plane, target: Plane, weight: Plane, sigma: float) -> Plane:
     """`source` in the light of `target`: one tone curve, then a gain and an offset that vary over `sigma` pixels."""
     seen = sampled(weight) > 0
     ours, theirs = sampled(source)[seen], sampled(target)[seen]
-    order = np.argsort(ours)
+    # By both ranks. By the source's alone, a crack would be its darkest group, and the curve would paint it over.
+    order = np.argsort(np.searchsorted(np.sort(ours), ours) + np.searchsorted(np.sort(theirs), theirs))
     groups = [group for group in np.array_split(order, _TONES) if len(group)]
     groups = [order[: 1 + len(order) // 500], *groups, order[-1 - len(order) // 500 :]]
     levels, tones = (np.array([np.median(values[group]) for group in groups]) for values in (ours, theirs))
@@ -109,7 +110,7 @@ def relit(source: Plane, target: Plane, weight: Plane, sigma: float) -> Plane:
 
 def _through_curve(plane: Plane, levels: Plane, tones: Plane) -> Plane:
     """Past its ends the curve runs straight on: what is darker than anything else must stay so."""
-    tones = np.maximum.accumulate(tones)
+    levels, tones = np.maximum.accumulate([levels, tones], axis=1)
     slope = np.ptp(tones) / max(np.ptp(levels), 1e-9)
     low, high = float(plane.min()), float(plane.max()) + 1e-6
     steps = np.linspace(low, high, 4096)
