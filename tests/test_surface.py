@@ -32,7 +32,6 @@ def test_the_public_arguments():
         congeal.register: "reference moving transform mask moving_mask canvas interpolation fill",
         congeal.stabilize: "frames transform reference channel mask canvas interpolation fill",
         congeal.compare: "before after transform sensitivity mask pixel_size aligner",
-        congeal.Aligner.module: "self zoom",
         congeal.load: "path device",
         congeal.Aligner.align: "self image fast size interpolation fill",
         congeal.Transform.warp: "self image size interpolation fill",

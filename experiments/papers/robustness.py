@@ -10,7 +10,6 @@ from functools import cache, partial
 from torch import Tensor
 
 import congeal
-from congeal.nn.sampling import sample, similarity
 from experiments.papers.classifiers import KINDS, STEPS, error, trained_classifier
 from experiments.papers.datasets import Labelled
 from experiments.papers.distortions import Distortion, fixed_draws
@@ -18,15 +17,13 @@ from experiments.papers.harness import Experiment, in_batches, parser
 
 SHARES = (0, 25, 50, 100)
 AUGMENTED = "CNN with augmentation"
-CROPPED = "Cropped CNN with augmentation"  # What --crop gives without an aligner.
-ROWS = (*KINDS, AUGMENTED, CROPPED, *(f"RATE + {kind}" for kind in KINDS))
+ROWS = (*KINDS, AUGMENTED, *(f"RATE + {kind}" for kind in KINDS))
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__, STEPS)
     options.add_argument("--zoom", type=float, default=0.1, help="the paper takes 0.2 for MNIST")
     options.add_argument("--shift", type=float, default=0.1, help="of the width; the paper takes 0.2 for MNIST")
-    options.add_argument("--crop", type=float, default=1.0, help="the module's zoom, for subjects with a margin")
     options.add_argument("--side", type=int, help="resize the images to this")
     options.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     run = Experiment("robustness", arguments := options.parse_args(argv))
@@ -38,27 +35,21 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     @cache
     def aligned() -> tuple[Labelled, dict[str, Tensor]]:
-        if not (file := run.path(".safetensors")).exists():
-            seed, device = arguments.seed, arguments.device
-            congeal.fit(training.images, method="rate", transform="affine", seed=seed, device=device).save(file)
-        align = partial(in_batches, congeal.load(file, device=arguments.device).module(zoom=arguments.crop))
+        aligner = congeal.fit(
+            training.images, method="rate", transform="affine", seed=arguments.seed, device=arguments.device
+        )
+        align = partial(in_batches, aligner.module())
         return Labelled(align(training.images), training.labels), {name: align(test) for name, test in tests.items()}
-
-    def cropped(images: Tensor) -> Tensor:
-        return sample(images, similarity(images.new_zeros(len(images)), 1 / arguments.crop))
 
     def measure(row: str) -> dict[str, float]:
         data, seen = aligned() if row.startswith("RATE") else (training, tests)
         if row == AUGMENTED:
             network = trained_classifier("CNN", data, run.steps, distortion)
-        elif row == CROPPED:
-            network = trained_classifier("CNN", data, run.steps, lambda images: cropped(distortion(images)))
-            seen = {name: cropped(test) for name, test in seen.items()}
         else:
             network = trained_classifier(row.removeprefix("RATE + "), data, run.steps)
         return {name: error(network, test, labels) for name, test in seen.items()}
 
-    rows = {row: run.row(row, partial(measure, row)) for row in arguments.rows if row != CROPPED or arguments.crop != 1}
+    rows = {row: run.row(row, partial(measure, row)) for row in arguments.rows}
     lines = {row: [errors[f"{share}%"] for share in SHARES] for row, errors in rows.items()}
     run.plot(lines, SHARES, "Distortion, % of the range", "Error, %")
 

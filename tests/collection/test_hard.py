@@ -74,7 +74,7 @@ def test_flips_mirror_the_minority(stored, transform):
     aligner = stored(images, flips=True, transform=transform)
     results = [aligner.align(image) for image in images]
     assert [result.mirrored for result in results] == [False, True, False] * 3
-    assert spread([result.transform for result in results], poses) < (6 if transform == "rigid" else 1)
+    assert spread([result.transform for result in results], poses) < (5 if transform == "rigid" else 1)
 
 
 def test_a_reference_decides_which_way_all_face(stored):

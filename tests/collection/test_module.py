@@ -74,12 +74,6 @@ def test_it_compiles_to_one_graph(aligner):
     torch.testing.assert_close(torch.compile(module, fullgraph=True, backend="eager")(images), module(images))
 
 
-def test_zoom_enlarges_about_the_outputs_centre(aligner):
-    images, (centre, offset) = batch(parts(1)[0]), np.array([[63.5, 63.5], [10, -4]])
-    plain, zoomed = (aligner.module(zoom=zoom).matrices(images)[0].numpy() for zoom in (1, 1.25))
-    np.testing.assert_allclose(move(zoomed @ np.linalg.inv(plain), [centre + offset])[0], centre + 1.25 * offset, atol=1e-3)
-
-
 def test_bytes_are_refused(aligner):
     with pytest.raises(congeal.InputError, match="float images"):
         aligner.module()(torch.zeros(1, 1, 9, 9, dtype=torch.uint8))

@@ -53,12 +53,9 @@ class Aligner:
         (verdict,) = model.verdicts([model.thumbnail(picture, fast=fast)], fast=fast)
         return Alignment(verdict, Rendering(lambda: (picture, rewrap), model.size, interpolation, fill))
 
-    def module(self, *, zoom: float = 1.0) -> AlignerModule:
-        """The encoder and the warp as a frozen, differentiable PyTorch module, to put in front of a network.
-
-        A `zoom` over 1 crops to the middle of the aligned image, where the subject now always is.
-        """
-        return AlignerModule(self._model, zoom)
+    def module(self) -> AlignerModule:
+        """The encoder and the warp as a frozen, differentiable PyTorch module, to put in front of a network."""
+        return AlignerModule(self._model)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, for `load` and for `congeal align --model`."""

@@ -82,13 +82,11 @@ class PartsJudge:
         parts, matches = self.wide.matched(look, self.subject)
         placements = consensus.settle_from_any_angle(matches, centred(parts.places, parts.weights))
         placements = consensus.settle(matches, placements, FINE, affine=affine)
-        likeness = look.tokens.gist @ self.gist
         if not fast:
             closely = Look.through(thumbnails, invert(placements) @ self.window, _CLOSE)
-            likeness = likeness.maximum(closely.tokens.gist @ self.gist)  # A photo may be mostly of something else.
             placements = consensus.settle(self.close.matched(closely, self.subject)[1], placements, FINE, affine=affine)
         # The close look's matches would agree with any pose that it was taken through, so they give no score.
-        return placements, _scores(matches, placements), likeness
+        return placements, _scores(matches, placements), look.tokens.gist @ self.gist
 
 
 def mirrored_in_clutter(thumbnails: Thumbnails, progress: Progress) -> Tensor:
@@ -122,7 +120,7 @@ def learn_parts(thumbnails: Thumbnails, family: Family, progress: Progress) -> t
     progress.advance(3)
 
     gist, scores = _mean_gist(look), _scores(matches.placed(placements), placements)
-    likeness = (look.tokens.gist @ gist).maximum(closely.tokens.gist @ gist)
+    likeness = look.tokens.gist @ gist
     least_score, least_likeness = max(_STRAY * float(scores.median()), _CHANCE), _STRAY * float(likeness.median())
     accepted = (scores >= least_score) & (likeness >= least_likeness)
     exemplars = [

@@ -27,12 +27,10 @@ class AlignerModule(nn.Module):
     and what lies outside an input takes the usual value of its edge.
     """
 
-    def __init__(self, model: Model, zoom: float) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        if not 0.1 <= zoom <= 10:
-            raise InputError(f"the zoom must be from 0.1 to 10, not {zoom}")
         self._finder = PoseFinder(model)
-        self._canvas, self._zoom = model.size, zoom
+        self._canvas = model.size
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
@@ -64,7 +62,7 @@ class AlignerModule(nn.Module):
         shrink = min(width / across, height / down) * max(across, down) / max(width, height)
         with torch.autocast(images.device.type, enabled=False):  # Half precision would move an image by pixels.
             poses = self._finder(images, checked=False)[0]
-            return poses @ similarity(poses.new_zeros(()), 1 / (shrink * self._zoom))
+            return poses @ similarity(poses.new_zeros(()), 1 / shrink)
 
 
 class PoseFinder(nn.Module):
