@@ -17,7 +17,9 @@ from experiments.papers.harness import Experiment, in_batches, parser
 
 SHARES = (0, 25, 50, 100)
 AUGMENTED = "CNN with augmentation"
-ROWS = (*KINDS, AUGMENTED, *(f"RATE + {kind}" for kind in KINDS))
+ROWS = tuple(prefix + kind for prefix in ("", "RATE + ") for kind in (*KINDS, AUGMENTED))
+
+_LEFT_OVER = 0.25  # Behind RATE, augmentation covers this share of the ranges.
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -35,16 +37,17 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     @cache
     def aligned() -> tuple[Labelled, dict[str, Tensor]]:
-        aligner = congeal.fit(
-            training.images, method="rate", transform="affine", seed=arguments.seed, device=arguments.device
-        )
-        align = partial(in_batches, aligner.module())
+        if not (file := run.path(".safetensors")).exists():
+            seed, device = arguments.seed, arguments.device
+            congeal.fit(training.images, method="rate", transform="affine", seed=seed, device=device).save(file)
+        align = partial(in_batches, congeal.load(file, device=arguments.device).module())
         return Labelled(align(training.images), training.labels), {name: align(test) for name, test in tests.items()}
 
     def measure(row: str) -> dict[str, float]:
         data, seen = aligned() if row.startswith("RATE") else (training, tests)
-        if row == AUGMENTED:
-            network = trained_classifier("CNN", data, run.steps, distortion)
+        if row.endswith(AUGMENTED):
+            augment = partial(distortion, share=1 if row == AUGMENTED else _LEFT_OVER)
+            network = trained_classifier("CNN", data, run.steps, augment)
         else:
             network = trained_classifier(row.removeprefix("RATE + "), data, run.steps)
         return {name: error(network, test, labels) for name, test in seen.items()}

@@ -41,7 +41,9 @@ def test_a_dot_lands_on_its_mapped_point(run, tmp_path, inverse):
         assert congeal_command("apply", run, tmp_path / name, *inverse, "-o", tmp_path / "out").exit_code == 0
     (row,) = rows_of(tmp_path / "out/dots.csv")
     point = float(row["x"]), float(row["y"])
-    np.testing.assert_allclose(ndimage.center_of_mass(tifffile.imread(tmp_path / "out/images/0.tif"))[::-1], point, atol=0.05)
+    np.testing.assert_allclose(
+        ndimage.center_of_mass(tifffile.imread(tmp_path / "out/images/0.tif"))[::-1], point, atol=0.05
+    )
     np.testing.assert_allclose(point, move(np.linalg.inv(TRUTH) if inverse else TRUTH, [[101.3, 88.6]])[0], atol=0.05)
 
 
@@ -95,7 +97,9 @@ def test_a_stacks_run_moves_another_stack_and_its_points(tmp_path):
     congeal_command("register", tmp_path / "green.tif", "-o", tmp_path / "run")
     for name in "red.tif", "in.csv":
         assert congeal_command("apply", tmp_path / "run", tmp_path / name, "-o", tmp_path / "out").exit_code == 0
-    assert (tifffile.imread(tmp_path / "out/images/red.tif") == tifffile.imread(tmp_path / "run/images/green.tif")).all()
+    assert (
+        tifffile.imread(tmp_path / "out/images/red.tif") == tifffile.imread(tmp_path / "run/images/green.tif")
+    ).all()
     assert float(rows_of(tmp_path / "out/in.csv")[0]["y"]) == pytest.approx(14.25, abs=0.05)
 
 

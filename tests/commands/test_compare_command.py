@@ -55,7 +55,7 @@ def test_regions_are_in_the_records_the_table_and_the_mask(visits):
 def test_the_page_has_a_working_slider_and_shows_names_as_text(visits, open_report):
     page = open_report(visits[0] / "out")
     assert ODD in page.inner_text("main")
-    assert page.locator("svg polygon").count() >= 2
+    assert page.locator("svg polygon").count() == 1
     assert page.locator(".chart polyline").count() >= 1
     slider = page.locator("input[type=range]").first
     slider.scroll_into_view_if_needed()

@@ -28,7 +28,9 @@ def test_the_graph_gives_the_contracts_matrix_the_image_and_a_verdict(graph, mod
     for index, pose in enumerate(poses):
         fast = aligner.align(images[index], fast=True).transform.matrix
         np.testing.assert_allclose(move(matrices[index] @ pose, LANDMARKS), move(fast @ pose, LANDMARKS), atol=1)
-        assert np.abs(cv2.warpPerspective(batch[index, 0], matrices[index], aligner.size) - aligned[index, 0]).mean() < 0.3
+        assert (
+            np.abs(cv2.warpPerspective(batch[index, 0], matrices[index], aligner.size) - aligned[index, 0]).mean() < 0.3
+        )
 
 
 def test_the_graph_holds_no_paths_and_is_not_replaced_unasked(graph, model):

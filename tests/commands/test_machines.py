@@ -6,12 +6,11 @@ from contextlib import ExitStack
 import numpy as np
 import psutil
 import pytest
-from drawn import congeal_command, parts, records_of, refusal, save_all, spread
+from drawn import congeal_command, parts, records_of, save_all, spread
 from processes import free_port, posix_only, running, wait_for, written
 
 import congeal
 from congeal.files.atomic import beside
-from congeal.runs import cluster
 
 pytestmark = posix_only
 LOCAL = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
@@ -67,5 +66,9 @@ def test_torchrun_survives_a_killed_process_and_finds_a_local_fits_poses(aligned
         assert "from step" in process.communicate()[1]
     assert process.returncode == 0
     for fast, pixels in (False, 0.5), (True, 3):
-        found = [congeal.load(each).align(folder / f"{i}.png", fast=fast).transform for each in (file, model) for i in range(4)]
+        found = [
+            congeal.load(each).align(folder / f"{i}.png", fast=fast).transform
+            for each in (file, model)
+            for i in range(4)
+        ]
         assert spread(found, poses[:4] * 2) < pixels

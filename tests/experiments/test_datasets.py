@@ -24,13 +24,18 @@ def put(path, content):
 
 def mnist(home):
     for split in "train", "t10k":
-        put(home / f"{split}-images-idx3-ubyte.gz", gzip.compress(struct.pack(">4I", 2051, 3, 32, 32) + COLOUR[..., 0].tobytes()))
+        put(
+            home / f"{split}-images-idx3-ubyte.gz",
+            gzip.compress(struct.pack(">4I", 2051, 3, 32, 32) + COLOUR[..., 0].tobytes()),
+        )
         put(home / f"{split}-labels-idx1-ubyte.gz", gzip.compress(struct.pack(">2I", 2049, 3) + bytes(LABELS)))
 
 
 def svhn(home):
     for split in "train", "test":
-        scipy.io.savemat(home / f"{split}_32x32.mat", {"X": COLOUR.transpose(1, 2, 3, 0), "y": np.uint8([[1], [10], [1]])})
+        scipy.io.savemat(
+            home / f"{split}_32x32.mat", {"X": COLOUR.transpose(1, 2, 3, 0), "y": np.uint8([[1], [10], [1]])}
+        )
 
 
 def cifar(home):

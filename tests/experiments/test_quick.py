@@ -29,7 +29,9 @@ def rows_of(experiment, faces, out, *words):
     return json.loads(next(out.glob("*.json")).read_text())["rows"]
 
 
-@pytest.mark.parametrize(("experiment", "count"), [(robustness, 7), (ablation, 9), (grids, 3), (recurrence, 1), (relations, 17)])
+@pytest.mark.parametrize(
+    ("experiment", "count"), [(robustness, 8), (ablation, 9), (grids, 3), (recurrence, 1), (relations, 17)]
+)
 def test_it_runs_and_saves_every_row(faces, tmp_path, monkeypatch, experiment, count):
     lesson = fitting.rate_lesson
     monkeypatch.setattr(fitting, "rate_lesson", lambda *given: replace(lesson(*given), steps=4))
@@ -45,7 +47,10 @@ def test_the_vit_runs_on_any_checkpoint(faces, tmp_path):
 
     config = ViTConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8, image_size=32)
     ViTModel(config).save_pretrained(tmp_path / "vit")
-    assert list(rows_of(vit, faces, tmp_path / "out", "--backbone", tmp_path / "vit", "--side", 32)) == ["ViT", "RATE + ViT"]
+    assert list(rows_of(vit, faces, tmp_path / "out", "--backbone", tmp_path / "vit", "--side", 32)) == [
+        "ViT",
+        "RATE + ViT",
+    ]
 
 
 def test_the_matchers_training_carries_on_to_the_same_weights(tmp_path, monkeypatch):

@@ -22,7 +22,9 @@ def test_bilinear_units_tell_a_cyclic_shift():
 
 def test_contrast_units_tell_a_shift_of_a_ramp_where_bilinear_ones_cannot():
     diagonals = [torch.ones(5 - abs(k)).diag(k) for k in (-1, 0, 1)]
-    contrast, bilinear = (with_weights(kind(5, 5, 3), diagonals) for kind in (nn.ContrastAssociationUnits, nn.BilinearUnits))
+    contrast, bilinear = (
+        with_weights(kind(5, 5, 3), diagonals) for kind in (nn.ContrastAssociationUnits, nn.BilinearUnits)
+    )
     assert [contrast(A, A + step).tolist() for step in (1, 0, -1)] == [[0, 5, 16], [4, 0, 4], [16, 5, 0]]
     assert {int(bilinear(A, A + step).argmax()) for step in (1, 0, -1)} == {1}
 
@@ -34,7 +36,9 @@ def test_units_equal_their_double_sums(kind, rank_one):
     units = kind(4, 3, 5, rank_one=rank_one).double()
     a, b = (torch.randn(2, count, dtype=torch.float64, requires_grad=True) for count in (4, 3))
     weights = units.u[:, :, None] * units.v[:, None] if rank_one else units.weight
-    terms = a[:, :, None] * b[:, None] if kind is nn.BilinearUnits else (a[:, :, None] - b[:, None]) ** 2 / (1 + rank_one)
+    terms = (
+        a[:, :, None] * b[:, None] if kind is nn.BilinearUnits else (a[:, :, None] - b[:, None]) ** 2 / (1 + rank_one)
+    )
     torch.testing.assert_close(units(a, b), torch.einsum("kij,nij->nk", weights, terms))
     assert gradcheck(units, (a, b))
 
@@ -69,7 +73,9 @@ def test_each_constraint_finds_the_nearest_non_negative_weights(way):
     if way in ("softplus", "sigmoid"):
         nn.reparametrize_nonnegative(units, way)
     multiplied = way == "multiplicative"
-    optimiser = nn.MultiplicativeUpdate(units.parameters(), 5e-4) if multiplied else torch.optim.Adam(units.parameters(), 0.05)
+    optimiser = (
+        nn.MultiplicativeUpdate(units.parameters(), 5e-4) if multiplied else torch.optim.Adam(units.parameters(), 0.05)
+    )
     for _ in range(400):
         optimiser.zero_grad()
         (units.weight - target).square().sum().backward()

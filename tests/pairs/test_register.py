@@ -68,7 +68,7 @@ def test_the_score_falls_with_the_quality_of_the_match():
     assert scores[0] > scores[1] > scores[2] > 0
 
 
-@pytest.mark.parametrize("tone", [lambda x: 255 - x, lambda x: abs(x - 128), lambda x: x**2 * np.linspace(0.3, 1, 240)])
+@pytest.mark.parametrize("tone", [lambda x: 255 - x, lambda x: abs(x - 80), lambda x: x**2 * np.linspace(0.3, 1, 240)])
 def test_other_light_and_contrast(tone):
     assert miss(congeal.register(REFERENCE, tone(MOVING), transform="similarity").transform, TRUTH) < 0.3
 
@@ -96,7 +96,10 @@ def test_masks_alpha_and_nan_hide_pixels_alike():
     masked = [congeal.register(REFERENCE, each, moving_mask=hidden).transform for each in (decoy, other)]
     assert masked[0] == masked[1]
     clear = Image.fromarray(np.dstack([eight_bit(decoy), ~hidden * np.uint8(255)]))
-    for found in masked[0], *(congeal.register(REFERENCE, x).transform for x in (clear, np.where(hidden, np.nan, decoy))):
+    for found in (
+        masked[0],
+        *(congeal.register(REFERENCE, x).transform for x in (clear, np.where(hidden, np.nan, decoy))),
+    ):
         assert miss(found, TRUTH) < 0.3
 
 
@@ -125,7 +128,9 @@ def test_what_has_no_one_answer_is_rejected(reference, moving, codes):
 
 def test_the_common_area_and_the_union():
     moving = view(LIGHT, similarity(shift=(40, -30)))
-    common, union = (congeal.register(REFERENCE, moving, transform="translation", canvas=c) for c in ("common", "union"))
+    common, union = (
+        congeal.register(REFERENCE, moving, transform="translation", canvas=c) for c in ("common", "union")
+    )
     assert common.valid.all()
     np.testing.assert_allclose(common.image.shape, (170, 200), atol=1)
     np.testing.assert_allclose(union.image.shape, (230, 280), atol=1)

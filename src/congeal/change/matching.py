@@ -10,6 +10,7 @@ _BEND_ROUNDS = 3
 _FURTHEST_BEND = 3.0  # Pixels.
 _BLURS = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8, 4.0, 5.6)
 _TONES = 32
+_UNLIKE = 0.5  # Of all pixels: by how many ranks uneven light may move one.
 _SAMPLES = 200_000
 _FOCUS_PATCH = 512
 
@@ -85,10 +86,13 @@ def relit(source: Plane, target: Plane, weight: Plane, sigma: float) -> Plane:
     """`source` in the light of `target`: one tone curve, then a gain and an offset that vary over `sigma` pixels."""
     seen = sampled(weight) > 0
     ours, theirs = sampled(source)[seen], sampled(target)[seen]
-    # By both ranks. By the source's alone, a crack would be its darkest group, and the curve would paint it over.
-    order = np.argsort(np.searchsorted(np.sort(ours), ours) + np.searchsorted(np.sort(theirs), theirs))
+    # A stain would be the source's darkest group, and teach the curve to paint it over. So pixels teach only if
+    # they rank alike in both planes, and the ends only if they are extreme in both.
+    ranks = np.array([np.searchsorted(np.sort(values), values) for values in (ours, theirs)])
+    alike = np.ptp(ranks, axis=0) <= max(_UNLIKE * len(ours), np.median(np.ptp(ranks, axis=0)))
+    order, few = np.flatnonzero(alike)[np.argsort(ours[alike])], 1 + len(ours) // 500
     groups = [group for group in np.array_split(order, _TONES) if len(group)]
-    groups = [order[: 1 + len(order) // 500], *groups, order[-1 - len(order) // 500 :]]
+    groups = [np.argsort(ranks.max(0))[:few], *groups, np.argsort(ranks.min(0))[-few:]]
     levels, tones = (np.array([np.median(values[group]) for group in groups]) for values in (ours, theirs))
     toned = _through_curve(source, levels, tones)
 

@@ -15,6 +15,7 @@ _JOINING, _COUNTING = 2.0, 5.0
 _LEAST_MASS = 60.0  # Their sum past that level. A long faint crack and a small sharp spot both reach it.
 _GAP = 15  # Pixels. Changes closer than this are one region, as a crack is that fades in a shadow.
 _MARGIN = 3
+_HALF = 0.58  # A little over, since what blur is left lowers a thin line's peak.
 
 
 def find_regions(evidence: Evidence, sensitivity: float) -> tuple[list[Region], Mask]:
@@ -44,7 +45,7 @@ def _true_extent(difference: Plane, found: Mask, core: Mask) -> Mask:
     """A change ends where its difference falls to half, so its size depends on neither contrast nor sensitivity."""
     sharp = 2 * difference - blur(difference, 1.0)  # Undoes most of the smoothing, which widens a thin line.
     floor = 0.3 * np.median(sharp[core])
-    half = np.maximum(cv2.dilate(sharp, np.ones((7, 7), np.uint8)) / 2, floor)
+    half = np.maximum(cv2.dilate(sharp, np.ones((7, 7), np.uint8)) * _HALF, floor)
     pixels = (_widened(found, _MARGIN) > 0) & (sharp >= half)
     count, labels = cv2.connectedComponents(pixels.view(np.uint8))
     pixels &= (np.bincount(labels[core], minlength=count) > 0)[labels]

@@ -82,11 +82,13 @@ class PartsJudge:
         parts, matches = self.wide.matched(look, self.subject)
         placements = consensus.settle_from_any_angle(matches, centred(parts.places, parts.weights))
         placements = consensus.settle(matches, placements, FINE, affine=affine)
+        likeness = look.tokens.gist @ self.gist
         if not fast:
             closely = Look.through(thumbnails, invert(placements) @ self.window, _CLOSE)
+            likeness = likeness.maximum(closely.tokens.gist @ self.gist)  # A photo may be mostly of something else.
             placements = consensus.settle(self.close.matched(closely, self.subject)[1], placements, FINE, affine=affine)
         # The close look's matches would agree with any pose that it was taken through, so they give no score.
-        return placements, _scores(matches, placements), look.tokens.gist @ self.gist
+        return placements, _scores(matches, placements), likeness
 
 
 def mirrored_in_clutter(thumbnails: Thumbnails, progress: Progress) -> Tensor:
@@ -120,14 +122,17 @@ def learn_parts(thumbnails: Thumbnails, family: Family, progress: Progress) -> t
     progress.advance(3)
 
     gist, scores = _mean_gist(look), _scores(matches.placed(placements), placements)
-    likeness = look.tokens.gist @ gist
+    likeness = (look.tokens.gist @ gist).maximum(closely.tokens.gist @ gist)
     least_score, least_likeness = max(_STRAY * float(scores.median()), _CHANCE), _STRAY * float(likeness.median())
     accepted = (scores >= least_score) & (likeness >= least_likeness)
     exemplars = [
-        Exemplars(way, parts.moved(placements)[accepted]) for way, parts in ((describer, wide), (close_describer, close))
+        Exemplars(way, parts.moved(placements)[accepted])
+        for way, parts in ((describer, wide), (close_describer, close))
     ]
     judge = PartsJudge(gist, subject, window, exemplars[0], exemplars[1], least_score, least_likeness, weights_sha256())
-    if accepted.sum() < 2 or not _follows_content(judge, thumbnails[accepted][:_PROBES], placements[accepted][:_PROBES]):
+    if accepted.sum() < 2 or not _follows_content(
+        judge, thumbnails[accepted][:_PROBES], placements[accepted][:_PROBES]
+    ):
         accepted = torch.zeros_like(accepted)
     return judge, invert(placements), accepted
 
@@ -162,7 +167,9 @@ def _follows_content(judge: PartsJudge, thumbnails: Thumbnails, placements: Tens
     askew = similarity(_ASKEW * (1 - 2 * (phases % 2)), 1.0, _ASKEW / 2 * torch.stack([phases.cos(), phases.sin()], 1))
     _, matches = judge.wide.matched(Look.through(thumbnails, askew, _WIDE), judge.subject)
     matches.weights.diagonal().zero_()
-    gaps = distance(consensus.settle(matches, placements, ROUGH, affine=False) @ invert(placements), torch.eye(3).to(askew))
+    gaps = distance(
+        consensus.settle(matches, placements, ROUGH, affine=False) @ invert(placements), torch.eye(3).to(askew)
+    )
     return bool(gaps.median() < _ASKEW / 3)
 
 

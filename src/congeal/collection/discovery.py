@@ -25,6 +25,7 @@ from congeal.progress import Progress, log
 _CLEAR_SCORE = 0.7  # With this median match, gradients leave DINOv2 nothing to add,
 _CLEAR_SHARE = 0.8  # provided that they settle this share of the images.
 _CLUTTERED_SCORE = 0.7  # A DINOv2 template that matches worse than this is mostly of backgrounds.
+_TIED = 0.05
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,10 @@ class Discovery:
         )
 
     def _is_cluttered(self, attempt: _Attempt) -> bool:
-        return bool(attempt.found.scores.median() < _CLUTTERED_SCORE)
+        found = attempt.found
+        # On a texture, DINOv2 finds nothing but the frames, which fit in four ways. Matched parts expose that.
+        framed = found.margins.median() < _TIED and found.poses[:, :2, 2].std(0).max() < _TIED
+        return bool(framed or found.scores.median() < _CLUTTERED_SCORE)
 
     def _with_templates(self, attempts: list[_Attempt]) -> list[Group]:
         if not attempts:
@@ -140,7 +144,9 @@ class Discovery:
     def _with_template(self, attempt: _Attempt) -> Group:
         accepted = self._most(calibration.accepted(attempt.found))
         thumbnails, zooms = self._shown(attempt.members, attempt.mirrored)
-        judge, poses = calibration.calibrate(attempt.found, thumbnails, self.settings.transform, zooms, alive=self.settings.fixed_camera)
+        judge, poses = calibration.calibrate(
+            attempt.found, thumbnails, self.settings.transform, zooms, alive=self.settings.fixed_camera
+        )
         return Group(judge, attempt.members[accepted], attempt.mirrored[accepted], poses[accepted])
 
     def _with_parts(self, attempt: _Attempt) -> Group:

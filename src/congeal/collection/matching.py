@@ -91,7 +91,7 @@ def constrained(poses: Tensor, family: Family, zooms: Tensor | None) -> Tensor:
     nearest = similarity(angle, allowed, poses[:, :2, 2].clamp(-1, 1))
     if family != "affine":
         return nearest
-    identity = torch.eye(3, device=poses.device)
+    identity = torch.eye(3).to(poses)
     stretch = invert(similarity(angle, zoom, poses[:, :2, 2])) @ poses - identity
     amount = stretch.norm(dim=(1, 2), keepdim=True) / 2**0.5
     return nearest @ (identity + stretch * (_STRETCH_LIMIT / amount.clamp(min=1e-9)).clamp(max=1))

@@ -128,7 +128,7 @@ class Thumbnails:
 
     def upright(self) -> Tensor:
         """An identity pose for each."""
-        return torch.eye(3, device=self.planes.device).repeat(self.planes.shape[0], 1, 1)
+        return torch.eye(3).to(self.planes).repeat(self.planes.shape[0], 1, 1)
 
     def level(self, side: float, *, colour: bool = False) -> Tensor:
         """The planes, halved as often as a view of `side` pixels across them allows."""
