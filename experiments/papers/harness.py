@@ -86,7 +86,7 @@ class Experiment:
         figure = Figure(figsize=(10, 1.5 * len(rows)), layout="constrained")
         for axes, (title, images) in zip(figure.subplots(len(rows)), rows.items(), strict=True):
             strip = torch.cat(list(images.expand(-1, 3, -1, -1)), dim=2).permute(1, 2, 0)
-            axes.imshow(((strip.detach().cpu() + 1) / 2).clamp(0, 1))
+            axes.imshow(((strip.detach().cpu() + 1) / 2).clamp(0, 1).numpy())
             axes.set_title(title, loc="left")
             axes.set_axis_off()
         figure.savefig(self.path(suffix))

@@ -5,7 +5,7 @@ import os
 import cv2
 import numpy as np
 import pytest
-from drawn import by_name, clouds, congeal_command, parts, records_of, refusal, save_all, spread
+from drawn import by_name, clouds, congeal_command, move, parts, records_of, refusal, save_all, spread
 from PIL import Image
 
 

@@ -1,6 +1,5 @@
 """Each fault is really caused, in a real process."""
 
-import os
 import shutil
 import signal
 
@@ -54,7 +53,7 @@ def test_a_stopped_run_keeps_its_work_and_locks_its_folder_while_it_lives(comman
     first = written(out)["0.png"]
     assert congeal_command(*words, "-o", out).exit_code == 0
     assert written(out)["0.png"] == first
-    assert {record["file"] for record in records_of(out)} == set(written(out)) == set(os.listdir(out / "images"))
+    assert {record["file"] for record in records_of(out)} == set(written(out)) == {path.name for path in (out / "images").iterdir()}
     assert len(records_of(out)) == (600 if command == "align" else 60)
 
 

@@ -20,7 +20,7 @@ from congeal.collection.parts import Describer, Look, Parts, learn_subject, subj
 from congeal.collection.sorting import handedness
 from congeal.collection.thumbnails import Thumbnails
 from congeal.nn.sampling import distance, invert, similarity
-from congeal.progress import Progress
+from congeal.progress import Progress, log
 
 SIDE = 448  # Of thumbnails, so that a subject of a quarter of the image still has detail.
 EXEMPLARS = 40
@@ -170,6 +170,7 @@ def _follows_content(judge: PartsJudge, thumbnails: Thumbnails, placements: Tens
     gaps = distance(
         consensus.settle(matches, placements, ROUGH, affine=False) @ invert(placements), torch.eye(3).to(askew)
     )
+    log.debug("parts: seen askew, the median pose moves by %.2f", gaps.median())
     return bool(gaps.median() < _ASKEW / 3)
 
 

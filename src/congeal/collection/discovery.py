@@ -14,9 +14,11 @@ from congeal.collection.congealing import Congealed, congeal
 from congeal.collection.dino import BackboneUnavailableError, Dino
 from congeal.collection.features import GRADIENTS, Features
 from congeal.collection.judges import TemplateJudge
+from congeal.collection.matching import average_of_others, match
 from congeal.collection.model import known_zooms
 from congeal.collection.sample import Sample
 from congeal.collection.settings import FEWEST_IMAGES, FitSettings
+from congeal.collection.template import Lens
 from congeal.collection.thumbnails import Thumbnail, Thumbnails
 from congeal.errors import AlignmentError
 from congeal.nn.training import choose_device
@@ -25,7 +27,7 @@ from congeal.progress import Progress, log
 _CLEAR_SCORE = 0.7  # With this median match, gradients leave DINOv2 nothing to add,
 _CLEAR_SHARE = 0.8  # provided that they settle this share of the images.
 _CLUTTERED_SCORE = 0.7  # A DINOv2 template that matches worse than this is mostly of backgrounds.
-_TIED = 0.05
+_LEAST_EDGES = 0.2
 
 
 @dataclass(frozen=True)
@@ -130,9 +132,14 @@ class Discovery:
 
     def _is_cluttered(self, attempt: _Attempt) -> bool:
         found = attempt.found
-        # On a texture, DINOv2 finds nothing but the frames, which fit in four ways. Matched parts expose that.
-        framed = found.margins.median() < _TIED and found.poses[:, :2, 2].std(0).max() < _TIED
-        return bool(framed or found.scores.median() < _CLUTTERED_SCORE)
+        if found.scores.median() < _CLUTTERED_SCORE:
+            return True
+        # On a texture DINOv2 aligns the frames, and scores well. Edges do not agree then, and nor will parts.
+        lens = Lens(GRADIENTS, GRADIENTS.coarse_side, found.fine.lens.reach)
+        maps = lens.look(self._shown(attempt.members, attempt.mirrored)[0], found.poses)
+        edges = match(maps, average_of_others(maps, maps.new_ones(len(maps)))).median()
+        log.debug("edges: median score %.2f", edges)
+        return bool(edges < _LEAST_EDGES)
 
     def _with_templates(self, attempts: list[_Attempt]) -> list[Group]:
         if not attempts:
