@@ -55,18 +55,25 @@ class Room:
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> Iterator[Result]:
     """`map` on threads, in order, never far ahead of its consumer. Decoders and OpenCV release the GIL."""
-    workers = workers or worker_count()
-    running: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(workers or worker_count())
     try:
-        for item in items:
-            running.append(pool.submit(work, item))
-            if len(running) > 2 * workers:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        yield from in_pool(pool, work, items, workers)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_pool(
+    pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Iterator[Result]:
+    """The same on any executor."""
+    ahead = 2 * (workers or worker_count())
+    running: deque[Future[Result]] = deque()
+    for item in items:
+        running.append(pool.submit(work, item))
+        if len(running) > ahead:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
 
 
 @contextmanager

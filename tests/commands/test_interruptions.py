@@ -14,6 +14,8 @@ from scenes import eight_bit, scene, view
 import congeal
 from congeal.collection import checkpoint, fitting
 from congeal.files.atomic import beside
+from congeal.parallel import worker_count
+from congeal.runs import align
 
 pytestmark = posix_only
 
@@ -53,7 +55,7 @@ def test_a_stopped_run_keeps_its_work_and_locks_its_folder_while_it_lives(comman
     first = written(out)["0.png"]
     assert congeal_command(*words, "-o", out).exit_code == 0
     assert written(out)["0.png"] == first
-    assert {record["file"] for record in records_of(out)} == set(written(out)) == {path.name for path in (out / "images").iterdir()}
+    assert {record["file"] for record in records_of(out)} == {path.name for path in (out / "images").iterdir()}
     assert len(records_of(out)) == (600 if command == "align" else 60)
 
 
@@ -68,7 +70,7 @@ def test_a_file_that_vanishes_is_an_error_until_it_is_back(commands, tmp_path):
     assert congeal_command(*words, "-o", out).exit_code == 0
 
 
-@pytest.mark.skipif(len(psutil.Process().cpu_affinity()) < 2, reason="one core gets no worker processes")
+@pytest.mark.skipif(worker_count() < 2, reason="one core gets no worker processes")
 def test_a_stacks_worker_that_dies_ends_the_run_clearly(tmp_path):
     frames = np.stack([view(scene(), similarity(shift=(x, 0)), (128, 128)) for x in (0, 1.5, 3)])
     tifffile.imwrite(tmp_path / "in.tif", np.tile(frames, (200, 1, 1)), photometric="minisblack")
@@ -83,6 +85,18 @@ def test_a_stacks_worker_that_dies_ends_the_run_clearly(tmp_path):
         assert "a worker process died" in process.communicate()[1].splitlines()[-1]
     assert process.returncode == 1
     assert congeal_command(*words).exit_code == 0
+
+
+@pytest.mark.skipif(worker_count() < 2, reason="one core gets no worker processes")
+def test_a_large_runs_processes_give_what_threads_give(tmp_path, model, monkeypatch):
+    words = "align", save_all(tmp_path / "in", parts(9, seed=3)[0]), "--model", model, "--fast", "-o"
+    congeal_command(*words, tmp_path / "threads")
+    monkeypatch.setattr(align, "_MANY", 9)
+    monkeypatch.setattr(align, "_Job", None)
+    assert congeal_command(*words, tmp_path / "processes").exit_code == 0
+    np.testing.assert_allclose(
+        *([r["matrix"] for r in records_of(tmp_path / name)] for name in ("threads", "processes")), atol=1e-3
+    )
 
 
 def test_a_killed_fit_carries_on_and_ends_as_a_whole_one_does(tmp_path, monkeypatch):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from congeal.errors import ImageError
 from congeal.files.regions import Region
-from congeal.geometry.transform import Transform, centre
+from congeal.geometry.transform import Transform
 from congeal.geometry.warp import Size
 
 Status = Literal["ok", "rejected", "error"]
@@ -46,7 +46,7 @@ class Record:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Record:
         """Fields that a later release added are passed over."""
-        known = {field.name: data[field.name] for field in fields(cls) if field.name in data}
+        known = {name: value for name, value in data.items() if name in cls.__match_args__}
         known |= {name: tuple(known[name]) for name in ("input_size", "size") if name in known}
         if "matrix" in known:
             known["matrix"] = Transform(known["matrix"])
@@ -66,10 +66,10 @@ class Record:
             return None
         # From the input's centre, so that a homography's angle and zoom are those of the middle of the image.
         matrix = self.matrix.matrix.copy()
-        matrix[:, 2] = matrix @ [*centre(self.input_size), 1]
+        matrix[:, 2] = matrix @ [(self.input_size[0] - 1) / 2, (self.input_size[1] - 1) / 2, 1]
         from_centre = Transform(matrix)
-        x, y = from_centre.shift - centre(self.size)
-        return from_centre.angle, from_centre.zoom, x, y
+        (x, y), (width, height) = from_centre.shift, self.size
+        return from_centre.angle, from_centre.zoom, x - (width - 1) / 2, y - (height - 1) / 2
 
     def to_row(self) -> list[object]:
         motion = [f"{value:z.6f}" for value in self.motion() or ()] or [""] * 4

@@ -27,13 +27,16 @@ class Transform:
         """Copy a 3x3 matrix, or a 2x3 affine one."""
         values = np.array(matrix, dtype=np.float64)
         if values.shape == (2, 3):
-            values = np.vstack([values, [0, 0, 1]])
+            values = np.array([*values.tolist(), [0, 0, 1]])
         if values.shape != (3, 3):
             raise InputError(f"a transform needs a 3x3 or 2x3 matrix, not one of shape {values.shape}")
-        if not np.isfinite(values).all() or np.linalg.det(values) == 0:
+        # In plain Python, which at this size is several times as fast. A run makes a dozen for each image.
+        (a, b, x), (c, d, y), (p, q, w) = values.tolist()
+        determinant = a * (d * w - y * q) - b * (c * w - y * p) + x * (c * q - d * p)
+        if not math.isfinite(determinant) or determinant == 0:
             raise InputError("a transform needs a finite, invertible matrix")
-        if values[2, 2]:
-            values /= values[2, 2]
+        if w not in (0, 1):
+            values /= w
         values.flags.writeable = False
         self._matrix = values
 
@@ -53,8 +56,10 @@ class Transform:
     ) -> Transform:
         """Turn `angle` degrees clockwise on screen and zoom, both about `centre`, then shift."""
         cos, sin = zoom * math.cos(math.radians(angle)), zoom * math.sin(math.radians(angle))
-        linear = np.array([[cos, -sin], [sin, cos]])
-        return cls(np.c_[linear, np.add(centre, shift) - linear @ np.asarray(centre)])
+        (x, y), (right, down) = np.asarray(centre).tolist(), np.asarray(shift).tolist()
+        return cls(
+            [[cos, -sin, x + right - (cos * x - sin * y)], [sin, cos, y + down - (sin * x + cos * y)], [0, 0, 1]]
+        )
 
     @classmethod
     def resizing(cls, source: Size, target: Size) -> Transform:
@@ -92,7 +97,7 @@ class Transform:
     def inverse(self) -> Transform:
         """The transform that undoes this one."""
         inverse = np.linalg.inv(self._matrix)
-        if not self._matrix[2, :2].any():
+        if not (self._matrix[2, 0] or self._matrix[2, 1]):
             inverse[2] = 0, 0, 1  # Rounding must not make an affine transform projective.
         return Transform(inverse)
 
@@ -113,8 +118,9 @@ class Transform:
         moved, _ = warp(held.pixels, self._matrix, size, interpolation, fill, alpha=held.alpha)
         return held.rewrap(moved)
 
-    def _linear(self) -> NDArray[np.float64]:
-        return self._matrix[:2, :2] - np.outer(self._matrix[:2, 2], self._matrix[2, :2])
+    def _linear(self) -> tuple[tuple[float, float], tuple[float, float]]:
+        (a, b, x), (c, d, y), (p, q, _) = self._matrix.tolist()
+        return (a - x * p, b - x * q), (c - y * p, d - y * q)
 
     def __matmul__(self, other: Transform) -> Transform:
         if not isinstance(other, Transform):

@@ -79,7 +79,10 @@ def warp(
         value = cast(np.full(pixels.shape[2], fill, np.float64), pixels.dtype)
         if alpha:
             value[-1] = 0
-        np.copyto(moved, value, where=~valid[..., None])
+        # As one element a pixel, which is several times as fast as a mask broadcast over channels.
+        whole = f"u{value.nbytes}" if value.nbytes in (1, 2, 4, 8) else f"V{value.nbytes}"
+        moved = np.ascontiguousarray(moved)
+        moved.view(whole)[..., 0][~valid] = value.view(whole)[0]
     if alpha:
         valid &= moved[..., -1] > 0
     if moved.dtype.kind == "f":
@@ -163,8 +166,10 @@ def _blend_with_alpha(pixels: Pixels, matrix: Matrix, size: Size, method: int, b
 
 def _antialiasing(matrix: Matrix, input_size: Size) -> tuple[float, float]:
     """The Gaussian blur along the input's x and y that the shrinking at its middle calls for."""
-    *landed, depth = matrix @ [input_size[0] / 2, input_size[1] / 2, 1]
-    jacobian = (matrix[:2, :2] * depth - np.outer(landed, matrix[2, :2])) / max(depth**2, 1e-12)
-    footprint = np.minimum(np.linalg.norm(np.linalg.pinv(jacobian), axis=1), input_size)
+    across, down, depth = (matrix @ [input_size[0] / 2, input_size[1] / 2, 1]).tolist()
+    (a, b), (c, d), (p, q) = matrix[:, :2].tolist()
+    a, b, c, d = a * depth - across * p, b * depth - across * q, c * depth - down * p, d * depth - down * q
+    scale = depth**2 / max(abs(a * d - b * c), 1e-300)  # The lengths of the rows of the Jacobian's inverse follow.
+    footprint = min(scale * math.hypot(b, d), input_size[0]), min(scale * math.hypot(a, c), input_size[1])
     x, y = (0.5 * math.sqrt(step**2 - 1) if step > _SHRINK_TO_FILTER else 0.0 for step in footprint)
     return x, y

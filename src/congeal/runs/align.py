@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import torch
@@ -19,6 +19,7 @@ from congeal.files.picture import Picture
 from congeal.files.reading import read_picture
 from congeal.files.results import MODEL
 from congeal.nn.training import choose_device
+from congeal.parallel import in_pool, processes, worker_count
 from congeal.progress import Progress
 from congeal.report.collection import write_collection_report
 from congeal.report.digest import Digest
@@ -30,6 +31,7 @@ from congeal.runs.workers import work_through
 
 _BATCH, _CAREFUL_BATCH = 64, 16
 _BATCH_BYTES = 64 * 2**20  # A worker holds about this much of decoded pixels, or one image.
+_MANY = 8000  # From this many quick images on, processes repay their start: threads wait for each other's Python.
 _OVERSAMPLING = 2  # A JPEG that is decoded small keeps this many pixels to each of a thumbnail's.
 
 
@@ -49,11 +51,14 @@ class Aligning:
         sources, given = list_images(folder.absolute() if self.scheduler else folder, skip=out), self._given_model()
         inputs = folder, self.model_file, self.learning.reference, self.learning.mask
         with ExitStack() as stack:
-            cluster = None if self.scheduler is None else stack.enter_context(connected(self.scheduler))
+            spread = None if self.scheduler is None else stack.enter_context(connected(self.scheduler))
             run = stack.enter_context(claim(out, "align", self._stored(folder, given), inputs, overwrite=overwrite))
             model = self._begin(run, given, sources, progress)
-            batch = _BATCH if self.fast and model.kinds[0].encoder else _CAREFUL_BATCH
-            if cluster is None:
+            quick = self.fast and model.kinds[0].encoder is not None
+            batch = _BATCH if quick else _CAREFUL_BATCH
+            if spread is None and quick and len(sources) >= _MANY and model.device.type == "cpu" and worker_count() > 1:
+                spread = partial(in_pool, stack.enter_context(processes(__name__)))
+            if spread is None:
                 stack.callback(torch.set_num_threads, torch.get_num_threads())
                 torch.set_num_threads(1)  # The workers fill the cores already.
                 work_through(run, sources, _Job(self, model, out), "Aligning", progress, batch=batch)
@@ -61,7 +66,7 @@ class Aligning:
                 save_model(model, shared := out.absolute() / STATE_FOLDER / MODEL)
                 stack.callback(shared.unlink, missing_ok=True)
                 job = _RemoteJob(self, shared, stamp_of(shared), out.absolute())
-                work_through(run, sources, job, "Aligning", progress, batch=4 * batch, spread=cluster)
+                work_through(run, sources, job, "Aligning", progress, batch=2 * batch, spread=spread)
             progress.begin("Writing the report", 1)
             run.finish([source.name for source in sources])
             return write_collection_report(out, folder, model.features, written=not self.transforms_only)
@@ -138,7 +143,7 @@ class _Job:
 
 @dataclass(frozen=True)
 class _RemoteJob:
-    """The same on a cluster. It is small to send, since each worker reads the model from the output folder."""
+    """The same in another process. It is small to send, since each worker reads the model from the output folder."""
 
     run: Aligning
     model_file: Path
