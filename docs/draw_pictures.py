@@ -1,5 +1,6 @@
 """Draw the pictures that the README and the docs show: python docs/draw_pictures.py"""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -34,5 +35,21 @@ def before_and_after() -> None:
     sheet(means).save(HERE / "before-after.jpg", quality=88)
 
 
+def growing_crack() -> None:
+    """Runs the worked example of compare.md, and shows what it found."""
+    example = re.search(r"```python\n(.*?)```", (HERE / "compare.md").read_text("utf-8"), re.DOTALL)[1]
+    exec(example, names := {})
+    outlined = []
+    for result in names["results"]:
+        image = Image.fromarray(result.alignment.image).convert("RGB")
+        for region in result.regions:
+            ImageDraw.Draw(image).polygon(region.outline, outline="red", width=3)
+        outlined.append(np.asarray(image))
+    rows = {"Before, and three visits with a drawn crack": [names["before"], *names["visits"]]}
+    rows["The same after congeal.compare"] = [names["before"], *outlined]
+    sheet(rows, 230).save(HERE / "growing-crack.jpg", quality=85)
+
+
 if __name__ == "__main__":
     before_and_after()
+    growing_crack()
