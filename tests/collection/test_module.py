@@ -38,8 +38,8 @@ def test_the_matrices_describe_the_output_at_any_size(aligner, size):
     assert spread(matrices, poses) < 4
     for image, matrix, output in zip(images, matrices, outputs, strict=True):
         x, y = move(np.linalg.inv(matrix), np.argwhere(np.ones(size[::-1]))[:, ::-1]).T
-        truth = ndimage.map_coordinates(image / 255, [y, x], order=3, cval=np.nan)
-        assert np.nanquantile(abs(truth - output.numpy().ravel()), 0.98) < 0.01
+        truth = ndimage.map_coordinates(image / 255, [y, x], order=1, cval=np.nan)
+        assert np.nanmax(abs(truth - output.numpy().ravel())) < 1e-3
 
 
 def test_a_coarse_dense_prediction_goes_back_onto_the_input(aligner):

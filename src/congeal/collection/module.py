@@ -38,8 +38,7 @@ class AlignerModule(nn.Module):
         return super().train(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        # On small images, the blur of a bilinear look-up costs a classifier accuracy.
-        return sample_on_ground(images, self._image_from_output(images).to(images.dtype), mode="bicubic")
+        return sample_on_ground(images, self._image_from_output(images).to(images.dtype))
 
     def matrices(self, images: Tensor) -> Tensor:
         """The matrices (N, 3, 3) that take a pixel (x, y, 1) of each input to its output."""

@@ -28,19 +28,15 @@ def unit_grid(height: int, width: int, like: Tensor) -> Tensor:
 
 
 def sample(
-    images: Tensor,
-    image_from_output: Tensor,
-    shape: tuple[int, int] | None = None,
-    padding: str = "border",
-    mode: str = "bilinear",
+    images: Tensor, image_from_output: Tensor, shape: tuple[int, int] | None = None, padding: str = "border"
 ) -> Tensor:
-    """Look images (N, C, H, W) up through *backward* affine maps (N, 3, 3)."""
+    """Look images (N, C, H, W) up bilinearly through *backward* affine maps (N, 3, 3)."""
     height, width = images.shape[-2:]
     rows, columns = shape or (height, width)
     longer = torch.sym_max(height, width)  # Unlike `max`, it leaves the size free in a compiled or exported graph.
     to_grid = torch.stack([image_from_output[:, 0] * longer / width, image_from_output[:, 1] * longer / height], dim=2)
     grid = unit_grid(rows, columns, images).flatten(0, 1) @ to_grid
-    return functional.grid_sample(images, grid.unflatten(1, (rows, columns)), mode, padding, align_corners=False)
+    return functional.grid_sample(images, grid.unflatten(1, (rows, columns)), padding_mode=padding, align_corners=False)
 
 
 def ground_of(images: Tensor) -> Tensor:
@@ -54,12 +50,10 @@ def ground_of(images: Tensor) -> Tensor:
     return ground[..., None]
 
 
-def sample_on_ground(
-    images: Tensor, image_from_output: Tensor, shape: tuple[int, int] | None = None, mode: str = "bilinear"
-) -> Tensor:
+def sample_on_ground(images: Tensor, image_from_output: Tensor, shape: tuple[int, int] | None = None) -> Tensor:
     """`sample`, with plain ground outside. Repeating the edge would draw a streak from whatever touches it."""
     ground = ground_of(images)
-    return ground + sample(images - ground, image_from_output, shape, "zeros", mode)
+    return ground + sample(images - ground, image_from_output, shape, "zeros")
 
 
 def project(matrices: Tensor, points: Tensor) -> Tensor:
