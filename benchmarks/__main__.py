@@ -8,6 +8,12 @@ from pathlib import Path
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path, help="a folder that holds screws, oxford and willow")
 data = parser.parse_args().data
-for name, *folders in [("align", "screws"), ("scale", "screws"), ("register", "oxford"), ("large",), ("clutter", "willow")]:
+for name, *folders in [
+    ("align", "screws"),
+    ("scale", "screws"),
+    ("register", "oxford"),
+    ("large",),
+    ("clutter", "willow"),
+]:
     print(f"\n## {name}\n", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *(data / folder for folder in folders)], check=True)

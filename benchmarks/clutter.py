@@ -41,7 +41,9 @@ def flips(folder: Path, kind: str, work: Path) -> Cost:
             (ImageOps.mirror(image) if index % 2 else image).save(mixed / name, quality=95)
             if index % 2:
                 keypoints[name][:, 0] = image.width - 1 - keypoints[name][:, 0]
-    cost = run_module("congeal", "align", mixed, "--transform", "affine", "--flips", "-o", out := work / f"{kind}-flips")
+    cost = run_module(
+        "congeal", "align", mixed, "--transform", "affine", "--flips", "-o", out := work / f"{kind}-flips"
+    )
     print_row([f"{kind}, half mirrored, `--flips`", pck(out, keypoints), *cost.beside(plain)])
     return plain
 
@@ -62,7 +64,9 @@ def main() -> None:
     folder = parser.parse_args().folder
     print_row(["Images", "Result", "Time", "Memory"], heading=True)
     with tempfile.TemporaryDirectory() as scratch:
-        groups(folder, Path(scratch), flips(folder, "car", Path(scratch)))
+        cars = flips(folder, "car", Path(scratch))
+        groups(folder, Path(scratch), cars)
+        flips(folder, "duck", Path(scratch))
 
 
 if __name__ == "__main__":

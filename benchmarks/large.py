@@ -38,7 +38,12 @@ def main() -> None:
             for name, command in runs.items():
                 costs[name] = run_module(*command, pair.reference, pair.moving, "-o", out := Path(scratch) / command[1])
                 error, regions = pair.error(matrices_in(out).get("after.jpg")), records_in(out)[0].get("regions")
-                cells = f"{size[0] * size[1] / 1e6:.1f} MP", name, f"{error:.3f} px", "" if regions is None else len(regions)
+                cells = (
+                    f"{size[0] * size[1] / 1e6:.1f} MP",
+                    name,
+                    f"{error:.3f} px",
+                    "" if regions is None else len(regions),
+                )
                 print_row([*cells, *costs[name].beside(costs["OpenCV"])])
 
 

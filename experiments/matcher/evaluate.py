@@ -40,7 +40,12 @@ def cut(photo: Matrix, corners: Matrix, side: int) -> Matrix:
 def hard_pairs(photo: Matrix, rng: np.random.Generator) -> Iterator[Pair]:
     """Views at any angle: plain, inverted, under noise stronger than the image, and blurred to a faint haze."""
     origin = np.array(photo.shape[::-1]) / 2 - _SIDE / 2
-    spoilers = (lambda x: x, 0.03), (np.negative, 0.05), (lambda x: x, 1.5), (lambda x: cv2.GaussianBlur(x, (0, 0), 4), 0.3)
+    spoilers = (
+        (lambda x: x, 0.03),
+        (np.negative, 0.05),
+        (lambda x: x, 1.5),
+        (lambda x: cv2.GaussianBlur(x, (0, 0), 4), 0.3),
+    )
     for spoil, noise in 2 * spoilers:
         turn = cv2.getRotationMatrix2D((_SIDE / 2, _SIDE / 2), rng.uniform(-180, 180), rng.uniform(0.8, 1.25))
         here = move(np.vstack([turn, [0, 0, 1]]), square(_SIDE)) + rng.uniform(-25, 25, 2)
@@ -76,7 +81,9 @@ def protocol(scenes: list[Path], count: int) -> None:
     for index in range(count):
         photo, origin = photos[index % len(photos)], rng.integers(_REACH, np.array([320, 240]) - _PATCH - _REACH)
         here = square(_PATCH) + rng.uniform(-_REACH, _REACH, (4, 2))
-        pair = Pair(cut(photo, square(_PATCH) + origin, _PATCH), cut(photo, here + origin, _PATCH), here, square(_PATCH))
+        pair = Pair(
+            cut(photo, square(_PATCH) + origin, _PATCH), cut(photo, here + origin, _PATCH), here, square(_PATCH)
+        )
         planes = (flatten(image.astype(np.float32), None, learned.CONTRAST_SIGMA) for image in pair[:2])
         found = learned.network()(*(torch.from_numpy(plane)[None, None] for plane in planes))[0][0]
         backward = units @ found.double().numpy() @ np.linalg.inv(units)

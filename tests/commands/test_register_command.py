@@ -49,6 +49,15 @@ def test_a_hyperstack_keeps_its_axes_and_its_channels_share_a_transform(tmp_path
     assert open_report(out).locator(".chart polyline").count() >= 2
 
 
+@pytest.mark.parametrize(
+    "description", [None, "ImageJ=1.48v\nmin=0.0\n", "ImageJ=1.48v\nimages=6\nslices=6\n", "notes"]
+)
+def test_a_stack_whose_pages_have_no_axis(tmp_path, description):
+    tifffile.imwrite(tmp_path / "in.tif", frames(), photometric="minisblack", description=description, metadata=None)
+    assert congeal_command("register", tmp_path / "in.tif", "-o", tmp_path / "out").exit_code == 0
+    assert tifffile.imread(tmp_path / "out/images/in.tif").shape == frames().shape
+
+
 @pytest.mark.parametrize("rejected", ["blank", "interpolate"])
 def test_a_folder_of_frames_cropped_to_the_common_area(tmp_path, rejected):
     images = frames()

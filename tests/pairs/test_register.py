@@ -5,7 +5,7 @@ from drawn import similarity
 from PIL import Image
 from scenes import about_centre, eight_bit, miss, scene, view
 from scipy import ndimage
-from skimage import data
+from skimage import data, transform
 
 import congeal
 from congeal.files.reading import as_picture
@@ -124,6 +124,13 @@ def test_what_has_no_one_answer_is_rejected(reference, moving, codes):
     assert result.code in codes.split()
     with pytest.raises(congeal.AlignmentError, match=result.reason):
         _ = result.transform
+
+
+@pytest.mark.parametrize("degrees", [-6, -3, 4, 9])
+def test_a_brick_wall_is_not_laid_on_the_wrong_bricks(degrees):
+    truth = about_centre(degrees, 0.95, size=(512, 512))
+    moving = transform.warp(data.brick(), truth, order=3, mode="edge")
+    assert miss(congeal.register(data.brick(), moving).transform, truth, (512, 512)) < 0.2
 
 
 def test_the_common_area_and_the_union():

@@ -96,6 +96,8 @@ class Stack:
             layout = {"metadata": None, "description": _resized_ome(self._file.ome_metadata or "", size).encode()}
         elif self._file.is_imagej:
             kept = self._file.imagej_metadata or {}
+            # ImageJ shows the unnamed pages of a plain stack as slices, and a new file has to say so.
+            layout["metadata"]["axes"] = layout["metadata"]["axes"].replace("I", "Z")
             layout["metadata"] |= {key: value for key, value in kept.items() if key not in _IMAGEJ_LAYOUT}
             layout["colormap"] = self._page.colormap
         elif not self._file.is_shaped:

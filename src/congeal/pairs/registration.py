@@ -23,7 +23,8 @@ _LEAST_OVERLAP = 0.15  # Of the smaller image. With less, the rest of it would b
 _MOST_UNCERTAINTY = 0.005  # Of the reference's longer side.
 _DECISIVE = 0.55  # A transform that explains this share of the smaller image leaves no room for a better one.
 _LARGE = 0.4  # One that explains this much is enough if it is clear, or if two proposals end in it.
-_RIVAL = 0.8  # A different transform that explains this much of the best one's area makes it ambiguous.
+_RIVAL = 0.8  # A different transform with this much of the best one's merit makes it ambiguous.
+_FLAWLESS = 0.95  # No wrong repeat of a real pattern scores this.
 _SAME = 0.02  # Of the reference's longer side: transforms closer than this are one answer.
 
 _REASONS = {
@@ -46,6 +47,10 @@ class _Candidate:
     def explained(self) -> float:
         """The share of the smaller image that agrees."""
         return self.evidence.share * self.fit.overlap.share
+
+    @property
+    def merit(self) -> float:
+        return self.evidence.area * self.evidence.correlation
 
 
 def check_reference(reference: Pyramid, name: object = "the reference") -> None:
@@ -71,7 +76,8 @@ def register_pair(
     search = _Search(reference, moving, family)
     search.consider(guesses)
     for source in sources:
-        if search.is_settled():
+        # Among bricks or tiles, a turn that correlation cannot see leads it to a neighbour that fits fairly well.
+        if search.is_settled() and not (source is proposals.by_keypoints and search.wants_second_opinion()):
             break
         # Bare noise is a texture only if the reference is the same, and then the plain sources find it.
         worthwhile = proposals.PLAIN if reference.described(is_featureless) else proposals.QUICK
@@ -87,13 +93,17 @@ class _Search:
     def __init__(self, reference: Pyramid, moving: Pyramid, family: Family) -> None:
         self.reference, self.moving, self.family = reference, moving, family
         self.candidates: list[_Candidate] = []
+        self._guided = False
 
     def consider(self, proposed: Iterable[Proposal]) -> None:
         for proposal in proposed:
             fit = start(self.reference, self.moving, proposal.backward, self.family, proposal.within)
             if fit is None:
                 continue
-            candidate = self._judge(fit, unique=proposal.unique)
+            known = (each for each in self.candidates if each.evidence.clear and not each.fault)
+            candidate = next((each for each in known if self._same(each.fit, fit)), None)
+            candidate = candidate or self._judge(fit, unique=proposal.unique)
+            self._guided |= proposal.unique and candidate.evidence.verified
             self.candidates.append(candidate)
             if candidate.evidence.clear and candidate.explained > _DECISIVE:
                 return
@@ -104,7 +114,12 @@ class _Search:
     def is_settled(self) -> bool:
         """A small match may be of something that moved, so it has to wait for every source."""
         large = [candidate for candidate in self.found() if candidate.explained > _LARGE]
-        return any(each.evidence.clear for each in large) or any(starmap(self._same, combinations(large, 2)))
+        fits = [candidate.fit for candidate in large]
+        return any(each.evidence.clear for each in large) or any(starmap(self._same, combinations(fits, 2)))
+
+    def wants_second_opinion(self) -> bool:
+        sure = self.family == "translation" or self._guided
+        return not sure and all(candidate.evidence.score < _FLAWLESS for candidate in self.found())
 
     def verdict(self) -> Verdict:
         if not (found := self.found()):
@@ -112,10 +127,8 @@ class _Search:
             return _rejected(
                 "partial_match" if best_evidence.surprise > 2 * LEAST_EVIDENCE else "no_match", best_evidence
             )
-        best = max(found, key=lambda candidate: candidate.evidence.area)
-        rivalled = any(
-            each.evidence.area > _RIVAL * best.evidence.area and not self._same(best, each) for each in found
-        )
+        best = max(found, key=lambda candidate: candidate.merit)
+        rivalled = any(each.merit > _RIVAL * best.merit and not self._same(best.fit, each.fit) for each in found)
         if best.fault or rivalled:
             return _rejected(best.fault or "ambiguous", best.evidence)
         return Verdict(best.evidence.score, Transform(best.fit.backward).inverse())
@@ -137,9 +150,9 @@ class _Search:
         imprecise = fit.uncertainty > _MOST_UNCERTAINTY * max(self.reference.size)
         return _Candidate(fit, evidence, "imprecise" if imprecise else None)
 
-    def _same(self, first: _Candidate, second: _Candidate) -> bool:
-        points = first.fit.overlap.points
-        back = project(np.linalg.inv(second.fit.backward) @ first.fit.backward, points)
+    def _same(self, first: Fit, second: Fit) -> bool:
+        points = first.overlap.points
+        back = project(np.linalg.inv(second.backward) @ first.backward, points)
         return bool(np.linalg.norm(back - points, axis=1).mean() < _SAME * max(self.reference.size))
 
 
