@@ -56,7 +56,7 @@ class Transform:
     ) -> Transform:
         """Turn `angle` degrees clockwise on screen and zoom, both about `centre`, then shift."""
         cos, sin = zoom * math.cos(math.radians(angle)), zoom * math.sin(math.radians(angle))
-        (x, y), (right, down) = np.asarray(centre).tolist(), np.asarray(shift).tolist()
+        x, y, right, down = map(float, np.append(centre, shift))
         return cls(
             [[cos, -sin, x + right - (cos * x - sin * y)], [sin, cos, y + down - (sin * x + cos * y)], [0, 0, 1]]
         )

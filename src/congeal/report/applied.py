@@ -1,11 +1,13 @@
 """The report of `congeal apply`."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from congeal.files.records import Record
 from congeal.files.results import IMAGES, read_records
 from congeal.report.digest import Digest
 from congeal.report.page import write_page
-from congeal.report.previews import CARD_SIDE, data_url, read_previews
+from congeal.report.previews import CARD_SIDE, Preview, data_url, read_previews
 
 _GALLERY = 12
 
@@ -17,15 +19,14 @@ def write_applied_report(out: Path, folder: Path, name: str) -> Digest:
     shown = list({record.file: record for record in reversed(digest.sample)}.values())[::-1][:_GALLERY]
     paths = [(folder / record.file, out / IMAGES / (record.output or record.file)) for record in shown]
     previews = read_previews(path for pair in paths for path in pair)
-    write_page(
-        out,
-        "applied.html",
-        name=name,
-        digest=digest,
-        problems=[{"record": record, "images": []} for record in digest.problems],
-        gallery=[
-            {"record": record, "images": [data_url(previews.get(path), CARD_SIDE) for path in pair]}
-            for record, pair in zip(shown, paths, strict=True)
-        ],
-    )
+    gallery = [(record, [previews.get(path) for path in pair]) for record, pair in zip(shown, paths, strict=True)]
+    write_applied_page(out, name, digest, gallery)
     return digest
+
+
+def write_applied_page(
+    out: Path, name: str, digest: Digest, gallery: Iterable[tuple[Record, Sequence[Preview | None]]]
+) -> None:
+    cards = [{"record": record, "images": [data_url(each, CARD_SIDE) for each in images]} for record, images in gallery]
+    problems = [{"record": record, "images": []} for record in digest.problems]
+    write_page(out, "applied.html", name=name, digest=digest, problems=problems, gallery=cards)

@@ -9,9 +9,9 @@ from congeal.files.reading import read_picture
 from congeal.files.records import Record
 from congeal.files.results import IMAGES, read_records
 from congeal.geometry.warp import resize
+from congeal.report.applied import write_applied_page
 from congeal.report.digest import Digest
-from congeal.report.page import write_page
-from congeal.report.previews import CARD_SIDE, Preview, data_url, preview, size_of
+from congeal.report.previews import Preview, preview, size_of
 
 _GALLERY = 24
 _TINT = np.array([255, 0, 160])
@@ -31,15 +31,5 @@ def write_marks_report(out: Path, folder: Path, name: str) -> Digest:
         share = 0.5 * resize((marked.max(axis=2, keepdims=True) != 0).astype(np.float32), size_of(image))
         return [image, (image + (_TINT - image) * share).astype(np.uint8)]
 
-    write_page(
-        out,
-        "applied.html",
-        name=name,
-        digest=digest,
-        problems=[{"record": record, "images": []} for record in digest.problems],
-        gallery=[
-            {"record": record, "images": [data_url(image, CARD_SIDE) for image in pictures(record)]}
-            for record in digest.sample[:_GALLERY]
-        ],
-    )
+    write_applied_page(out, name, digest, [(record, pictures(record)) for record in digest.sample[:_GALLERY]])
     return digest
