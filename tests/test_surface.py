@@ -29,13 +29,13 @@ def test_the_public_names():
 def test_the_public_arguments():
     promised = {
         congeal.fit: "images transform features method fixed_camera flips groups reference mask size seed device",
-        congeal.register: "reference moving transform mask moving_mask canvas interpolation fill",
-        congeal.stabilize: "frames transform reference channel mask canvas interpolation fill",
+        congeal.register: "reference moving transform channel mask moving_mask canvas interpolation fill",
+        congeal.stabilize: "frames transform reference_frame channel mask canvas interpolation fill",
         congeal.compare: "before after transform sensitivity mask pixel_size aligner",
         congeal.load: "path device",
         congeal.Aligner.align: "self image fast size interpolation fill",
         congeal.Transform.warp: "self image size interpolation fill",
-        congeal.Transform.similarity: "angle zoom shift centre",
+        congeal.Transform.similarity: "angle zoom shift center",
     }
     for function, names in promised.items():
         assert list(inspect.signature(function).parameters) == names.split()

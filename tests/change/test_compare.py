@@ -32,7 +32,7 @@ BEFORE = eight_bit(view(wall, size=SIZE, noise=1))
 def test_light_focus_noise_and_a_new_viewpoint_are_no_change(seed):
     result = congeal.compare(BEFORE, visit(wall, seed))
     assert result.regions == []
-    assert not result.mask.any()
+    assert not result.changed.any()
     assert 0.7 < result.compared.mean() < 0.97
 
 

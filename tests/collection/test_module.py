@@ -74,6 +74,10 @@ def test_it_compiles_to_one_graph(aligner):
     torch.testing.assert_close(torch.compile(module, fullgraph=True, backend="eager")(images), module(images))
 
 
+def test_a_number_is_a_squares_size(aligner):
+    assert aligner.align(parts(1)[0][0], fast=True, size=np.int64(40)).image.shape == (40, 40)
+
+
 def test_bytes_are_refused(aligner):
     with pytest.raises(congeal.InputError, match="float images"):
         aligner.module()(torch.zeros(1, 1, 9, 9, dtype=torch.uint8))

@@ -100,6 +100,12 @@ def test_a_stacks_run_moves_another_stack_and_its_points(tmp_path):
     assert (
         tifffile.imread(tmp_path / "out/images/red.tif") == tifffile.imread(tmp_path / "run/images/green.tif")
     ).all()
+    assert "that of green.tif" in by_name(tmp_path / "out")["red.tif"]["note"]
+    congeal_command("apply", tmp_path / "run", tmp_path, "-o", tmp_path / "all")
+    assert by_name(tmp_path / "all")["red.tif"]["code"] == "unmatched"
+    wrong_format = "register", tmp_path / "green.tif", "--format", "png", "--overwrite", "-o", tmp_path / "run"
+    assert "stays a TIFF" in refusal(congeal_command(*wrong_format))
+    assert (tmp_path / "run/images/green.tif").exists()
     assert float(rows_of(tmp_path / "out/in.csv")[0]["y"]) == pytest.approx(14.25, abs=0.05)
 
 
@@ -124,3 +130,21 @@ def test_a_mask_drawn_once_is_carried_to_every_image(aligned, tmp_path, open_rep
     for index, mask in enumerate(masks):
         assert (np.asarray(Image.open(tmp_path / f"out/images/{index}.png")) != 5 * mask).sum() < 0.12 * mask.sum()
     assert open_report(tmp_path / "out").locator("#gallery img").count() == 32
+
+
+def test_a_name_that_repeats_in_a_subfolder_takes_its_own_transform(run, tmp_path):
+    save_all(tmp_path / "in", [eight_bit(view(LIGHT))])
+    save_all(tmp_path / "in/day2", [eight_bit(view(LIGHT, TRUTH))])
+    congeal_command("register", run.parent / "reference.png", tmp_path / "in", "--valid-masks", "-o", tmp_path / "run")
+    for index, given in enumerate(["in/day2", "in/day2/0.png"]):
+        congeal_command("apply", tmp_path / "run", tmp_path / given, "-o", out := tmp_path / f"out{index}")
+        assert by_name(out)["0.png"]["matrix"] == by_name(tmp_path / "run")["day2/0.png"]["matrix"]
+    own_masks = congeal_command("apply", tmp_path / "run", tmp_path / "run/valid", "--inverse", "-o", tmp_path / "back")
+    assert own_masks.exit_code == 0
+
+
+def test_points_marked_on_the_reference_are_carried(run, tmp_path):
+    (tmp_path / "in.csv").write_text("x,y\n100,80\n")
+    congeal_command("apply", run, tmp_path / "in.csv", "--from", "reference.png", "-o", tmp_path / "out.csv")
+    row = rows_of(tmp_path / "out.csv")[0]
+    np.testing.assert_allclose(move(TRUTH, [[float(row["x"]), float(row["y"])]]), [[100, 80]], atol=0.1)

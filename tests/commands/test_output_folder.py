@@ -78,8 +78,24 @@ def test_a_foreign_folder_needs_overwrite(align, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/model.safetensors").write_text("mine")
     assert "did not make" in refusal(align())
-    assert align("--overwrite").exit_code == 0
-    assert (tmp_path / "out/model.safetensors").read_text() == "mine"
+    (tmp_path / "out/regions.csv").write_text("mine")
+    for _ in range(2):
+        assert align("--overwrite").exit_code == 0
+    assert {(tmp_path / "out" / name).read_text() for name in ("model.safetensors", "regions.csv")} == {"mine"}
+
+
+@pytest.mark.parametrize("name", ["report.html", "run.json", "images/0.png", "model.safetensors"])
+def test_not_even_overwrite_replaces_a_users_file(folder, tmp_path, name):
+    (mine := tmp_path / "out" / name).parent.mkdir(parents=True)
+    mine.write_text("mine")
+    assert "could be lost" in refusal(congeal_command("align", folder, "--overwrite", "-o", tmp_path / "out"))
+    assert mine.read_text() == "mine"
+
+
+def test_an_input_that_was_taken_away_keeps_its_output_and_says_so(align, folder):
+    align()
+    (folder / "2.png").unlink()
+    assert "For 1 image, the input is no longer" in align().stdout
 
 
 def test_overwrite_spares_the_model_that_it_reads(aligned, folder, tmp_path):

@@ -32,7 +32,7 @@ def test_angle_zoom_and_shift_read_as_scikit_image_builds_them():
 
 def test_a_positive_angle_turns_clockwise_on_screen():
     right_of_centre, below_centre = (15, 10), (10, 15)
-    np.testing.assert_allclose(Transform.similarity(90, centre=(10, 10)).apply(right_of_centre), below_centre)
+    np.testing.assert_allclose(Transform.similarity(90, center=(10, 10)).apply(right_of_centre), below_centre)
 
 
 def test_resizing_maps_edge_to_edge():

@@ -35,8 +35,8 @@ def test_a_bad_first_frame_is_not_the_reference(spoiled):
 def test_the_reference_frame_and_the_channel_can_be_chosen():
     frames, shifts = drifting(6)
     colour = np.stack([frames[::-1], frames, frames[::-1]], axis=-1)
-    results = congeal.stabilize(colour, reference=4, channel=1, canvas="reference")
+    results = congeal.stabilize(colour, reference_frame=4, channel=1, canvas="reference")
     assert results[4].transform == congeal.Transform.identity()
     np.testing.assert_allclose([result.transform.shift for result in results], shifts - shifts[4], atol=0.15)
     with pytest.raises(congeal.InputError, match="reference"):
-        congeal.stabilize(frames, reference=6)
+        congeal.stabilize(frames, reference_frame=6)

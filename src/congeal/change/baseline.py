@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import TYPE_CHECKING, get_args
 
 import cv2
@@ -41,7 +42,7 @@ class CompareSettings:
         require_choice("transform", self.transform, get_args(Family))
         if not 0.1 <= self.sensitivity <= 10:
             raise InputError(f"the sensitivity must be from 0.1 to 10, not {self.sensitivity}")
-        if self.pixel_size is not None and not 0 < self.pixel_size < math.inf:
+        if self.pixel_size is not None and not (isinstance(self.pixel_size, Real) and 0 < self.pixel_size < math.inf):
             raise InputError(f"the pixel size must be a positive number, not {self.pixel_size}")
 
 

@@ -48,7 +48,7 @@ class Comparison:
         return self._found.regions
 
     @property
-    def mask(self) -> Mask:
+    def changed(self) -> Mask:
         """A boolean NumPy array (H, W) in the earlier picture's frame, True where it changed."""
         return self._found.changed
 
@@ -94,6 +94,8 @@ def compare(
     settings, several = CompareSettings(transform, sensitivity, pixel_size), isinstance(after, list | tuple)
     if several and not after:
         raise InputError("there is no visit to compare")
+    if aligner is not None and not hasattr(aligner, "_model"):
+        raise InputError(f"the aligner must come from congeal.fit or congeal.load, and is {aligner!r}")
     earlier, ignored = as_picture(before)[0], None if mask is None else as_mask(mask)
     model = None if aligner is None else aligner._model
 

@@ -71,6 +71,7 @@ class _Notices(logging.Handler):
 def reporting() -> Iterator[Progress]:
     """Show the block's progress and notices. A failure becomes one line and its exit code."""
     log.addHandler(notices := _Notices())
+    again = "the same command without --overwrite" if "--overwrite" in sys.argv else "the same command"
     # A decoder's complaint about a file belongs in that file's record.
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     try:
@@ -83,11 +84,11 @@ def reporting() -> Iterator[Progress]:
         _stop(error, FAILED if isinstance(error, RunError) else BAD_INPUT)
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
-        _stop(f"{error.strerror or error}{place}; mend that, and the same command carries on", FAILED)
+        _stop(f"{error.strerror or error}{place}; mend that, and {again} carries on", FAILED)
     except MemoryError:
         _stop("out of memory; close other programs, or use smaller images", FAILED)
     except KeyboardInterrupt:
-        _stop("interrupted; the same command carries on where this stopped", INTERRUPTED)
+        _stop(f"interrupted; {again} carries on where this stopped", INTERRUPTED)
     finally:
         log.removeHandler(notices)
 

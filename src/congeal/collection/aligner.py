@@ -18,7 +18,7 @@ from congeal.files.listing import list_images
 from congeal.files.masks import as_mask
 from congeal.files.picture import Picture
 from congeal.files.reading import as_picture
-from congeal.geometry.warp import Fill, Interpolation, Size, check_resampling
+from congeal.geometry.warp import Fill, Interpolation, Size, as_size, check_resampling
 from congeal.nn.training import choose_device
 from congeal.progress import SILENT
 
@@ -39,7 +39,7 @@ class Aligner:
         image: Any,
         *,
         fast: bool = False,
-        size: Size | None = None,
+        size: Size | int | None = None,
         interpolation: Interpolation = "cubic",
         fill: Fill = 0,
     ) -> Alignment:
@@ -48,7 +48,7 @@ class Aligner:
         `fast` takes the encoder's pose as it is, and only checks it. `fill` is a value, "edge" or "mirror".
         """
         check_resampling(interpolation, fill)
-        model = self._model.resized(size)
+        model = self._model.resized(as_size(size))
         picture, rewrap = as_picture(image)
         (verdict,) = model.verdicts([model.thumbnail(picture, fast=fast)], fast=fast)
         return Alignment(verdict, Rendering(lambda: (picture, rewrap), model.size, interpolation, fill))
@@ -77,7 +77,7 @@ def fit(
     groups: int = 1,
     reference: Any = None,
     mask: Any = None,
-    size: Size | None = None,
+    size: Size | int | None = None,
     seed: int = 0,
     device: str = "auto",
 ) -> Aligner:
@@ -92,7 +92,7 @@ def fit(
         groups: how many kinds of subject there are. Each gets a pose of its own.
         reference: an image whose pose and size become the common ones.
         mask: an image that is white where every input is to be ignored. It is kept in the model.
-        size: the output's (width, height). By default the median input's, widened for the subject.
+        size: the output's (width, height), or a square's side. By default the median input's, widened for the subject.
         seed: the same seed gives the same result on the same machine.
         device: "auto", "cpu", "cuda" or "cuda:N".
 
@@ -100,7 +100,7 @@ def fit(
         InputError: there are too few usable images, or an argument is wrong.
         AlignmentError: the images have no common pose.
     """
-    settings = FitSettings(transform, features, method, fixed_camera, flips, groups, size, seed, device)
+    settings = FitSettings(transform, features, method, fixed_camera, flips, groups, as_size(size), seed, device)
     items: Any = images
     if isinstance(images, str | os.PathLike):
         items = [source.path for source in list_images(Path(images))]

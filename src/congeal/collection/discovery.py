@@ -26,7 +26,7 @@ from congeal.progress import Progress, log
 
 _CLEAR_SCORE = 0.7  # With this median match, gradients leave DINOv2 nothing to add,
 _CLEAR_SHARE = 0.8  # provided that they settle this share of the images.
-_CLUTTERED_SCORE = 0.7  # A DINOv2 template that matches worse than this is mostly of backgrounds.
+_CLUTTERED_SCORE = 0.72  # A DINOv2 template that matches worse than this is mostly of backgrounds.
 _LEAST_EDGES = 0.2
 
 

@@ -1,6 +1,7 @@
 """A user's choices for a fit."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Literal, get_args
 
 from congeal.collection.matching import Family
@@ -35,7 +36,7 @@ class FitSettings:
         require_choice("method", self.method, get_args(Method))
         if self.method == "rate" and (self.features != "auto" or self.flips or self.groups != 1):
             raise InputError("the rate method has no template, so it takes no choice of features, flips or groups")
-        if not isinstance(self.groups, int) or not 1 <= self.groups <= MOST_GROUPS:
+        if not isinstance(self.groups, Integral) or not 1 <= self.groups <= MOST_GROUPS:
             raise InputError(f"groups must be from 1 to {MOST_GROUPS}, not {self.groups}")
         if not 0 <= self.seed < 2**63:
             raise InputError(f"the seed must be from 0 to 2**63 - 1, not {self.seed}")

@@ -52,14 +52,12 @@ class Transform:
 
     @classmethod
     def similarity(
-        cls, angle: float = 0, zoom: float = 1, shift: ArrayLike = (0, 0), centre: ArrayLike = (0, 0)
+        cls, angle: float = 0, zoom: float = 1, shift: ArrayLike = (0, 0), center: ArrayLike = (0, 0)
     ) -> Transform:
-        """Turn `angle` degrees clockwise on screen and zoom, both about `centre`, then shift."""
+        """Turn `angle` degrees clockwise on screen and zoom, both about `center`, then shift."""
         cos, sin = zoom * math.cos(math.radians(angle)), zoom * math.sin(math.radians(angle))
-        x, y, right, down = map(float, np.append(centre, shift))
-        return cls(
-            [[cos, -sin, x + right - (cos * x - sin * y)], [sin, cos, y + down - (sin * x + cos * y)], [0, 0, 1]]
-        )
+        x, y, right, down = map(float, np.append(center, shift))
+        return cls([[cos, -sin, x + right - (cos * x - sin * y)], [sin, cos, y + down - (sin * x + cos * y)]])
 
     @classmethod
     def resizing(cls, source: Size, target: Size) -> Transform:

@@ -41,6 +41,14 @@ def check_size(size: Size) -> None:
         )
 
 
+def as_size(size: Size | int | None) -> Size | None:
+    """A number stands for a square."""
+    if size is None:
+        return None
+    width, height = np.broadcast_to(size, 2).astype(int).tolist()
+    return width, height
+
+
 def check_resampling(interpolation: Interpolation, fill: Fill) -> None:
     """Refuse an unknown filter or fill."""
     require_choice("interpolation", interpolation, get_args(Interpolation))

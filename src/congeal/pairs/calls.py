@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from congeal.alignment import Alignment, Rendering
-from congeal.errors import require_choice
+from congeal.errors import InputError, require_choice
 from congeal.files.listing import list_images
 from congeal.files.masks import as_mask
 from congeal.files.picture import Picture
@@ -27,6 +27,7 @@ def register(
     moving: Any,
     *,
     transform: Family = "homography",
+    channel: int | None = None,
     mask: Any = None,
     moving_mask: Any = None,
     canvas: Canvas = "reference",
@@ -39,15 +40,16 @@ def register(
 
     Args:
         transform: "translation", "rigid", "similarity", "affine" or "homography".
+        channel: the channel, from 0, to estimate on. By default all.
         mask: an image that is white where the reference is to be ignored; `moving_mask` likewise.
         canvas: the "reference"'s own, the "common" area of both, or their "union".
         fill: what lies outside the moving image: a value, "edge" or "mirror".
     """
     _check(transform, canvas, interpolation, fill)
-    fixed = Pyramid.of(as_picture(reference)[0], None if mask is None else as_mask(mask))
+    fixed = Pyramid.of(as_picture(reference)[0].channel(channel), None if mask is None else as_mask(mask))
     picture, rewrap = as_picture(moving)
     verdict = register_pair(
-        fixed, Pyramid.of(picture, None if moving_mask is None else as_mask(moving_mask)), transform
+        fixed, Pyramid.of(picture.channel(channel), None if moving_mask is None else as_mask(moving_mask)), transform
     )
     framing = frame(canvas, fixed.size, [(verdict, picture.size)])
     return Alignment(framing.placed(verdict), Rendering(lambda: (picture, rewrap), framing.size, interpolation, fill))
@@ -57,7 +59,7 @@ def stabilize(
     frames: str | os.PathLike[str] | Iterable[Any],
     *,
     transform: Family = "translation",
-    reference: int | None = None,
+    reference_frame: int | None = None,
     channel: int | None = None,
     mask: Any = None,
     canvas: Canvas = "reference",
@@ -70,13 +72,15 @@ def stabilize(
     arrays are never all in memory.
 
     Args:
-        reference: the frame, from 0, that stays where it is. By default the first good one.
+        reference_frame: the frame, from 0, that stays where it is. By default the first good one.
         channel: the channel, from 0, to estimate the motion on. By default all.
         mask: an image that is white where every frame is to be ignored, such as a time stamp.
     """
     _check(transform, canvas, interpolation, fill)
     items: Any = frames
     if isinstance(frames, str | os.PathLike):
+        if Path(frames).is_file():
+            raise InputError(f"{frames} is a file; give tifffile.imread or tifffile.memmap of it, or use the command")
         items = [source.path for source in list_images(Path(frames))]
     elif not (hasattr(frames, "__getitem__") and hasattr(frames, "__len__")):
         items = list(frames)
@@ -86,7 +90,11 @@ def stabilize(
         return as_picture(items[index])
 
     outcomes, anchor = stabilise(
-        len(items), lambda index: Pyramid.of(reopen(index)[0].channel(channel), ignored), transform, reference, SILENT
+        len(items),
+        lambda index: Pyramid.of(reopen(index)[0].channel(channel), ignored),
+        transform,
+        reference_frame,
+        SILENT,
     )
     framing = frame(canvas, outcomes[anchor].size, [(each.verdict, each.size) for each in outcomes])
     return [

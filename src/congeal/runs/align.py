@@ -97,6 +97,7 @@ class Aligning:
             model = given or load_model(run.path / MODEL, choose_device(self.learning.settings.device))
             run.begin()
             return model
+        run.reserve(MODEL)
         model = self.learning.fit(sources, progress, run.path / CHECKPOINT)
         run.begin(afresh=True)
         save_model(model, run.path / MODEL)

@@ -21,7 +21,7 @@ from congeal.report.applied import write_applied_report
 from congeal.report.digest import Digest
 from congeal.runs.earlier import EarlierRun, reversed_record
 from congeal.runs.folder import claim, fingerprint
-from congeal.runs.frames import drawn, write_stack
+from congeal.runs.frames import check_stack_format, drawn, write_stack
 from congeal.runs.output import OutputSettings, deliver, failure, store
 from congeal.runs.workers import work_through
 
@@ -43,11 +43,13 @@ def apply_to_images(
     output = OutputSettings(**({"interpolation": "nearest"} if labels else inherited) | chosen)
     if labels and (output.interpolation != "nearest" or output.format == "jpeg"):
         raise InputError("--labels keeps every value as it is, which neither blending nor JPEG can do")
+    if earlier.is_stack:
+        check_stack_format(output)
     settings = {"run": fingerprint(run / RECORDS), "input": path.resolve(), "inverse": inverse, "labels": labels}
     with claim(out, "apply", settings | asdict(output), [run, path], overwrite=overwrite) as folder:
         folder.begin()
         stand_ins = earlier.placements() if earlier.is_sequence else []
-        job = _Job(earlier, stand_ins, out, output, inverse, labels, alone=path.is_file() or earlier.is_stack)
+        job = _Job(earlier, stand_ins, out, output, inverse, labels, alone=path.is_file())
         spread = partial(in_parallel, workers=1 if earlier.is_stack else None)
         work_through(folder, sources, job, "Applying", progress, spread=spread)
         folder.finish([source.name for source in sources])
@@ -69,16 +71,20 @@ class _Job:
         for source in sources:
             stamp = stamp_of(source.path)
             try:
-                records = [
-                    replace(
-                        reversed_record(each) if self.inverse else each, file=source.name, output=None, regions=None
-                    )
-                    for each in self.earlier.records_for(source.name, alone=self.alone)
-                ]
+                records = [self._as_own(each, source) for each in self._records(source)]
                 entries.append((self._stack if self.earlier.is_stack else self._image)(source, stamp, records))
             except ImageError as error:
                 entries.append(failure(source, stamp, error))
         return entries
+
+    def _records(self, source: Source) -> list[Record]:
+        return self.earlier.records_for(source.name, alone=self.alone, path=source.path)
+
+    def _as_own(self, record: Record, source: Source) -> Record:
+        namesakes = len({Path(name).name.partition(".")[0] for name in (record.file, source.name)}) == 1
+        note = None if namesakes else f"the transform is that of {record.file}, the run's only file"
+        record = reversed_record(record) if self.inverse else record
+        return replace(record, file=source.name, output=None, regions=None, note=note)
 
     def _image(self, source: Source, stamp: str, records: list[Record]) -> Entry:
         (record,) = records
@@ -90,7 +96,7 @@ class _Job:
             raise ImageError("saving labels as JPEG would change their values; add --format png", "unwritable")
         size = self._checked(picture.size, record)
         if not self.earlier.is_sequence:
-            return deliver(source, stamp, picture, replace(record, note=None), self.out, self.output)
+            return deliver(source, stamp, picture, record, self.out, self.output)
         moved = drawn(picture, self._placement(record), size, self.output)
         return store(source, stamp, *moved, record, self.out, self.output)
 

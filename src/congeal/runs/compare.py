@@ -16,7 +16,7 @@ from congeal.files.listing import Source
 from congeal.files.masks import as_mask
 from congeal.files.picture import Picture
 from congeal.files.reading import as_picture, read_picture
-from congeal.files.results import CHANGES, write_regions
+from congeal.files.results import CHANGES, REGIONS, write_regions
 from congeal.files.visits import Visits, pair_up
 from congeal.files.writing import encode
 from congeal.geometry.warp import Mask
@@ -62,6 +62,7 @@ class Comparing:
             **asdict(self.output),
         }
         with claim(out, "compare", stored, [before, *afters, self.mask, self.model], overwrite=overwrite) as run:
+            run.reserve(REGIONS)
             run.found = {"missing": visits.missing}
             run.begin()
             work_through(run, visits.sources, job, "Comparing", progress, stamp=job.stamp)

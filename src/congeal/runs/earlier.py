@@ -32,11 +32,14 @@ class EarlierRun:
         self.is_sequence = "reference_frame" in self._found
         self.is_stack = self.is_sequence and len(self.files) == 1
 
-    def records_for(self, name: str, *, alone: bool) -> list[Record]:
-        """Those of the file with that name, or that name but for its suffix. A file `alone` may take the only ones."""
-        if name in self.files:
-            return self.files[name]
-        found = self._aliases.get(name) or self._aliases.get(_stem(name), set())
+    def records_for(self, name: str, *, alone: bool, path: Path | None = None) -> list[Record]:
+        """Those of the file with that name, whatever its suffix. A file `alone` may take the only ones that fit.
+
+        Where names repeat in subfolders, as a camera's do, as much of `path` counts as the run knows.
+        """
+        parts = PurePosixPath(name).parts if path is None else path.absolute().parts
+        ends = ("/".join(parts[-count:]) for count in range(len(parts), len(PurePosixPath(name).parts) - 1, -1))
+        found = next(filter(None, map(self._named, ends)), set())
         if alone and not found:
             bare = {file for file in self.files if PurePosixPath(file).stem == PurePosixPath(name).stem}
             found = set(self.files) if len(self.files) == 1 else bare
@@ -47,6 +50,20 @@ class EarlierRun:
                 f"it could belong to any of {', '.join(sorted(found)[:3])}; name it as one of them", "unmatched"
             )
         raise ImageError("the run has no record of a file of this name, whatever its suffix", "unmatched")
+
+    def _named(self, name: str) -> set[str]:
+        """congeal's own masks have a suffix added to the whole name."""
+        for exact in name, _stem(name):
+            if exact in self.files:
+                return {exact}
+        return self._aliases.get(name) or self._aliases.get(_stem(name), set())
+
+    def reference(self, name: str) -> Record | None:
+        """A record for the image that the run's were laid on, if that is the one named and it has none of its own."""
+        found = self._found.get("reference")
+        if found is None or name in self.files or PurePosixPath(name).name != found["file"]:
+            return None
+        return Record(name, "ok", input_size=tuple(found["size"]), matrix=Transform.translation(*found["origin"]))
 
     def frames(self) -> list[Record]:
         """A sequence's records in order of time."""

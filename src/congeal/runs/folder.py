@@ -8,6 +8,7 @@ import shutil
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,9 @@ from congeal.files.records import Record
 CHECKPOINT = f"{STATE_FOLDER}/fit"
 
 _UNFLUSHED_SECONDS = 120  # A power cut can spoil what was written this long before it, whatever its size.
+_GONE = "the input is no longer among those given, and its earlier output is kept"
 _IMAGE_FOLDERS = (results.IMAGES, results.VALID, results.REFERENCE, results.CHANGES)
-_SUMMARIES = (results.RECORDS, results.TABLE, results.REGIONS, results.REPORT)
+_SUMMARIES = (results.RECORDS, results.TABLE, results.REPORT)
 
 
 class RunFolder:
@@ -48,14 +50,21 @@ class RunFolder:
 
     def begin(self, *, afresh: bool = False) -> None:
         """Remove what an earlier run left, unless this one carries it on."""
+        earlier = results.read_run(self.path) or {}
         if afresh or not self.resumes:
             for name in self._journal:
                 self._remove(self._outputs(name))
             self._journal.clear()
-            if results.read_run(self.path) is not None:
-                self._remove([results.MODEL])
-        self._remove(_SUMMARIES)
+            self._remove([results.MODEL] if _has_learned(earlier) else [])
+        self._remove([*_SUMMARIES, *([results.REGIONS] if earlier.get("command") == "compare" else [])])
         results.write_run(self.path, self.command, self.settings, self.found, None)
+
+    def reserve(self, name: str) -> None:
+        """Refuse to write a model or a table of regions over a file of that name that no run made."""
+        earlier = results.read_run(self.path) or {}
+        ours = _has_learned(earlier) if name == results.MODEL else earlier.get("command") == "compare"
+        if not ours:
+            _refuse_to_replace(self.path, [name])
 
     def is_done(self, name: str, stamp: str) -> bool:
         """Whether that input is unchanged and its outputs are whole. Errors are always tried again."""
@@ -79,7 +88,7 @@ class RunFolder:
         def records() -> Iterator[Record]:
             for name in [*names, *absent]:
                 if (entry := self._journal.get(name)) and (name in present or entry.outputs):
-                    yield from entry.records
+                    yield from entry.records if name in present else (replace(r, note=_GONE) for r in entry.records)
 
         counts = results.write_records(self.path, records())
         results.write_run(self.path, self.command, self.settings, self.found, counts)
@@ -115,6 +124,8 @@ def claim(
     with ExitStack() as stack:
         try:
             resumes = not overwrite and _carries_on(path, command, settings)
+            if results.read_run(path) is None:
+                _refuse_to_replace(path, [results.RUN, *_SUMMARIES, *_IMAGE_FOLDERS])
             new = [folder for folder in (path, state) if not folder.exists()]
             state.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(state / "lock", timeout=0))
@@ -156,5 +167,19 @@ def _carries_on(path: Path, command: str, settings: dict[str, Any]) -> bool:
     before = run.get("settings", {}) | {"command": run.get("command")}
     changed = [name for name, value in ({"command": command} | settings).items() if before.get(name) != value]
     if changed:
-        raise InputError(f"{path} holds a run with another {changed[0]}; choose another folder, or add --overwrite")
+        keep = f" (and --model {path / results.MODEL}, to keep its pose)" if _has_learned(run) else ""
+        raise InputError(
+            f"{path} holds a run with another {changed[0].replace('_', '-')} setting; "
+            f"choose another folder, or add --overwrite{keep}"
+        )
     return True
+
+
+def _has_learned(run: dict[str, Any]) -> bool:
+    return run.get("command") == "align" and run["settings"]["model"] is None
+
+
+def _refuse_to_replace(path: Path, names: Iterable[str]) -> None:
+    for name in names:
+        if (path / name).is_file() or any((path / name).glob("*")):
+            raise InputError(f"{path / name} was not made by congeal, and could be lost; choose another output folder")

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import tifffile
 
-from congeal.errors import ImageError
+from congeal.errors import InputError
 from congeal.files.atomic import replacing
 from congeal.files.journal import Seal
 from congeal.files.picture import Picture
@@ -62,6 +62,11 @@ def drawn(picture: Picture, transform: Transform | None, size: Size, output: Out
     return picture.warped(transform, size, "nearest" if whole else output.interpolation, output.fill)
 
 
+def check_stack_format(output: OutputSettings) -> None:
+    if output.format not in ("same", "tiff"):
+        raise InputError(f"a stack stays a TIFF, so --format {output.format} cannot be used")
+
+
 def write_stack(
     stack: Stack,
     name: str,
@@ -72,8 +77,6 @@ def write_stack(
     progress: Progress,
 ) -> dict[str, Seal]:
     """Write every page, moved by its time point's transform. Gives the files' seals for the journal."""
-    if output.format not in ("same", "tiff"):
-        raise ImageError(f"a stack stays a TIFF, so --format {output.format} cannot be used", "unwritable")
 
     def moved(page: tuple[int, int]) -> Pixels:
         pixels = drawn(stack.page(page[0]), transforms[page[1]], size, output)[0].pixels
@@ -98,6 +101,6 @@ def _between(first: Record, last: Record, share: float) -> Transform:
     """Part of the way from one transform to another, turning about the frame's centre as it goes."""
     assert first.matrix and last.matrix and first.input_size
     middle, turn = centre(first.input_size), (last.matrix.angle - first.matrix.angle + 180) % 360 - 180
-    unturned = last.matrix @ Transform.similarity(-turn, centre=middle)
+    unturned = last.matrix @ Transform.similarity(-turn, center=middle)
     blend = Transform((1 - share) * first.matrix.matrix + share * unturned.matrix)
-    return blend @ Transform.similarity(share * turn, centre=middle)
+    return blend @ Transform.similarity(share * turn, center=middle)

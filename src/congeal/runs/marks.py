@@ -66,7 +66,8 @@ def _from_marked(earlier: EarlierRun, marked: str) -> tuple[Record, list[Record]
     if earlier.is_stack:
         raise InputError("--from names one of a run's files, and this run is of a single stack")
     try:
-        (own,) = earlier.records_for(marked.replace("\\", "/"), alone=True)
+        name = marked.replace("\\", "/")
+        own = earlier.reference(name) or earlier.records_for(name, alone=True)[0]
     except ImageError as error:
         raise InputError(f"--from {marked}: {error}") from error
     if (common_from_marked := own.matrix) is None:

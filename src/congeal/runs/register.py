@@ -77,6 +77,7 @@ def register_images(
         **asdict(output),
     }
     with claim(out, "register", stored, [reference, *moving, settings.mask, moving_mask], overwrite=overwrite) as run:
+        run.found = {"reference": {"file": reference.name, "size": picture.size, "origin": (0, 0)}}
         if settings.canvas == "reference":
             run.begin()
         else:
@@ -150,6 +151,7 @@ def _reframed(
     framing = frame(job.settings.canvas, reference.size, found.values())
     moved, _ = reference.warped(framing.from_reference, framing.size, "nearest", job.output.fill)
     name, content = encode(moved, name, job.output.format)
+    run.found["reference"]["origin"] = framing.from_reference.shift
     run.begin(afresh=True)
     run.add(Entry("", "", [], write_all(job.out, {f"{REFERENCE}/{name}": content})))
     return replace(job, framing=framing, known={name: verdict for name, (verdict, _) in found.items()}), moved

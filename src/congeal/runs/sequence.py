@@ -22,7 +22,7 @@ from congeal.progress import Progress
 from congeal.report.digest import Digest
 from congeal.report.sequence import write_sequence_report
 from congeal.runs.folder import RunFolder, claim
-from congeal.runs.frames import Rejected, drawn, noted, placements, write_stack
+from congeal.runs.frames import Rejected, check_stack_format, drawn, noted, placements, write_stack
 from congeal.runs.output import OutputSettings, failure, record_of, store
 from congeal.runs.register import RegisterSettings
 
@@ -42,6 +42,8 @@ class Stabilising:
     def run(self, path: Path, out: Path, *, overwrite: bool) -> Digest:
         """Stabilise a multi-page TIFF or a folder of frames, and write the output folder."""
         sources = list_inputs([path], skip=out)
+        if path.is_file():
+            check_stack_format(self.output)
         stored = {
             "input": path.resolve(),
             **self.settings.stored(),
