@@ -11,6 +11,7 @@ from congeal.nn import BackboneEncoder
 from congeal.nn.rate import relative_error
 from congeal.nn.sampling import distance, sample
 from experiments.papers.classifiers import error
+from experiments.papers.datasets import Labelled
 from experiments.papers.distortions import Distortion, fixed_draws
 from experiments.papers.encoders import moved
 from experiments.papers.harness import Experiment, in_batches, parser, train
@@ -23,10 +24,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__, 1000)
     options.add_argument("--backbone", default="google/vit-base-patch16-224", help="a name on the hub, or a folder")
     options.add_argument("--side", type=int, default=224, help="pixels across what the backbone sees")
-    options.add_argument("--images", type=int, help="use at most this many of each split")
+    options.add_argument("--classes", type=int, default=200, help="use only the first so many")
     options.add_argument("--half", action="store_true", help="run the backbone in bfloat16")
     run = Experiment("vit", arguments := options.parse_args(argv))
-    training, (images, labels) = (run.data(split, limit=arguments.images) for split in ("train", "test"))
+    splits = [(data, data.labels < arguments.classes) for data in (run.data("train"), run.data("test"))]
+    training, (images, labels) = (Labelled(data.images[kept], data.labels[kept]) for data, kept in splits)
     encoder, distortion = BackboneEncoder.from_pretrained(arguments.backbone).to(run.device), Distortion()
     precision = torch.bfloat16 if arguments.half else torch.float32
     encoder.backbone.requires_grad_(False).eval().to(precision)
