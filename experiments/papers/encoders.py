@@ -12,8 +12,11 @@ from experiments.papers.harness import train
 _PIN = 0.02
 
 
-def trained_encoder(images: Tensor, distortion: Distortion, steps: int, batch: int = 48) -> RateEncoder:
-    """Algorithm 1 on the distortion's own factors, with Table 4's strided encoder and batch normalisation."""
+def trained_encoder(images: Tensor, distortion: Distortion, steps: int, batch: int = 48, anchor: float = 0) -> RateEncoder:
+    """Algorithm 1 on the distortion's own factors, with Table 4's strided encoder and batch normalisation.
+
+    `anchor` pulls each image's own pose towards identity, which takes the images to be upright.
+    """
     _, channels, side, _ = images.shape
     matrix = AffineMatrix(distortion.order)
     encoder = RateEncoder(side, channels, matrix, batch_norm=True, direction=distortion.angle > 90).to(images.device)
@@ -28,7 +31,8 @@ def trained_encoder(images: Tensor, distortion: Distortion, steps: int, batch: i
 
         originals = images[torch.randint(len(images), (batch,))]
         relative = rate_loss(recorded, originals, distortion.draw(batch).to(images))
-        return relative.sqrt() + _PIN * distance(poses[0][:batch].mean(0), identity)
+        own = poses[0][:batch]
+        return relative.sqrt() + _PIN * distance(own.mean(0), identity) + anchor * distance(own, identity).mean()
 
     train(encoder, loss, steps, rate=2e-3)
     return encoder

@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     options.add_argument("--side", type=int, default=64)
     options.add_argument("--angle", type=float, default=180, help="degrees to either side")
     options.add_argument("--batch", type=int, default=24)
+    options.add_argument("--anchor", type=float, default=1.0, help="with 0, the paper's loss, which zooms in for ever")
     options.add_argument("--copies", type=int, default=10, help="distorted copies of each test image")
     arguments = options.parse_args(argv)
     run, distortion = Experiment(f"recurrence{arguments.side}", arguments), Distortion(angle=arguments.angle)
@@ -34,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             run.data("train", arguments.side, 20_000).images,
             run.data("test", arguments.side, 200).images,
         )
-        encoder = trained_encoder(training, distortion, run.steps, arguments.batch)
+        encoder = trained_encoder(training, distortion, run.steps, arguments.batch, arguments.anchor)
         images = images.repeat(arguments.copies, 1, 1, 1)
         transforms = distortion.draw(len(images), 1, fixed_draws()).to(images)
         distorted = moved(images, transforms)
