@@ -12,7 +12,9 @@ from experiments.papers.harness import train
 _PIN = 0.02
 
 
-def trained_encoder(images: Tensor, distortion: Distortion, steps: int, batch: int = 48, anchor: float = 0) -> RateEncoder:
+def trained_encoder(
+    images: Tensor, distortion: Distortion, steps: int, batch: int = 48, anchor: float = 0
+) -> RateEncoder:
     """Algorithm 1 on the distortion's own factors, with Table 4's strided encoder and batch normalisation.
 
     `anchor` pulls each image's own pose towards identity, which takes the images to be upright.
