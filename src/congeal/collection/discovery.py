@@ -131,15 +131,15 @@ class Discovery:
         )
 
     def _is_cluttered(self, attempt: _Attempt) -> bool:
+        """Whether DINOv2's template failed. Edges, which played no part in it, have the first word."""
         found = attempt.found
-        if found.scores.median() < _CLUTTERED_SCORE:
-            return True
-        # On a texture DINOv2 aligns the frames, and scores well. Edges do not agree then, and nor will parts.
         lens = Lens(GRADIENTS, GRADIENTS.coarse_side, found.fine.lens.reach)
         maps = lens.look(self._shown(attempt.members, attempt.mirrored)[0], found.poses)
         edges = match(maps, average_of_others(maps, maps.new_ones(len(maps)))).median()
         log.debug("edges: median score %.2f", edges)
-        return bool(edges < _LEAST_EDGES)
+        if edges < _LEAST_EDGES:  # On a texture DINOv2 aligns the frames, and scores well.
+            return True
+        return bool(edges < _CLEAR_SCORE and found.scores.median() < _CLUTTERED_SCORE)
 
     def _with_templates(self, attempts: list[_Attempt]) -> list[Group]:
         if not attempts:
