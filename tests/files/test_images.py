@@ -9,7 +9,7 @@ from drawn import clouds
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from congeal.errors import ImageError
-from congeal.files.reading import read_picture
+from congeal.files.reading import as_picture, read_picture
 from congeal.files.writing import encode
 
 RGB = np.dstack([clouds(seed, (48, 32), sigma=6) for seed in range(3)])
@@ -137,3 +137,11 @@ def test_a_format_that_would_lose_depth_is_refused(tmp_path):
     tifffile.imwrite(path := tmp_path / "a.tif", DEEP)
     with pytest.raises(ImageError, match="JPEG cannot hold uint16"):
         copied(path, "jpeg")
+
+
+@pytest.mark.parametrize(("name", "kind", "notices"), [("a.tif", "TIFF", 1), ("a.gif", "GIF", 1), ("a.jpg", "MPO", 0)])
+def test_a_call_says_that_it_passes_over_pages_but_not_a_phone_photos_preview(tmp_path, caplog, name, kind, notices):
+    first, second = (Image.new("RGB", (40, 30), colour) for colour in ("red", "blue"))
+    first.save(tmp_path / name, kind, save_all=True, append_images=[second])
+    as_picture(tmp_path / name)
+    assert caplog.messages == [f"Only the first of the 2 pages of {tmp_path / name} is used."] * notices

@@ -18,6 +18,7 @@ from congeal.errors import ImageError
 from congeal.files.picture import Metadata, Picture
 from congeal.geometry.arrays import Pixels, unwrap
 from congeal.geometry.warp import check_size
+from congeal.progress import log
 
 TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".btf"})
 IMAGE_SUFFIXES = TIFF_SUFFIXES | {
@@ -61,6 +62,8 @@ def as_picture(image: Any) -> tuple[Picture, Callable[[Pixels], Any]]:
             picture = read_picture(Path(image))
         except ImageError as error:
             raise ImageError(f"{image}: {error}", error.code) from error
+        if picture.metadata.pages > 1:
+            log.warning("Only the first of the %d pages of %s is used.", picture.metadata.pages, image)
         return picture, lambda pixels: pixels[..., 0] if pixels.shape[2] == 1 else pixels
     held = unwrap(image)
     return Picture(held.pixels, held.colour, held.alpha), held.rewrap
@@ -112,11 +115,12 @@ def _read_with_pillow(path: Path, enough: int | None, *, indices: bool) -> tuple
             colour, alpha = "rgb" if pixels.shape[2] > 2 else "grey", pixels.shape[2] in (2, 4)
         exif = image.getexif()
         orientation = exif.pop(ExifTags.Base.Orientation, 1)
+        phone_photo = image.format == "MPO"  # A JPEG, followed by its preview or gain map.
         metadata = Metadata(
-            format="JPEG" if image.format == "MPO" else str(image.format),
+            format="JPEG" if phone_photo else str(image.format),
             icc=image.info.get("icc_profile"),
             exif=exif.tobytes() if exif else None,
-            pages=getattr(image, "n_frames", 1),
+            pages=1 if phone_photo else getattr(image, "n_frames", 1),
             palette=palette,
             full_size=None if image.size == size else size[::-1] if orientation in _TRANSPOSED else size,
         )

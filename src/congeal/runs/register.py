@@ -21,7 +21,7 @@ from congeal.pairs.framing import Canvas, Framing, frame
 from congeal.pairs.pyramid import Pyramid
 from congeal.pairs.registration import check_reference, register_pair
 from congeal.parallel import in_parallel, workers_for
-from congeal.progress import Progress, log
+from congeal.progress import Progress
 from congeal.report.digest import Digest
 from congeal.report.pairs import write_pairs_report
 from congeal.report.previews import preview
@@ -61,8 +61,6 @@ def register_images(
     if reference.is_dir():
         raise InputError(f"the reference must be one image, and {reference} is a folder")
     picture, _ = as_picture(reference)
-    if picture.metadata.pages > 1:
-        log.warning("Only the first of the reference's %d pages is used.", picture.metadata.pages)
     sources = [source for source in list_inputs(moving, skip=out) if not _is_found_reference(source, reference, moving)]
     if not sources:
         raise InputError("there is no image to register but the reference itself")
