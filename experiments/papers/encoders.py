@@ -10,6 +10,7 @@ from experiments.papers.harness import train
 
 # The loss is blind to any move of the common base, which would drift. This much pull towards identity holds it.
 _PIN = 0.02
+_NARROW_HEAD = 2048  # The head's inputs at 64 px.
 
 
 def trained_encoder(
@@ -36,7 +37,8 @@ def trained_encoder(
         own = poses[0][:batch]
         return relative.sqrt() + _PIN * distance(own.mean(0), identity) + anchor * distance(own, identity).mean()
 
-    train(encoder, loss, steps, rate=2e-3)
+    # Adam moves all the head's weights at once, and a wide head's poses would run away at the usual rate.
+    train(encoder, loss, steps, rate=2e-3 if encoder.head.in_features <= _NARROW_HEAD else 1e-4)
     return encoder
 
 
