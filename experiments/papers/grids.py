@@ -1,6 +1,6 @@
 """RATE's Figures 12 to 15: turned copies of one image, as STN, IC-STN and RATE align them.
 
-Each row also gets a number: how far apart two distorted copies of a test image end up, in pixels.
+Each row also gets a number: how far apart two distorted copies of a test image end up, in aligned pixels.
 """
 
 from collections.abc import Sequence
@@ -34,13 +34,18 @@ def main(argv: Sequence[str] | None = None) -> None:
         else:
             aligner = trained_classifier(f"{row} + CNN", training, run.steps, distortion)[0]
         ends = [invert(transforms) @ in_batches(aligner.poses, moved(images, transforms)) for transforms in twice]
-        apart = float(distance(*ends).median()) * images.shape[-1] / 2
+        apart = float(gap(*ends).median()) * images.shape[-1] / 2
         return {"pixels apart": round(apart, 2), "poses": in_batches(aligner.poses, copies).tolist()}
 
     rows: dict[str, Tensor] = {"Distorted": copies}
     for row in ("STN", "IC-STN", "RATE"):
         rows[row] = sample(copies, torch.tensor(run.row(row, partial(measure, row))["poses"]).to(copies))
     run.grid(rows)
+
+
+def gap(first: Tensor, second: Tensor) -> Tensor:
+    """How far apart two poses lay one image, in the aligned view: in the image itself, zooming in would shrink it."""
+    return distance(invert(first) @ second, torch.eye(3).to(first))
 
 
 if __name__ == "__main__":
