@@ -11,10 +11,10 @@ import torch
 from benchmarks.measuring import Matrix, move, print_row
 from benchmarks.truths import Pair, grey, oxford_pairs, stained_pair
 from congeal.geometry.families import Family
+from congeal.geometry.units import pixels_from_units
 from congeal.imaging.filters import flatten
 from congeal.imaging.pyramid import Pyramid
 from congeal.io.images.reading import as_picture
-from congeal.nn.sampling import pixels_from_units
 from congeal.registration.pair import register_pair
 from congeal.registration.proposals import learned
 from congeal.registration.proposals import sources as proposals

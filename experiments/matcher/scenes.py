@@ -6,8 +6,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from congeal.geometry.transform import Transform, centre, corners
+from congeal.geometry.units import pixels_from_units
 from congeal.imaging.filters import Plane, blur, flatten
-from congeal.nn.sampling import pixels_from_units
 from congeal.registration.proposals.learned import CONTRAST_SIGMA, SIDE
 
 _SCENE = 256

@@ -1,4 +1,4 @@
-"""How many cores this process may use."""
+"""How many cores this process may use, and how it holds its memory."""
 
 import math
 import os
@@ -36,3 +36,8 @@ def _text(path: Path) -> str:
         return path.read_text()
     except OSError:
         return ""
+
+
+def keep_freed_memory() -> None:
+    """Once glibc has seen a large block freed, it stops handing each image's memory back to the system."""
+    bytes(30 * 2**20)

@@ -29,3 +29,7 @@ def require_choice(name: str, value: object, choices: tuple[object, ...]) -> Non
     """Raise InputError unless `value` is one of `choices`."""
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+
+
+class UnavailableError(InputError):
+    """A pretrained model is neither on this machine nor to be had from the hub."""

@@ -10,7 +10,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Protocol, TypeVar
 
-from congeal.cores import usable_cores
+from congeal.cores import keep_freed_memory, usable_cores
 from congeal.errors import RunError
 
 Item = TypeVar("Item")
@@ -162,7 +162,6 @@ def _become_worker() -> None:
             os._exit(1)
 
     cv2.setNumThreads(1)
-    # Once glibc has seen a large block freed, it stops handing each frame's memory back to the system.
-    bytes(16 * 2**20)
+    keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()

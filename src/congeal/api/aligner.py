@@ -5,22 +5,23 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from congeal.api.alignment import Alignment, Rendering
 from congeal.api.arguments import held, indexable
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.fitting import fit_model
 from congeal.collection.model import Model
-from congeal.collection.module import AlignerModule
-from congeal.collection.settings import FeatureChoice, FitSettings, Method
+from congeal.collection.settings import FeatureChoice, FitSettings, Method, check_device
 from congeal.collection.storage import PortableModel, load_model, save_model
 from congeal.geometry.arrays import Size
 from congeal.geometry.warp import Fill, Interpolation, as_size, check_resampling
 from congeal.imaging.picture import Picture
 from congeal.io.images.reading import as_mask, as_picture
-from congeal.nn.devices import choose_device
-from congeal.progress import CallbackProgress, ProgressCallback
+from congeal.progress import SILENT, CallbackProgress, ProgressCallback
+
+if TYPE_CHECKING:
+    from congeal.collection.module import AlignerModule
 
 
 class Aligner:
@@ -54,7 +55,7 @@ class Aligner:
 
         Args:
             image: A path, NumPy array, PIL image or tensor.
-            fast: Take the encoder's pose without refining it. The pose is still verified.
+            fast: Estimate at low resolution only. The pose is still verified.
             size: The output's (width, height), or a square's side. By default that of the fit.
             interpolation: "nearest", "linear", "cubic" or "lanczos".
             fill: What lies outside the input: a pixel value, "edge" or "mirror".
@@ -82,6 +83,8 @@ class Aligner:
     def module(self) -> AlignerModule:
         """Make a PyTorch module of the encoder and the warp, to put in front of a network.
 
+        If the model has no encoder yet, this trains one, in about 20 seconds. `save` then keeps it.
+
         Returns:
             A frozen, differentiable module that takes and gives float images (N, C, H, W). It rejects nothing.
 
@@ -93,6 +96,10 @@ class Aligner:
             >>> module(torch.rand(2, 3, 96, 96)).shape
             torch.Size([2, 3, 96, 96])
         """
+        from congeal.collection.learning import as_one_network
+        from congeal.collection.module import AlignerModule
+
+        self._model = as_one_network(self._model, SILENT)
         return AlignerModule(self._model)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -110,7 +117,7 @@ class Aligner:
         save_model(self._model, Path(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (PortableModel(self._model, str(self._model.device)),)
+        return _unpickled, (PortableModel(self._model),)
 
     def __repr__(self) -> str:
         model = self._model
@@ -136,8 +143,8 @@ def fit(
 ) -> Aligner:
     """Learn the common pose of a collection of images, without labels.
 
-    The poses come from congealing (Learned-Miller, 2006): each image is aligned to the mean of the others. They then
-    train a RATE encoder (Liu, Jiang, Saerbeck and Dauwels, 2022).
+    The poses come from congealing (Learned-Miller, 2006): each image is aligned to the mean of the others. They train
+    a RATE encoder (Liu, Jiang, Saerbeck and Dauwels, 2022) where that is needed.
 
     Args:
         images: A folder, or a batch, iterable or Dataset of paths, arrays, PIL images or tensors. Labels are ignored.
@@ -205,4 +212,4 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Aligner:
         >>> congeal.load("parts.safetensors", device="cpu").align("parts/1.png").ok
         True
     """
-    return Aligner(load_model(Path(path), choose_device(device)))
+    return Aligner(load_model(Path(path), check_device(device)))

@@ -17,6 +17,7 @@ from congeal.cli.demo import demo
 from congeal.cli.export import export
 from congeal.cli.fit import fit
 from congeal.cli.register import register
+from congeal.cores import keep_freed_memory
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (demo, align, fit, register, compare, apply, export):
@@ -39,6 +40,7 @@ def _congeal(
 def main() -> None:
     # The workers fill the cores, so NumPy's own threads would only spin against them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    keep_freed_memory()
     try:
         app(prog_name="congeal")
     finally:

@@ -14,7 +14,7 @@ def align(
     folder: options.Folder,
     out: options.Out,
     model: Annotated[Path | None, typer.Option(metavar="FILE", help="Use a pose that was learned earlier.")] = None,
-    fast: Annotated[bool, typer.Option("--fast", help="Take the encoder's pose as it is, and only check it.")] = False,
+    fast: Annotated[bool, typer.Option("--fast", help="Estimate at low resolution only.")] = False,
     transform: options.PoseFamilyOption = None,
     features: options.Features = None,
     method: options.Method = None,

@@ -17,11 +17,11 @@ def export(
 ) -> None:
     """Write a model as one ONNX graph, to run without Python."""
     with reporting() as progress:
-        progress.begin("Exporting", 1)
+        progress.begin("Loading PyTorch", 1)
 
         from congeal.runs.export import export_model
 
-        gap = export_model(file, out, channels, overwrite=overwrite)
+        gap = export_model(file, out, channels, progress, overwrite=overwrite)
     say(f"It takes float images (N, {channels}, H, W), and gives aligned, matrix, score and ok.")
     say(f"In onnxruntime its poses are within {gap:.1g} pixels of PyTorch's.")
     say(f"Graph: {out}")

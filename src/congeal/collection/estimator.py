@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, NamedTuple, Protocol
-
-from torch import Tensor, nn
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.features.thumbnails import Thumbnails
+from congeal.geometry.arrays import Mask, Matrix
+from congeal.geometry.units import Array
+
+if TYPE_CHECKING:
+    from torch import nn
 
 Settings = dict[str, Any]
-Tensors = dict[str, Tensor]
+Arrays = dict[str, Array]
 
 # For each code, the reason and the remedy.
 REASONS = {
@@ -32,12 +35,12 @@ REASONS = {
 class Estimates(NamedTuple):
     """For each image: its pose, its score, and the code of its rejection or None."""
 
-    poses: Tensor
-    scores: Tensor
+    poses: Matrix
+    scores: Array
     codes: list[str | None]
 
     @classmethod
-    def checked(cls, poses: Tensor, scores: Tensor, good: Tensor, code: str) -> Estimates:
+    def checked(cls, poses: Matrix, scores: Array, good: Mask, code: str) -> Estimates:
         """The images that are not `good` are rejected with `code`."""
         return cls(poses, scores, [None if ok else code for ok in good.tolist()])
 
@@ -46,11 +49,11 @@ class Packed(NamedTuple):
     """An estimator as a model file stores it. docs/formats.md lists the names, which must not change."""
 
     settings: Settings
-    tensors: Tensors
+    arrays: Arrays
 
 
 class PoseEstimator(Protocol):
-    """Finds the poses of one group's images. `storage.ESTIMATORS` lists the implementations."""
+    """Finds the poses of one group's images. `storage.py` lists the implementations."""
 
     tag: ClassVar[str]  # Names the type in a model file.
 
@@ -72,7 +75,7 @@ class PoseEstimator(Protocol):
     def faster(self) -> PoseEstimator:
         """The variant that `--fast` uses."""
 
-    def extent(self) -> Tensor:
+    def extent(self) -> Array:
         """Points (P, 2) of the base that the subject covers."""
 
     def network(self) -> nn.Module:
@@ -81,13 +84,13 @@ class PoseEstimator(Protocol):
     def pack(self) -> Packed: ...
 
     @classmethod
-    def unpack(cls, packed: Packed, family: PoseFamily) -> PoseEstimator: ...
+    def unpack(cls, packed: Packed, family: PoseFamily, device: str) -> PoseEstimator: ...
 
 
-def prefixed(tensors: Tensors, prefix: str) -> Tensors:
-    return {prefix + name: tensor for name, tensor in tensors.items()}
+def prefixed(arrays: Arrays, prefix: str) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}
 
 
-def under(tensors: Tensors, prefix: str) -> Tensors:
-    """The tensors whose names have the prefix, without it."""
-    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+def under(arrays: Arrays, prefix: str) -> Arrays:
+    """The arrays whose names have the prefix, without it."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

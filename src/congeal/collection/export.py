@@ -39,11 +39,14 @@ class Graph(nn.Module):
         return sample(images, poses, shape, "zeros"), matrices, scores, good
 
 
+def require_onnx() -> None:
+    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise InputError('export needs ONNX; install congeal with the extra "onnx"')
+
+
 def exported(model: Model, channels: int) -> tuple[bytes, float]:
     """The ONNX file's content, and by how many pixels at most onnxruntime's poses differed from PyTorch's."""
     graph = Graph(model).eval()
-    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise InputError('export needs ONNX; install congeal with the extra "onnx"')
     free = {axis: torch.export.Dim(name) for axis, name in ((0, "batch"), (2, "height"), (3, "width"))}
     with _quietly():
         program = torch.onnx.export(

@@ -1,45 +1,45 @@
-"""The two-stage fit: find the common pose of a bounded sample, then train an encoder to predict it."""
+"""A fit: find the common pose of a bounded sample, and train an encoder to predict it where that saves time."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from congeal._version import __version__
 from congeal.collection.canvas import Canvas, pinned
-from congeal.collection.encoder.checkpoint import Checkpoint, State
-from congeal.collection.encoder.estimator import EncoderEstimator
-from congeal.collection.encoder.network import encoded_poses
-from congeal.collection.encoder.training import TrainingConfig, rate_config, template_config, train_encoder
 from congeal.collection.estimator import REASONS, Packed, PoseEstimator
+from congeal.collection.features.base import DINOV2
+from congeal.collection.features.limits import PoseLimits
 from congeal.collection.features.thumbnails import Thumbnail, Thumbnails
 from congeal.collection.model import CommonPose, Model
 from congeal.collection.sample import Sample
-from congeal.collection.selection import MethodSelection, facing
+from congeal.collection.selection import Group, MethodSelection, facing
 from congeal.collection.settings import FitSettings
 from congeal.collection.storage import pack_estimator, unpack_estimator
 from congeal.collection.template.estimator import TemplateEstimator
 from congeal.errors import InputError
-from congeal.geometry.arrays import Mask
+from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.transform import mirror
+from congeal.geometry.units import Array, distance
 from congeal.imaging.picture import Picture
-from congeal.nn.devices import choose_device
-from congeal.nn.distributed import SINGLE_PROCESS, ProcessGroup
-from congeal.nn.rate import RateEncoder
-from congeal.nn.sampling import distance
 from congeal.progress import Progress, log
 
-_CHECKPOINT_LAYOUT = 2  # Raise this when the stored state changes, so that an older checkpoint is not used.
+if TYPE_CHECKING:
+    from congeal.collection.encoder.checkpoint import State
+    from congeal.collection.learning import Trainer
+    from congeal.nn.distributed import ProcessGroup
+
+_CHECKPOINT_LAYOUT = 3  # Raise this when the stored state changes, so that an older checkpoint is not used.
 _PINNING_SAMPLE = 512
 _UNMOVED = 0.015  # Units. Images whose poses differ by less than this agreed before the fit.
 
 
-@torch.no_grad()
 def fit_model(
     count: int,
     load: Callable[[int], Picture],
@@ -48,14 +48,13 @@ def fit_model(
     ignored: Mask | None,
     progress: Progress,
     checkpoint_file: Path | None = None,
-    processes: ProcessGroup = SINGLE_PROCESS,
+    processes: ProcessGroup | None = None,
 ) -> Model:
     """Learn the common pose of `count` images. `load` may raise ImageError, which skips that image."""
     if reference is not None and settings.groups > 1:
         raise InputError("a reference shows the pose of one kind only, so it cannot be used with groups")
-    sample, device = Sample.draw(count, load, settings, ignored, progress), choose_device(settings.device)
-    checkpoint = Checkpoint(checkpoint_file, _identity(sample, settings), processes)
-    fit = _Fit(sample, settings, checkpoint, progress)
+    sample = Sample.draw(count, load, settings, ignored, progress)
+    fit = _Fit(sample, settings, progress, checkpoint_file, processes)
     groups, embeddings = ([fit.without_template()], None) if settings.method == "rate" else fit.with_templates()
     widest, tallest = (max(group.canvas.size[axis] for group in groups) for axis in (0, 1))
     groups = [replace(group, canvas=group.canvas.padded((widest, tallest))) for group in groups]
@@ -63,7 +62,7 @@ def fit_model(
         settings.transform,
         sample.median_side,
         tuple(groups),
-        device,
+        settings.device,
         ignored,
         settings.flips,
         sample.background,
@@ -79,59 +78,83 @@ def fit_model(
 class _Fit:
     sample: Sample
     settings: FitSettings
-    checkpoint: Checkpoint
     progress: Progress
+    checkpoint_file: Path | None
+    processes: ProcessGroup | None  # Those of `torchrun`, which is only worth using to train encoders.
 
-    def with_templates(self) -> tuple[list[CommonPose], Tensor | None]:
+    def with_templates(self) -> tuple[list[CommonPose], Array | None]:
         """Each group's common pose, and the groups' embeddings if those must choose among them."""
-        device, state, groups = choose_device(self.settings.device), self.checkpoint.stage("poses", self._select), []
-        for number, group in enumerate(state["groups"]):
-            packed, tensors = group["estimator"]
-            tensors = {name: tensor.to(device) for name, tensor in tensors.items()}
-            estimator = unpack_estimator(Packed(packed, tensors), self.settings.transform)
-            shown = facing([self.sample.thumbnails[member] for member in group["members"]], group["mirrored"])
-            poses = group["poses"].to(device)
-            if not number:
-                self._warn(poses)
-            if isinstance(estimator, TemplateEstimator):
-                config = template_config(poses, estimator.symmetry)
-                estimator = replace(estimator, encoder=self._train(Thumbnails.of(shown, device), poses, config, number))
-            groups.append(self._common_pose(estimator, shown, poses))
-        return groups, None if state["embeddings"] is None else state["embeddings"].to(device)
+        resumes = self.checkpoint_file is not None and self.checkpoint_file.exists()
+        if resumes or self.processes is not None:
+            groups, embeddings = self._unpacked(
+                self._trainer.checkpoint.stage("poses", lambda: _packed(*self._select()))
+            )
+        else:
+            groups, embeddings = self._select()
+            if any(map(self._needs_encoder, groups)):
+                self._trainer.checkpoint.put("poses", _packed(groups, embeddings))
+        self._warn(groups[0].poses)
+        return [self._of_group(group, number) for number, group in enumerate(groups)], embeddings
 
     def without_template(self) -> CommonPose:
         """The pose that the RATE loss finds, starting from the images as they are."""
-        thumbnails = Thumbnails.of(self.sample.thumbnails, choose_device(self.settings.device))
-        config = rate_config(len(thumbnails), thumbnails.planes.shape[-1])
-        encoder = self._train(thumbnails, thumbnails.upright(), config, 0)
-        poses = encoded_poses(encoder, thumbnails[:_PINNING_SAMPLE])
-        return self._common_pose(EncoderEstimator(encoder), self.sample.thumbnails[:_PINNING_SAMPLE], poses)
+        estimator = self._trainer.without_template(Thumbnails(self.sample.thumbnails))
+        shown = self.sample.thumbnails[:_PINNING_SAMPLE]
+        poses = estimator.network().on_arrays(Thumbnails(shown, PoseLimits("affine")), checked=False)[0]
+        return self._common_pose(estimator, shown, poses)
 
-    def _select(self) -> State:
-        generator = torch.Generator().manual_seed(self.settings.seed)
-        groups, embeddings = MethodSelection(self.sample, self.settings, generator, self.progress).groups()
-        packed = [vars(group) | {"estimator": tuple(pack_estimator(group.estimator))} for group in groups]
-        return {"groups": packed, "embeddings": embeddings}
+    @cached_property
+    def _trainer(self) -> Trainer:
+        """This imports PyTorch."""
+        from congeal.collection.encoder.checkpoint import Checkpoint
+        from congeal.collection.learning import Trainer
 
-    def _train(self, thumbnails: Thumbnails, poses: Tensor, config: TrainingConfig, group: int) -> RateEncoder:
-        generator, family = torch.Generator().manual_seed(self.settings.seed), self.settings.transform
-        name = f"encoder {group}"
-        return train_encoder(thumbnails, poses, family, config, generator, self.progress, self.checkpoint, name)
+        settings = self.settings
+        checkpoint = Checkpoint(self.checkpoint_file, _identity(self.sample, settings), self.processes)
+        return Trainer(settings.transform, settings.seed, settings.device, self.progress, checkpoint)
 
-    def _common_pose(self, estimator: PoseEstimator, shown: list[Thumbnail], poses: Tensor) -> CommonPose:
-        placed = [thumbnail.in_pixels(pose) for thumbnail, pose in zip(shown, poses.cpu(), strict=True)]
-        extent, sizes = estimator.extent().double().cpu().numpy(), [thumbnail.size for thumbnail in shown]
+    def _select(self) -> tuple[list[Group], Array | None]:
+        generator = np.random.default_rng(self.settings.seed)
+        return MethodSelection(self.sample, self.settings, generator, self.progress).groups()
+
+    def _unpacked(self, state: State) -> tuple[list[Group], Array | None]:
+        family, device = self.settings.transform, self.settings.device
+        estimators = [unpack_estimator(Packed(*group["estimator"]), family, device) for group in state["groups"]]
+        pairs = zip(state["groups"], estimators, strict=True)
+        return [Group(**group | {"estimator": estimator}) for group, estimator in pairs], state["embeddings"]
+
+    def _needs_encoder(self, group: Group) -> bool:
+        """With DINOv2, an encoder's guess saves most of the search's time."""
+        wanted = group.estimator.features == DINOV2 or self.processes is not None
+        return wanted and isinstance(group.estimator, TemplateEstimator)
+
+    def _of_group(self, group: Group, number: int) -> CommonPose:
+        estimator = group.estimator
+        if isinstance(estimator, TemplateEstimator) and self._needs_encoder(group):
+            estimator = self._trainer.with_encoder(estimator, number)
+            estimator = replace(estimator, examples=None) if estimator.features == DINOV2 else estimator
+        shown = facing([self.sample.thumbnails[member] for member in group.members], group.mirrored)
+        return self._common_pose(estimator, shown, group.poses)
+
+    def _common_pose(self, estimator: PoseEstimator, shown: list[Thumbnail], poses: Matrix) -> CommonPose:
+        placed = [thumbnail.in_pixels(pose) for thumbnail, pose in zip(shown, poses, strict=True)]
+        extent, sizes = estimator.extent().astype(np.float64), [thumbnail.size for thumbnail in shown]
         return CommonPose(estimator, pinned(placed, sizes, extent, leaning=self.settings.max_angle is not None))
 
-    def _warn(self, poses: Tensor) -> None:
+    def _warn(self, poses: Matrix) -> None:
         if self.sample.marks is not None:
             log.warning("Part of every image is the same at the same pixels, and is left out as the camera's own.")
         one_size = len({thumbnail.size for thumbnail in self.sample.thumbnails}) == 1
-        unmoved = distance(poses, poses.median(0).values).quantile(0.8) < _UNMOVED
+        unmoved = np.quantile(distance(poses, np.median(poses, axis=0)), 0.8) < _UNMOVED
         if one_size and unmoved and not self.settings.fixed_camera:
             log.warning(
                 "These images agree already. To align a subject that moves under one camera, add --fixed-camera."
             )
+
+
+def _packed(groups: list[Group], embeddings: Array | None) -> State:
+    packed = [vars(group) | {"estimator": list(pack_estimator(group.estimator))} for group in groups]
+    return {"groups": packed, "embeddings": embeddings}
 
 
 def _identity(sample: Sample, settings: FitSettings) -> str:

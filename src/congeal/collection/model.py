@@ -7,25 +7,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from congeal.collection.canvas import Canvas
 from congeal.collection.estimator import REASONS, PoseEstimator
 from congeal.collection.features.background import FRAME_SIDE, Background
-from congeal.collection.features.dino import Dino
+from congeal.collection.features.base import DINOV2
 from congeal.collection.features.limits import AngleRange, PoseFamily
 from congeal.collection.features.marks import CameraMarks, hidden_in
 from congeal.collection.features.thumbnails import (
     QUICK_THUMBNAIL_SIDE,
     Thumbnail,
     Thumbnails,
-    limits_for,
+    limited,
     make_thumbnail,
 )
-from congeal.collection.grouping import embeddings
-from congeal.geometry.arrays import Mask, Size
+from congeal.geometry.arrays import Mask, Matrix, Size
 from congeal.geometry.transform import mirrors
+from congeal.geometry.units import Array
 from congeal.hints import NO_HINTS, Hints
 from congeal.imaging.picture import Picture
 from congeal.verdict import BLANK, Verdict
@@ -47,7 +46,7 @@ class Answer(NamedTuple):
 
     group: int
     thumbnail: Thumbnail
-    pose: Tensor
+    pose: Matrix
     score: float
     code: str | None
 
@@ -63,11 +62,11 @@ class Model:
     family: PoseFamily
     median_side: float  # The median input's longer side in pixels, which fixes the zoom of rigid poses.
     groups: tuple[CommonPose, ...]
-    device: torch.device
+    device: str  # Its name. Only DINOv2 and the encoder use it.
     ignored: Mask | None = None
     flips: bool = False
     background: Background | None = None
-    embeddings: Tensor | None = None  # (groups, 384). They choose the group where trying each would be slow.
+    embeddings: Array | None = None  # (groups, 384). They choose the group where trying each would be slow.
     marks: CameraMarks | None = None
     hints: Hints = NO_HINTS
 
@@ -90,7 +89,7 @@ class Model:
 
     @property
     def is_quick(self) -> bool:
-        """Whether an image takes only a few passes through a small network."""
+        """Whether an image is estimated at low resolution alone."""
         return self.thumbnail_side <= QUICK_THUMBNAIL_SIDE
 
     def faster(self) -> Model:
@@ -108,19 +107,20 @@ class Model:
     def thumbnail(self, picture: Picture) -> Thumbnail:
         """As much of a picture as `verdicts` needs."""
         shrink = make_thumbnail if self.background is None else self.background.thumbnail
-        colour = self.features == Dino.name and not self.is_quick
+        colour = self.features == DINOV2 and not self.is_quick
         return shrink(picture, self.thumbnail_side, colour=colour, ignored=hidden_in(picture, self.ignored, self.marks))
 
     def verdicts(self, thumbnails: Sequence[Thumbnail]) -> list[Verdict]:
         """Where each image goes on the canvas, or why it is rejected."""
         return [self._verdict(answer) for answer in self.answers(thumbnails)]
 
-    @torch.no_grad()
     def answers(self, thumbnails: Sequence[Thumbnail]) -> list[Answer]:
         """Each image's best match among the groups, mirrored or not."""
         allowed = None
         if self.embeddings is not None:
-            allowed = (embeddings(Thumbnails.of(thumbnails, self.device)) @ self.embeddings.T).argmax(1).tolist()
+            from congeal.collection.features.dino import embeddings
+
+            allowed = (embeddings(Thumbnails(thumbnails), self.device) @ self.embeddings.T).argmax(1).tolist()
         answers: list[list[Answer]] = [[] for _ in thumbnails]
         for number, group in enumerate(self.groups):
             which = [index for index in range(len(thumbnails)) if allowed is None or allowed[index] == number]
@@ -128,9 +128,9 @@ class Model:
                 continue
             shown = [thumbnails[index].shrunk(group.estimator.thumbnail_side) for index in which]
             shown += [thumbnail.in_mirror() for thumbnail in shown if self.flips]
-            limits = limits_for(shown, self.family, self.median_side, self._angles(group.canvas), self.device)
-            poses, scores, codes = group.estimator.estimate(Thumbnails.of(shown, self.device).within(limits))
-            rows = zip(shown, poses.cpu(), scores.nan_to_num(0).clamp(0, 1).tolist(), codes, strict=True)
+            batch = limited(shown, self.family, self.median_side, self._angles(group.canvas))
+            poses, scores, codes = group.estimator.estimate(batch)
+            rows = zip(shown, poses, np.nan_to_num(scores).clip(0, 1).tolist(), codes, strict=True)
             for place, row in enumerate(rows):
                 answers[which[place % len(which)]].append(Answer(number, *row))
         return [max(each, key=lambda answer: answer.merit) for each in answers]
@@ -144,7 +144,7 @@ class Model:
         if thumbnail.blank:
             return BLANK
         code = answer.code or (None if answer.score else "no_match")
-        if not answer.pose.isfinite().all() or not answer.pose[:2, :2].det():
+        if not np.isfinite(answer.pose).all() or not np.linalg.det(answer.pose):
             return Verdict.rejected("no_match", *REASONS["no_match"], answer.score)
         transform = group.canvas.from_image(thumbnail.in_pixels(answer.pose), self.family)
         if thumbnail.mirrored or self.background:

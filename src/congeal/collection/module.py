@@ -1,4 +1,4 @@
-"""A model as a PyTorch module: `--fast`, in operations that differentiate, compile and export."""
+"""A model as a PyTorch module: its encoder and the warp, in operations that differentiate, compile and export."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from congeal.collection.features.gradients import gaussian
-from congeal.collection.features.limits import PoseLimits
-from congeal.collection.features.thumbnails import LUMA, Thumbnails, make_thumbnail
+from congeal.collection.features.tensors import ThumbnailTensors
+from congeal.collection.features.thumbnails import LUMA, make_thumbnail
 from congeal.collection.model import MIRROR_COST, CommonPose, Model
 from congeal.errors import InputError
+from congeal.geometry.units import pixels_from_units
 from congeal.imaging.picture import Picture
-from congeal.nn.sampling import affine, invert, pixels_from_units, sample, sample_on_ground, similarity
+from congeal.nn.devices import choose_device
+from congeal.nn.sampling import affine, invert, sample, sample_on_ground, similarity
 
 
 class AlignerModule(nn.Module):
@@ -96,11 +98,10 @@ class PoseFinder(nn.Module):
 
     known: Tensor | None
     luma: Tensor
+    blurs: Tensor
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        if model.background is not None:
-            raise InputError("this model is of a fixed camera, so it is not one network; align with it instead")
         # Users' checkpoints hold the names of this module's weights, so those must not change.
         self.kinds = nn.ModuleList(map(_network_of, model.groups))
         self.side, self.flips, self.family = model.faster().thumbnail_side, model.flips, model.family
@@ -110,13 +111,15 @@ class PoseFinder(nn.Module):
             known = torch.tensor(make_thumbnail(plain, self.side, colour=False, ignored=hidden).planes[1:] > 0.99)
         self.register_buffer("known", None if known is None else known.float())
         self.register_buffer("luma", torch.tensor(LUMA)[:, None, None])
-        self.to(model.device)
+        blurs = [gaussian(self.side, np.arange(self.side), sigma) for sigma in (self.side / 2, 12, 4, 1.5)]
+        self.register_buffer("blurs", torch.tensor(np.array(blurs)), persistent=False)
+        self.to(choose_device(model.device))
 
     def forward(self, images: Tensor, zoom: Tensor | None = None, *, checked: bool) -> tuple[Tensor, Tensor, Tensor]:
         """`zoom` is that of rigid poses, by default 1. Unless `checked`, all images may score 1 and pass."""
         zoom = self.luma.new_ones(()) if zoom is None else zoom
-        limits = PoseLimits(self.family, zoom if self.family == "rigid" else None)
-        thumbnails = Thumbnails(self._thumbnail_planes(images.to(self.luma.dtype)), limits)
+        planes = self._thumbnail_planes(images.to(self.luma.dtype))
+        thumbnails = ThumbnailTensors(planes, self.family, zoom if self.family == "rigid" else None)
         checked = checked or self.flips or len(self.kinds) > 1
         answers = []
         for network in self.kinds:
@@ -141,7 +144,7 @@ class PoseFinder(nn.Module):
         columns, columns_inside = _averaging(images.shape[-1], width, step, self.side)
         small, inside = rows @ grey @ columns.T, rows_inside[:, None] * columns_inside
         if self.known is not None:
-            small, inside = _filled(small, self.known), inside * self.known
+            small, inside = _filled(small, self.known, self.blurs), inside * self.known
         small = small - small.mean((2, 3), keepdim=True)
         small = small * (16 * small.square().mean((2, 3), keepdim=True) + 1e-20).rsqrt()
         return torch.cat([small, inside.expand_as(small)], dim=1)
@@ -171,11 +174,10 @@ def _averaging(count: int, length: Tensor, step: Tensor, side: int) -> tuple[Ten
     return overlap / overlap.sum(1, keepdim=True), ((centres > 0) & (centres < length)).to(step.dtype)
 
 
-def _filled(small: Tensor, known: Tensor) -> Tensor:
+def _filled(small: Tensor, known: Tensor, blurs: Tensor) -> Tensor:
     """Fill what a mask hides smoothly, as `make_thumbnail` does."""
-    side, filled = small.shape[-1], torch.zeros_like(small)
-    for sigma in (side / 2, 12, 4, 1.5):
-        blur = gaussian(side, torch.arange(side, dtype=small.dtype, device=small.device), sigma)
+    filled = torch.zeros_like(small)
+    for blur in blurs.unbind():
         weight = blur @ known @ blur.T
         filled = torch.where(weight > 0.01, blur @ (small * known) @ blur.T / weight.clamp(min=0.01), filled)
     return torch.where(known > 0, small, filled)

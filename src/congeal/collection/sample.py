@@ -9,12 +9,16 @@ from itertools import islice
 from typing import TypeVar
 
 import numpy as np
-import torch
 
-from congeal.collection.encoder.network import ENCODER_SIDE, SMALL_ENCODER_SIDE
 from congeal.collection.features.background import BACKGROUND_FRAMES, Background, Grey, frame_of
 from congeal.collection.features.marks import MARKS_SAMPLE, CameraMarks, camera_marks, hidden_in, reduced
-from congeal.collection.features.thumbnails import THUMBNAIL_SIDE, Thumbnail, make_thumbnail
+from congeal.collection.features.thumbnails import (
+    ENCODER_SIDE,
+    SMALL_ENCODER_SIDE,
+    THUMBNAIL_SIDE,
+    Thumbnail,
+    make_thumbnail,
+)
 from congeal.collection.settings import FEWEST_IMAGES, FitSettings
 from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Mask, Size
@@ -48,7 +52,7 @@ class Sample:
         progress: Progress,
     ) -> Sample:
         """`load` may raise ImageError, which skips that image."""
-        order = torch.randperm(count, generator=torch.Generator().manual_seed(settings.seed)).tolist()
+        order = np.random.default_rng(settings.seed).permutation(count).tolist()
         camera = _background(order, load, ignored, progress) if settings.fixed_camera else None
         shrink = make_thumbnail if camera is None else camera.thumbnail
         marks = _marks(order, load, ignored) if camera is None and settings.method == "template" else None

@@ -7,26 +7,22 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from congeal.collection.estimator import PoseEstimator
 from congeal.collection.features.base import Features
-from congeal.collection.features.dino import Dino
 from congeal.collection.features.gradients import GRADIENTS
 from congeal.collection.features.limits import AngleRange, PoseLimits
-from congeal.collection.features.thumbnails import Thumbnail, Thumbnails, limits_for
-from congeal.collection.grouping import embeddings, exemplar_likeness, handedness, k_means, kinds_among
-from congeal.collection.parts.estimator import PARTS_THUMBNAIL_SIDE
-from congeal.collection.parts.fitting import EXEMPLARS, learn_parts, mirror_likeness
+from congeal.collection.features.thumbnails import Thumbnail, Thumbnails, limited
+from congeal.collection.grouping import exemplar_likeness, handedness, k_means, kinds_among
 from congeal.collection.sample import Sample
 from congeal.collection.settings import FEWEST_IMAGES, FitSettings
 from congeal.collection.template import calibration
 from congeal.collection.template.congealing import Congealed, congeal
 from congeal.collection.template.validation import Stability, stability
-from congeal.errors import AlignmentError
-from congeal.nn.devices import choose_device
-from congeal.nn.hub import UnavailableError
+from congeal.errors import AlignmentError, UnavailableError
+from congeal.geometry.arrays import Mask, Matrix
+from congeal.geometry.units import Array
 from congeal.progress import Progress, log
 
 # Shares of the held-out views that end in their pose. Gradients find some pose for anything and keep to it, so
@@ -40,19 +36,19 @@ class Group:
     """Some of a sample's images, by their places in it, each perhaps mirrored, and their poses."""
 
     estimator: PoseEstimator
-    members: Tensor
-    mirrored: Tensor
-    poses: Tensor
+    members: Array
+    mirrored: Mask
+    poses: Matrix
 
 
-def facing(thumbnails: list[Thumbnail], mirrored: Tensor) -> list[Thumbnail]:
+def facing(thumbnails: list[Thumbnail], mirrored: Mask) -> list[Thumbnail]:
     return [each.in_mirror() if flip else each for each, flip in zip(thumbnails, mirrored.tolist(), strict=True)]
 
 
 @dataclass(frozen=True)
 class _Attempt:
-    members: Tensor
-    mirrored: Tensor
+    members: Array
+    mirrored: Mask
     found: Congealed
     stability: Stability
     count: int  # Of the images that were tried, which is more than the members if other kinds were set aside.
@@ -65,7 +61,7 @@ class _Attempt:
     @property
     def passes(self) -> bool:
         if self.found.fine.view.features is GRADIENTS:
-            among_own = calibration.accepted(self.found).float().mean()
+            among_own = calibration.accepted(self.found).mean()
             return self.usable and self.stability.close >= _SURE and bool(among_own >= _MOST_ACCEPTED)
         return self.usable and self.stability.close > _MOST
 
@@ -90,10 +86,10 @@ class MethodSelection:
 
     sample: Sample
     settings: FitSettings
-    generator: torch.Generator
+    generator: np.random.Generator
     progress: Progress
 
-    def groups(self) -> tuple[list[Group], Tensor | None]:
+    def groups(self) -> tuple[list[Group], Array | None]:
         """The groups, and their embeddings if those must choose among them. Raises if there is no common pose."""
         choice = self.settings.features
         first = [] if choice == "dinov2" else self._attempts(GRADIENTS)
@@ -103,7 +99,9 @@ class MethodSelection:
             return self._with_templates(first), None
         try:
             self.progress.begin("Loading DINOv2", 1)
-            second = self._attempts(Dino.calibrated(self._thumbnails, self.generator))
+            from congeal.collection.features.dino import Dino
+
+            second = self._attempts(Dino.calibrated(self._thumbnails, self.generator, self.settings.device))
         except UnavailableError as error:
             if choice == "dinov2":
                 raise
@@ -130,61 +128,62 @@ class MethodSelection:
 
     @cached_property
     def _thumbnails(self) -> Thumbnails:
-        return Thumbnails.of(self.sample.thumbnails, choose_device(self.settings.device))
+        return Thumbnails(self.sample.thumbnails)
 
     @cached_property
-    def _by_embedding(self) -> tuple[Tensor, Tensor]:
-        return k_means(embeddings(self._thumbnails), self.settings.groups, self.generator)
+    def _by_embedding(self) -> tuple[Array, Array]:
+        from congeal.collection.features.dino import embeddings
+
+        return k_means(embeddings(self._thumbnails, self.settings.device), self.settings.groups, self.generator)
 
     def _attempts(self, features: Features) -> list[_Attempt]:
         """One for each group, or none if the images do not fall into so many."""
         count, flips = self.settings.groups, self.settings.flips
-        labels = torch.zeros(len(self._thumbnails))
+        labels = np.zeros(len(self._thumbnails))
         if count > 1 and features is GRADIENTS:
-            likeness = exemplar_likeness(self._thumbnails, features, count, self.progress, flips=flips).amax(0)
-            labels = k_means(likeness - likeness.mean(1, keepdim=True), count, self.generator)[0]
+            likeness = exemplar_likeness(self._thumbnails, features, count, self.progress, flips=flips).max(0)
+            labels = k_means(likeness - likeness.mean(1, keepdims=True), count, self.generator)[0]
         elif count > 1:
             labels = self._by_embedding[0]
-        groups = [(labels == group).nonzero()[:, 0].cpu() for group in range(count)]
+        groups = [np.flatnonzero(labels == group) for group in range(count)]
         return [self._attempt(members, features) for members in groups if min(map(len, groups)) >= FEWEST_IMAGES]
 
-    def _attempt(self, members: Tensor, features: Features, kinds: tuple[int, ...] = ()) -> _Attempt:
-        mirrored = torch.zeros(len(members), dtype=torch.bool)
+    def _attempt(self, members: Array, features: Features, kinds: tuple[int, ...] = ()) -> _Attempt:
+        mirrored = np.zeros(len(members), bool)
         if self.settings.flips:
             likeness = exemplar_likeness(self._thumbnails[members], features, 1, self.progress, flips=True)
-            mirrored = handedness(likeness).cpu()
+            mirrored = handedness(likeness)
         thumbnails = self._shown(members, mirrored)
         found = congeal(thumbnails, features, self.generator, self.progress)
         # The tests have their own random generator, so that they do not change what is fitted after them.
-        generator = torch.Generator().manual_seed(self.settings.seed)
+        generator = np.random.default_rng(self.settings.seed)
         if self.settings.groups == 1 and not (kinds or self.settings.fixed_camera) and found.members.any():
             maps = found.coarse.view.extract(thumbnails[found.members], found.poses[found.members])
             sets, closest = kinds_among(maps, generator)
             if len(sets) > 1:
-                largest = members[found.members.cpu()][sets[0].cpu()]
+                largest = members[found.members][sets[0]]
                 alone = self._attempt(largest, features, tuple(map(len, sets)))
                 return replace(alone, found=replace(alone.found, outlier_share=(1 + closest) / 2), count=len(members))
         self.progress.begin(f"Testing the pose ({features.name})", 1)
         outcome = stability(found, thumbnails, generator)
-        log.debug("%s: median score %.2f, %s", features.name, found.scores.median(), outcome)
+        log.debug("%s: median score %.2f, %s", features.name, np.median(found.scores), outcome)
         return _Attempt(members, mirrored, found, outcome, len(members), kinds)
 
     def _is_conclusive(self, attempt: _Attempt) -> bool:
         """Whether the images are so alike that a slower method has nothing to add."""
-        if attempt.found.scores.median() >= calibration.STIFF_SCORE and attempt.usable:
+        if np.median(attempt.found.scores) >= calibration.STIFF_SCORE and attempt.usable:
             return True  # Nothing is left unexplained. A round part that fills its frame loses its rim in a view.
         if not attempt.passes:
             return False
-        generator = torch.Generator().manual_seed(self.settings.seed)
+        generator = np.random.default_rng(self.settings.seed)
         outcome = stability(attempt.found, self._shown(attempt.members, attempt.mirrored), generator, pairwise=True)
         log.debug("against one image: %s", outcome)
         return outcome.close >= _SURE
 
-    def _shown(self, members: Tensor, mirrored: Tensor) -> Thumbnails:
-        shown, device = facing([self.sample.thumbnails[i] for i in members], mirrored), self._thumbnails.planes.device
+    def _shown(self, members: Array, mirrored: Mask) -> Thumbnails:
+        shown = facing([self.sample.thumbnails[i] for i in members], mirrored)
         angles = None if self.settings.max_angle is None else AngleRange(0.0, math.radians(self.settings.max_angle))
-        limits = limits_for(shown, self.settings.transform, self.sample.median_side, angles, device)
-        return Thumbnails.of(shown, device).within(limits)
+        return limited(shown, self.settings.transform, self.sample.median_side, angles)
 
     def _with_templates(self, attempts: list[_Attempt]) -> list[Group]:
         if not attempts:
@@ -202,27 +201,25 @@ class MethodSelection:
                 _kinds(attempt),
                 _groups_needed(attempt),
             )
-        elif attempt.stability.close <= _MOST and attempt.found.scores.median() < calibration.STIFF_SCORE:
+        elif attempt.stability.close <= _MOST and np.median(attempt.found.scores) < calibration.STIFF_SCORE:
             log.warning("Turned copies of these images end only roughly in one pose, so check the result.")
-        accepted = calibration.accepted(attempt.found).cpu()
+        accepted = calibration.accepted(attempt.found)
         thumbnails = self._shown(attempt.members, attempt.mirrored)
         estimator, poses = calibration.calibrate(attempt.found, thumbnails, deformable=self.settings.fixed_camera)
         return Group(estimator, attempt.members[accepted], attempt.mirrored[accepted], poses[accepted])
 
     def _with_parts(self, attempt: _Attempt) -> Group | None:
-        chosen = torch.randperm(len(attempt.members), generator=self.generator)[:EXEMPLARS].sort().values
-        members, device = attempt.members[chosen], self._thumbnails.planes.device
-        shown, mirrored = (
-            self.sample.larger(members.tolist(), PARTS_THUMBNAIL_SIDE),
-            torch.zeros_like(members, dtype=torch.bool),
-        )
+        from congeal.collection.parts.estimator import PARTS_THUMBNAIL_SIDE
+        from congeal.collection.parts.fitting import EXEMPLARS, learn_parts, mirror_likeness
+
+        members, device = np.sort(self.generator.permutation(attempt.members)[:EXEMPLARS]), self.settings.device
+        shown, mirrored = self.sample.larger(members.tolist(), PARTS_THUMBNAIL_SIDE), np.zeros(len(members), bool)
         if self.settings.flips:
-            mirrored = handedness(mirror_likeness(Thumbnails.of(shown, device), self.progress)).cpu()
-        thumbnails = Thumbnails.of(facing(shown, mirrored), device).within(PoseLimits(self.settings.transform))
-        estimator, poses, accepted = learn_parts(thumbnails, self.progress)
+            mirrored = handedness(mirror_likeness(Thumbnails(shown), device, self.progress))
+        thumbnails = Thumbnails(facing(shown, mirrored), PoseLimits(self.settings.transform))
+        estimator, poses, accepted = learn_parts(thumbnails, device, self.progress)
         if 2 * accepted.sum() <= len(accepted):
             return None
-        accepted = accepted.cpu()
         return Group(estimator, members[accepted], mirrored[accepted], poses[accepted])
 
     def _no_common_pose(self, attempt: _Attempt) -> str:

@@ -9,7 +9,6 @@ from congeal.errors import InputError, require_choice
 from congeal.geometry.arrays import Size
 from congeal.geometry.warp import check_size
 from congeal.hints import Hints
-from congeal.nn.devices import choose_device
 
 FeatureChoice = Literal["auto", "gradients", "dinov2"]
 Method = Literal["template", "rate"]
@@ -46,4 +45,13 @@ class FitSettings:
         if self.size is not None:
             check_size(self.size)
         Hints(max_angle=self.max_angle)
-        choose_device(self.device)
+        check_device(self.device)
+
+
+def check_device(name: str) -> str:
+    """The name, if there is such a device. Only that of a GPU needs PyTorch to tell."""
+    if name not in ("auto", "cpu"):
+        from congeal.nn.devices import choose_device
+
+        choose_device(name)
+    return name

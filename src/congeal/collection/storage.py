@@ -1,84 +1,79 @@
 """A model as the settings and arrays of a model file. docs/formats.md lists them."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from congeal.collection.canvas import Canvas
-from congeal.collection.encoder.estimator import EncoderEstimator
-from congeal.collection.encoder.network import ENCODER_SIDE
 from congeal.collection.estimator import Packed, PoseEstimator, Settings, prefixed, under
 from congeal.collection.features.background import Background
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.features.marks import CameraMarks
+from congeal.collection.features.thumbnails import ENCODER_SIDE
 from congeal.collection.model import CommonPose, Model
-from congeal.collection.parts.estimator import PartsEstimator
-from congeal.collection.template.estimator import TemplateEstimator
 from congeal.errors import InputError
 from congeal.geometry.transform import Transform
 from congeal.io.models import Arrays, read_model, write_model
-from congeal.nn.devices import choose_device
 
-ESTIMATORS: dict[str, type[PoseEstimator]] = {
-    TemplateEstimator.tag: TemplateEstimator,
-    PartsEstimator.tag: PartsEstimator,
-    EncoderEstimator.tag: EncoderEstimator,
-}
+# By their tags, which are also their packages' names. Two of them import PyTorch, so each is imported when needed.
+_ESTIMATORS = {"template": "TemplateEstimator", "parts": "PartsEstimator", "encoder": "EncoderEstimator"}
 
 
 @dataclass(frozen=True)
 class PortableModel:
-    """A model that can be sent to another machine, where it is put on the `device` of that name."""
+    """A model that can be sent to another machine, where it is put on the device of the same name."""
 
     model: Model
-    device: str
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (*_pack_model(self.model), self.device)
+        return _received, (*_pack_model(self.model), self.model.device)
 
 
 def save_model(model: Model, path: Path) -> None:
     settings, arrays = _pack_model(model)
-    # A release that reads only format 2 would ignore these two settings, and give other poses.
-    write_model(path, settings, arrays, 3 if settings.keys() & {"marks", "max_angle"} else 2)
+    write_model(path, settings, arrays, _oldest_format(settings, arrays))
 
 
-def load_model(path: Path, device: torch.device) -> Model:
+def load_model(path: Path, device: str) -> Model:
     settings, arrays = read_model(path)
     try:
         if "groups" not in settings:
             settings, arrays = _from_format_1(settings, arrays)
         return _unpack_model(settings, arrays, device)
-    except (InputError, torch.OutOfMemoryError):
+    except InputError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        if "out of memory" in str(error):  # Of a GPU.
+            raise
         raise InputError(f"{path} has settings that congeal did not write; fit the model again") from error
 
 
 def pack_estimator(estimator: PoseEstimator) -> Packed:
-    settings, tensors = estimator.pack()
-    return Packed(settings | {"estimator": estimator.tag}, tensors)
+    settings, arrays = estimator.pack()
+    return Packed(settings | {"estimator": estimator.tag}, arrays)
 
 
-def unpack_estimator(packed: Packed, family: PoseFamily) -> PoseEstimator:
+def unpack_estimator(packed: Packed, family: PoseFamily, device: str) -> PoseEstimator:
     tag = packed.settings.get("estimator") or _tag_in_older_file(packed)
-    if tag not in ESTIMATORS:
+    if tag not in _ESTIMATORS:
         raise InputError(f"this model uses a method that this congeal lacks ({tag}); upgrade congeal")
-    return ESTIMATORS[tag].unpack(packed, family)
+    return getattr(import_module(f"congeal.collection.{tag}.estimator"), _ESTIMATORS[tag]).unpack(
+        packed, family, device
+    )
 
 
 def _pack_model(model: Model) -> tuple[Settings, Arrays]:
     settings: Settings = {"transform": model.family, "median_side": model.median_side, "flips": model.flips}
-    tensors = {} if model.embeddings is None else {"gists": model.embeddings}
+    arrays = {} if model.embeddings is None else {"gists": model.embeddings}
     for number, group in enumerate(model.groups):
         own = pack_estimator(group.estimator)
         canvas = {"size": group.canvas.size, "canvas_from_base": group.canvas.from_base.matrix.tolist()}
         settings.setdefault("groups", []).append(own.settings | canvas)
-        tensors |= prefixed(own.tensors, f"{number}.")
-    arrays = {name: tensor.cpu().contiguous().numpy() for name, tensor in tensors.items()}
+        arrays |= prefixed(own.arrays, f"{number}.")
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     if model.ignored is not None:
         settings["mask_width"] = model.ignored.shape[1]
         arrays["mask"] = np.packbits(model.ignored, axis=1)
@@ -93,7 +88,7 @@ def _pack_model(model: Model) -> tuple[Settings, Arrays]:
     return settings, arrays
 
 
-def _unpack_model(settings: Settings, arrays: Arrays, device: torch.device) -> Model:
+def _unpack_model(settings: Settings, arrays: Arrays, device: str) -> Model:
     ignored = background = marks = None
     if "mask" in arrays:
         ignored = np.unpackbits(arrays.pop("mask"), axis=1, count=settings["mask_width"]).astype(bool)
@@ -102,10 +97,9 @@ def _unpack_model(settings: Settings, arrays: Arrays, device: torch.device) -> M
     if "marks" in arrays:
         marks = CameraMarks(arrays.pop("marks"), tuple(settings["marks"]["size"]))
     family = settings["transform"]
-    tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
     groups = tuple(
         CommonPose(
-            unpack_estimator(Packed(own, under(tensors, f"{number}.")), family),
+            unpack_estimator(Packed(own, under(arrays, f"{number}.")), family, device),
             Canvas(tuple(own["size"]), Transform(own["canvas_from_base"])),
         )
         for number, own in enumerate(settings["groups"])
@@ -118,19 +112,26 @@ def _unpack_model(settings: Settings, arrays: Arrays, device: torch.device) -> M
         ignored,
         settings["flips"],
         background,
-        tensors.get("gists"),
+        arrays.get("gists"),
         marks,
     ).limited(settings.get("max_angle"))
 
 
+def _oldest_format(settings: Settings, arrays: Arrays) -> int:
+    """A release that reads only an older format would ignore what that lacks, and give other poses."""
+    if any(".examples." in name or ".exact." in name for name in arrays):
+        return 4
+    return 3 if settings.keys() & {"marks", "max_angle"} else 2
+
+
 def _received(settings: Settings, arrays: Arrays, device: str) -> PortableModel:
-    return PortableModel(_unpack_model(settings, arrays, choose_device(device)), device)
+    return PortableModel(_unpack_model(settings, arrays, device))
 
 
 def _tag_in_older_file(packed: Packed) -> str:
-    if "subject" in packed.tensors:
-        return PartsEstimator.tag
-    return TemplateEstimator.tag if "templates" in packed.settings else EncoderEstimator.tag
+    if "subject" in packed.arrays:
+        return "parts"
+    return "template" if "templates" in packed.settings else "encoder"
 
 
 def _from_format_1(settings: Settings, arrays: Arrays) -> tuple[Settings, Arrays]:

@@ -62,10 +62,7 @@ class _TorchrunGroup(ProcessGroup):
 
 @contextmanager
 def launched_processes() -> Iterator[ProcessGroup]:
-    """The group that this process was started in. It uses Gloo, which works for CPUs and GPUs."""
-    if not (distributed.is_available() and distributed.is_torchelastic_launched()):
-        yield SINGLE_PROCESS
-        return
+    """The group that `torchrun` started this process in. It uses Gloo, which works for CPUs and GPUs."""
     with _communicating():
         distributed.init_process_group("gloo")
     try:

@@ -6,13 +6,9 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
-from congeal.errors import InputError
+from congeal.errors import UnavailableError
 
 _SILENT_SECONDS = 20  # Without any new data. The hub's client would retry for many minutes.
-
-
-class UnavailableError(InputError):
-    """A pretrained model is neither on this machine nor to be had from the hub."""
 
 
 def cached(repository: str, name: str, revision: str | None) -> Path | None:

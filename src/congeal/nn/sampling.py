@@ -1,20 +1,8 @@
-"""Network coordinates, and differentiable resampling in them.
-
-The origin is the image's centre, y runs down, and one unit is half the longer side on both axes,
-so that a turn does not shear a non-square image.
-"""
+"""Differentiable resampling in network coordinates, which `geometry/units.py` defines."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-
-from congeal.geometry.arrays import Size
-from congeal.geometry.transform import Transform, centre
-
-
-def pixels_from_units(size: Size) -> Transform:
-    """The one conversion from network coordinates to the pixels of an image of `size`, (width, height)."""
-    return Transform.similarity(zoom=max(size) / 2, shift=centre(size))
 
 
 def unit_grid(height: int, width: int, like: Tensor) -> Tensor:

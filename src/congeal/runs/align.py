@@ -1,10 +1,9 @@
 """`congeal align`."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-
-import torch
 
 from congeal.collection.features.thumbnails import Thumbnail
 from congeal.collection.model import Model
@@ -16,7 +15,6 @@ from congeal.io.listing import Source, list_images
 from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.io.results.layout import MODEL
 from congeal.io.results.records import Record
-from congeal.nn.devices import choose_device
 from congeal.report.collection import write_collection_report
 from congeal.report.summary import Summary
 from congeal.runs.fit import FitOptions
@@ -46,9 +44,9 @@ class AlignCommand:
         sources, given = list_images(folder, skip=options.out), self._given_model()
         inputs = folder, self.model_file, self.fit.reference, self.fit.mask
         with start_run(options, "align", self._stored(folder, given), inputs, sources) as runner:
-            model = PortableModel(self._begin(runner, given, sources), self.fit.settings.device)
+            model = PortableModel(self._begin(runner, given, sources))
             job = _Job(self, model, ImageWriter(options.out.absolute(), self.output))
-            many = job.model().is_quick and len(sources) >= _MANY and model.model.device.type == "cpu"
+            many = job.model().is_quick and len(sources) >= _MANY and not _uses_gpu()
             with runner.using_processes(__name__, worthwhile=many):
                 runner.process(job, sources)
             runner.finish(sources)
@@ -58,7 +56,7 @@ class AlignCommand:
         if self.model_file is None:
             return None
         settings = self.fit.settings
-        model = load_model(self.model_file, choose_device(settings.device))
+        model = load_model(self.model_file, settings.device)
         ignored = model.ignored if self.fit.mask is None else as_mask(self.fit.mask)
         return replace(model.resized(settings.size).limited(settings.max_angle), ignored=ignored)
 
@@ -81,7 +79,7 @@ class AlignCommand:
     def _begin(self, runner: Runner, given: Model | None, sources: Sequence[Source]) -> Model:
         folder = runner.folder
         if given is not None or (folder.resumes and (folder.path / MODEL).exists()):
-            model = given or load_model(folder.path / MODEL, choose_device(self.fit.settings.device))
+            model = given or load_model(folder.path / MODEL, self.fit.settings.device)
             folder.begin()
             return model
         folder.reserve(MODEL)
@@ -91,6 +89,10 @@ class AlignCommand:
         save_model(model, folder.path / MODEL)
         (folder.path / CHECKPOINT).unlink(missing_ok=True)
         return model
+
+
+def _uses_gpu() -> bool:
+    return bool((torch := sys.modules.get("torch")) and torch.cuda.is_initialized())
 
 
 class _Job(Job):
@@ -107,7 +109,8 @@ class _Job(Job):
         return model.faster() if self._command.fast else model
 
     def process_batch(self, sources: Sequence[Source]) -> Iterator[Outputs]:
-        torch.set_num_threads(1)  # The workers fill the cores already.
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)  # The workers fill the cores already.
         model, held = self.model(), {}
         enough = _OVERSAMPLING * model.input_side if self._command.transforms_only else None
         for source in sources:

@@ -74,10 +74,9 @@ class CompareCommand:
     def _model(self) -> PortableModel | None:
         if self.model is None:
             return None
-        from congeal.collection.storage import PortableModel, load_model  # Only this needs PyTorch.
-        from congeal.nn.devices import choose_device
+        from congeal.collection.storage import PortableModel, load_model
 
-        return PortableModel(load_model(self.model, choose_device("auto")), "auto")
+        return PortableModel(load_model(self.model, "auto"))
 
     def _follow(self, run: RunFolder, visits: Visits) -> None:
         """Number the visits and the regions afresh, since a visit may have been added anywhere."""

@@ -2,21 +2,24 @@
 
 from pathlib import Path
 
-import torch
-
-from congeal.collection.export import exported
+from congeal.collection.export import exported, require_onnx
+from congeal.collection.learning import as_one_network
 from congeal.collection.storage import load_model
 from congeal.errors import InputError
 from congeal.io.atomic import write_whole
+from congeal.progress import Progress
 
 
-def export_model(file: Path, out: Path, channels: int, *, overwrite: bool) -> float:
+def export_model(file: Path, out: Path, channels: int, progress: Progress, *, overwrite: bool) -> float:
     """Write the graph. Gives the pixels by which onnxruntime's poses differed from PyTorch's."""
-    model = load_model(file, torch.device("cpu"))
+    model = load_model(file, "cpu")
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise InputError(f"name the output file with .onnx, such as {file.stem}.onnx, and not {out}")
     if out.exists() and not overwrite:
         raise InputError(f"{out} exists; add --overwrite to replace it")
+    require_onnx()
+    model = as_one_network(model, progress)
+    progress.begin("Exporting", 1)
     content, gap = exported(model, channels)
     try:
         write_whole(out, content)

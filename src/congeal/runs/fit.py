@@ -1,9 +1,13 @@
 """`congeal fit`."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from congeal.collection.fitting import fit_model
 from congeal.collection.model import Model
@@ -15,9 +19,11 @@ from congeal.io.images.reading import as_mask, as_picture, read_picture
 from congeal.io.listing import Source, list_images
 from congeal.io.models import is_model
 from congeal.io.results.layout import MODEL
-from congeal.nn.distributed import SINGLE_PROCESS, ProcessGroup, launched_processes
 from congeal.parallel import limited_to
 from congeal.progress import SILENT, Progress
+
+if TYPE_CHECKING:
+    from congeal.nn.distributed import ProcessGroup
 
 __all__ = ["FitOptions", "FitSettings", "fit_folder"]
 
@@ -31,7 +37,7 @@ class FitOptions:
     mask: Path | None = None
 
     def fit(
-        self, sources: Sequence[Source], progress: Progress, checkpoint: Path, processes: ProcessGroup = SINGLE_PROCESS
+        self, sources: Sequence[Source], progress: Progress, checkpoint: Path, processes: ProcessGroup | None = None
     ) -> Model:
         """A stopped fit carries on from `checkpoint`. The caller removes that once the model is safe."""
         reference = None if self.reference is None else as_picture(self.reference)[0]
@@ -62,10 +68,19 @@ def fit_folder(
     if not home.is_dir() or not os.access(home, os.W_OK):
         raise InputError(f"cannot write to {home}; choose another place for the model")
     checkpoint = beside(file, "fit")
-    with limited_to(workers), launched_processes() as processes:
-        model = options.fit(sources, SILENT if processes.rank else progress, checkpoint, processes)
-    if processes.rank:
+    with limited_to(workers), _processes() as processes:
+        first = processes is None or not processes.rank
+        model = options.fit(sources, progress if first else SILENT, checkpoint, processes)
+    if not first:
         return None
     save_model(model, file)
     checkpoint.unlink(missing_ok=True)
     return model
+
+
+def _processes() -> AbstractContextManager[ProcessGroup | None]:
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return nullcontext()
+    from congeal.nn.distributed import launched_processes
+
+    return launched_processes()

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from congeal.io.atomic import write_whole
 from congeal.nn.distributed import SINGLE_PROCESS, ProcessGroup
 
 State = dict[str, Any]
-"""Tensors, numbers and text, in lists and dictionaries."""
+"""Tensors, arrays, numbers and text, in lists and dictionaries."""
 
 _SECONDS_BETWEEN_SAVES = 5
 
@@ -22,7 +23,8 @@ _SECONDS_BETWEEN_SAVES = 5
 class Checkpoint:
     """Named states in a file, or nowhere if `path` is None. A file from another `fit` is not used."""
 
-    def __init__(self, path: Path | None = None, fit: str = "", processes: ProcessGroup = SINGLE_PROCESS) -> None:
+    def __init__(self, path: Path | None = None, fit: str = "", processes: ProcessGroup | None = None) -> None:
+        processes = processes or SINGLE_PROCESS
         self.processes, self._path, self._saved = processes, path if processes.rank == 0 else None, time.monotonic()
         stored: State = processes.on_first(
             lambda: torch.load(path, "cpu", weights_only=True) if path and path.exists() else {}
@@ -30,12 +32,13 @@ class Checkpoint:
         self._states: State = stored if stored.get("fit") == fit else {"fit": fit}
 
     def get(self, name: str) -> State | None:
+        """As it was put, or with tensors in place of arrays if it comes from the file."""
         return self._states.get(name)
 
     def put(self, name: str, state: State) -> None:
         self._states[name] = state
         if self._path is not None:
-            torch.save(self._states, content := io.BytesIO())
+            torch.save(_converted(self._states, np.ndarray, torch.tensor), content := io.BytesIO())
             write_whole(self._path, content.getvalue())
         self._saved = time.monotonic()
 
@@ -44,7 +47,15 @@ class Checkpoint:
             self.put(name, state())
 
     def stage(self, name: str, compute: Callable[[], State]) -> State:
-        """The stored state, or else a new one, which the first process computes."""
+        """The stored state, or else a new one, which the first process computes. It holds arrays, and no tensors."""
         if name not in self._states:
             self.put(name, self.processes.on_first(compute))
-        return self._states[name]
+        return _converted(self._states[name], torch.Tensor, torch.Tensor.numpy)
+
+
+def _converted(state: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(state, dict):
+        return {name: _converted(value, kind, convert) for name, value in state.items()}
+    if isinstance(state, list):
+        return [_converted(value, kind, convert) for value in state]
+    return convert(state) if isinstance(state, kind) else state

@@ -6,13 +6,16 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from congeal.collection.encoder.network import encoded_poses, pack_encoder, unpack_encoder
 from congeal.collection.estimator import Estimates, Packed
 from congeal.collection.features.limits import PoseFamily
+from congeal.collection.features.tensors import ThumbnailTensors
 from congeal.collection.features.thumbnails import Thumbnails
+from congeal.geometry.units import Array
 from congeal.nn.rate import RateEncoder
 from congeal.nn.sampling import distance, similarity
 
@@ -27,16 +30,22 @@ class EncoderNetwork(nn.Module):
         super().__init__()
         self.encoder = encoder
 
-    def forward(self, thumbnails: Thumbnails, checked: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, thumbnails: ThumbnailTensors, checked: bool = True) -> tuple[Tensor, Tensor, Tensor]:
         """Poses, scores, and which poses pass. Unless `checked`, all score 1 and pass."""
         guesses = encoded_poses(self.encoder, thumbnails)
-        poses = thumbnails.limits.nearest(guesses.nan_to_num(0))
+        poses = thumbnails.nearest(guesses.nan_to_num(0))
         if checked:
             return poses, *self.check(thumbnails, guesses, poses)
         scores = torch.ones_like(poses[:, 0, 0])
         return poses, scores, scores > 0
 
-    def check(self, thumbnails: Thumbnails, guesses: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
+    @torch.no_grad()
+    def on_arrays(self, thumbnails: Thumbnails, checked: bool = True) -> tuple[Array, Array, Array]:
+        """The same, from arrays and to arrays."""
+        poses, scores, good = self(ThumbnailTensors.of(thumbnails, self.encoder.head.weight.device), checked)
+        return poses.double().numpy(force=True), scores.numpy(force=True), good.numpy(force=True)
+
+    def check(self, thumbnails: ThumbnailTensors, guesses: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
         """Score how well rotated copies end in the same pose. This tests consistency, and not correctness."""
         turns = similarity(guesses.new_tensor([-_AGREEMENT_TURN, _AGREEMENT_TURN]))
         copies = [encoded_poses(self.encoder, thumbnails, turn @ thumbnails.upright()) for turn in turns.unbind()]
@@ -59,14 +68,13 @@ class EncoderEstimator:
         return self.encoder.shape[0]
 
     def estimate(self, thumbnails: Thumbnails) -> Estimates:
-        poses, scores, good = self.network()(thumbnails)
-        return Estimates.checked(poses, scores, good, "unstable")
+        return Estimates.checked(*self.network().on_arrays(thumbnails), "unstable")
 
     def faster(self) -> EncoderEstimator:
         return self
 
-    def extent(self) -> Tensor:
-        return torch.zeros(1, 2)  # Without a template, the subject's size is unknown.
+    def extent(self) -> Array:
+        return np.zeros((1, 2))  # Without a template, the subject's size is unknown.
 
     def network(self) -> EncoderNetwork:
         return EncoderNetwork(self.encoder)
@@ -75,5 +83,5 @@ class EncoderEstimator:
         return pack_encoder(self.encoder)
 
     @classmethod
-    def unpack(cls, packed: Packed, family: PoseFamily) -> EncoderEstimator:
-        return cls(unpack_encoder(packed, family))
+    def unpack(cls, packed: Packed, family: PoseFamily, device: str) -> EncoderEstimator:
+        return cls(unpack_encoder(packed, family, device))

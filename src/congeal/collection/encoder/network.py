@@ -5,16 +5,13 @@ from torch import Tensor
 
 from congeal.collection.estimator import Packed, prefixed, under
 from congeal.collection.features.limits import PoseFamily
-from congeal.collection.features.thumbnails import Thumbnails
+from congeal.collection.features.tensors import ThumbnailTensors, as_arrays, as_tensors
+from congeal.nn.devices import choose_device
 from congeal.nn.matrices import AffineMatrix
 from congeal.nn.rate import RateEncoder, recur
-from congeal.nn.sampling import (
-    disc,
-    sample_on_ground,
-)
+from congeal.nn.sampling import disc, sample_on_ground
 from congeal.nn.training import seeded
 
-ENCODER_SIDE, SMALL_ENCODER_SIDE = 64, 32
 ROUNDS = 3
 
 
@@ -24,7 +21,7 @@ def new_encoder(family: PoseFamily, side: int) -> RateEncoder:
     return RateEncoder(side, 1, matrix, batch_norm=True, direction=True)
 
 
-def encoded_poses(encoder: RateEncoder, thumbnails: Thumbnails, start: Tensor | None = None) -> Tensor:
+def encoded_poses(encoder: RateEncoder, thumbnails: ThumbnailTensors, start: Tensor | None = None) -> Tensor:
     """Poses (N, 3, 3) by recurrent inference, from the images as they are or as `start` shows them."""
     grey = thumbnails.level(encoder.shape[0])[:, :1]
     start = thumbnails.upright() if start is None else start
@@ -39,11 +36,11 @@ def windowed(views: Tensor) -> Tensor:
 
 
 def pack_encoder(encoder: RateEncoder) -> Packed:
-    return Packed({"encoder_side": encoder.shape[0]}, prefixed(encoder.state_dict(), "encoder."))
+    return Packed({"encoder_side": encoder.shape[0]}, prefixed(as_arrays(encoder.state_dict()), "encoder."))
 
 
-def unpack_encoder(packed: Packed, family: PoseFamily) -> RateEncoder:
-    weights = under(packed.tensors, "encoder.")
+def unpack_encoder(packed: Packed, family: PoseFamily, device: str) -> RateEncoder:
+    weights = as_tensors(under(packed.arrays, "encoder."), choose_device(device))
     with seeded(torch.Generator()):
         encoder = new_encoder(family, packed.settings["encoder_side"]).to(next(iter(weights.values())).device)
     encoder.load_state_dict(weights)

@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from congeal.collection.encoder.checkpoint import Checkpoint, State
-from congeal.collection.encoder.network import ENCODER_SIDE, SMALL_ENCODER_SIDE, encoded_poses, new_encoder, windowed
-from congeal.collection.features.limits import PoseFamily, nearest_equivalent
-from congeal.collection.features.thumbnails import Thumbnails
+from congeal.collection.encoder.network import encoded_poses, new_encoder, windowed
+from congeal.collection.features.limits import PoseFamily
+from congeal.collection.features.tensors import ThumbnailTensors
+from congeal.collection.features.thumbnails import ENCODER_SIDE, SMALL_ENCODER_SIDE
 from congeal.errors import InputError
 from congeal.nn.rate import RateEncoder, relative_error
 from congeal.nn.sampling import (
@@ -62,7 +63,7 @@ def rate_config(images: int, side: int) -> TrainingConfig:
 
 
 def train_encoder(
-    thumbnails: Thumbnails,
+    thumbnails: ThumbnailTensors,
     poses: Tensor,
     family: PoseFamily,
     config: TrainingConfig,
@@ -99,7 +100,7 @@ def train_encoder(
     def agrees() -> bool:
         which = torch.randint(len(poses), (_CHECK_VIEWS,), generator=generator)
         found = encoded_poses(encoder.eval(), thumbnails[which], poses[which] @ invert(draw(_CHECK_VIEWS)))
-        left = nearest_equivalent(invert(poses[which]) @ found, config.symmetry)
+        left = _nearest_equivalent(invert(poses[which]) @ found, config.symmetry)
         return bool(distance(left, torch.eye(3, device=left.device)).quantile(0.97) < _CLOSE)
 
     def state() -> State:
@@ -127,7 +128,7 @@ def train_encoder(
 
 def _loss(encoder: RateEncoder, codes: Tensor, truth: Tensor, config: TrainingConfig) -> Tensor:
     """For two views of each image, the second views after all the first."""
-    truth = nearest_equivalent(truth, config.symmetry)
+    truth = _nearest_equivalent(truth, config.symmetry)
     direction = torch.stack([angle_of(truth).cos(), angle_of(truth).sin()], dim=1)
     # With the true direction put in, a wrong angle does not hide the errors of the other outputs.
     steered = encoder.decode(torch.cat([direction, codes[:, 2:]], dim=1))
@@ -136,6 +137,14 @@ def _loss(encoder: RateEncoder, codes: Tensor, truth: Tensor, config: TrainingCo
     relative = relative_error(near, far, truly_far @ invert(truly_near))
     unit_length = functional.mse_loss(codes[:, :2].norm(dim=1), torch.ones_like(anchor))
     return config.anchor * anchor.mean() + config.relative * (relative.sqrt() + 0.1 * unit_length)
+
+
+def _nearest_equivalent(poses: Tensor, symmetry: float | None) -> Tensor:
+    """Among the poses that are equivalent for a symmetric subject, the one with the smallest rotation."""
+    if symmetry is None:
+        return poses
+    angles, step = angle_of(poses), math.radians(symmetry)
+    return poses @ similarity(-(angles / step).round() * step if step else -angles)
 
 
 def _draw(

@@ -1,14 +1,20 @@
 """The interface of a kind of feature.
 
-*Maps* are tensors (N, D + 1, h, w). The first D channels are features, which are zero where the image is not valid.
-The last channel is the valid share of each cell.
+*Maps* are float32 arrays (N, D + 1, h, w). The first D channels are features, which are zero where the image is not
+valid. The last channel is the valid share of each cell.
 """
 
+import math
 from abc import ABC, abstractmethod
 
-from torch import Tensor
+import numpy as np
 
-from congeal.nn.sampling import angle_of, sample
+from congeal.collection.features.thumbnails import Thumbnails
+from congeal.geometry.arrays import Matrix
+from congeal.geometry.units import Array, angle_of, sample, similarity
+from congeal.progress import Progress
+
+DINOV2 = "dinov2"  # The name of the features in `dino.py`, which imports PyTorch.
 
 
 class Features(ABC):
@@ -19,18 +25,32 @@ class Features(ABC):
     turns: int  # How many rotated copies of an image a search needs. `steer` covers the angles between them.
     coarse_side: int  # The width of a view for the search, in pixels.
     fine_side: int  # The width of a view for refinement.
-    iterations: int  # How often refinement warps the image and computes its features again.
+    iterations: int  # How often refinement warps the image and computes its features again, at most.
     chance: float  # Most unrelated photos score less than this, even after congealing.
 
     @abstractmethod
-    def describe(self, views: Tensor) -> Tensor:
+    def describe(self, views: Array) -> Array:
         """Maps of views (N, C + 1, S, S)."""
 
-    def steer(self, maps: Tensor, angles: Tensor) -> Tensor:
-        """Change the features' values as a rotation of the image by `angles` radians would."""
+    def steer(self, maps: Array, angles: Matrix) -> Array:
+        """Change the features' values, in place, as a rotation of the image by `angles` radians would."""
         return maps
 
-    def moved(self, maps: Tensor, through: Tensor, side: int | None = None) -> Tensor:
-        """Warp maps by matrices (N, 3, 3). This approximates the maps of the warped images, at less cost."""
-        shape = None if side is None else (side, side)
-        return self.steer(sample(maps, through, shape, "zeros"), angle_of(through))
+    def moved(self, maps: Array, through: Matrix, side: int | None = None) -> Array:
+        """Warp maps, or one for all, by matrices (N, 3, 3). This approximates the maps of the warped images."""
+        maps = np.broadcast_to(maps, (len(through), *maps.shape[1:]))
+        return self.steer(sample(maps, through, side), angle_of(through))
+
+    @property
+    def turn_matrices(self) -> Matrix:
+        """The poses (turns, 3, 3) of the rotated copies."""
+        return similarity(np.arange(self.turns) * (2 * math.pi / self.turns))
+
+    def rotated_copies(self, thumbnails: Thumbnails, progress: Progress) -> Array:
+        """Coarse maps (N, turns, D + 1, h, w). It advances `progress` by `turns`."""
+        copies = []
+        for turn in self.turn_matrices:
+            views = thumbnails.view(turn @ thumbnails.upright(), self.coarse_side, colour=self.colour)
+            copies.append(self.describe(views))
+            progress.advance()
+        return np.stack(copies, axis=1)

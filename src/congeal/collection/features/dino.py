@@ -10,15 +10,18 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from congeal.collection.features.base import Features
+from congeal.collection.features.base import DINOV2, Features
+from congeal.collection.features.tensors import on
 from congeal.collection.features.thumbnails import Thumbnails
 from congeal.errors import InputError
+from congeal.geometry.units import Array, similarity
 from congeal.nn import hub
-from congeal.nn.sampling import similarity
+from congeal.nn.devices import choose_device
 from congeal.progress import log
 
 BACKBONE = "facebook/dinov2-small"
@@ -29,6 +32,7 @@ _MIDDLE = 9  # Layers, of 12. Later layers recognise objects better, but locate 
 _COMPONENTS = 32
 _POSITION_COMPONENTS = 6
 _CALIBRATION_VIEWS = 128
+_EMBEDDING_SIDE = 12 * PATCH
 _PIXELS_AT_ONCE = 400_000
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _loading = threading.Lock()
@@ -38,11 +42,12 @@ _loading = threading.Lock()
 class Dino(Features):
     """DINOv2's patch tokens, reduced to the directions in which one collection varies."""
 
-    mean: Tensor
-    projection: Tensor
+    mean: Array
+    projection: Array
     weights_sha256: str
+    device: str
 
-    name = "dinov2"
+    name = DINOV2
     colour = True
     turns = 8
     coarse_side = 8 * PATCH
@@ -51,31 +56,33 @@ class Dino(Features):
     chance = 0.4
 
     @classmethod
-    def calibrated(cls, thumbnails: Thumbnails, generator: torch.Generator) -> Dino:
+    def calibrated(cls, thumbnails: Thumbnails, generator: np.random.Generator, device: str) -> Dino:
         """Learn the reduction from random crops, in which position does not predict content."""
-        device = thumbnails.planes.device
-        draw = torch.rand(_CALIBRATION_VIEWS, 4, generator=generator).to(device)
+        draw = generator.random((_CALIBRATION_VIEWS, 4))
         crops = similarity(2 * math.pi * draw[:, 0], 0.5 + 0.5 * draw[:, 1], 1.2 * draw[:, 2:] - 0.6)
-        which = torch.arange(_CALIBRATION_VIEWS) % len(thumbnails)
-        views = thumbnails[which].view(crops, cls.coarse_side, colour=True)
+        which = np.arange(_CALIBRATION_VIEWS) % len(thumbnails)
+        views = on(choose_device(device), thumbnails[which].view(crops, cls.coarse_side, colour=True))
         tokens = _middle_tokens(views)
         usable = functional.avg_pool2d(views[:, -1], PATCH).flatten(1) > 0.5
         mean = tokens[usable].mean(0)
         position = torch.linalg.svd(tokens.mean(0) - tokens.mean((0, 1))).Vh[:_POSITION_COMPONENTS]
-        without_position = torch.eye(len(mean), device=device) - position.T @ position
+        without_position = torch.eye(len(mean), device=mean.device) - position.T @ position
         variances, axes = torch.linalg.eigh(((tokens[usable] - mean) @ without_position).T.cov())
         # Half-whitened: in full, the faintest directions would count as much as the clearest.
         half_whitened = axes[:, -_COMPONENTS:] / variances[-_COMPONENTS:].clamp(min=1e-8) ** 0.25
-        return cls(mean, without_position @ half_whitened, weights_sha256())
+        return cls(
+            mean.numpy(force=True), (without_position @ half_whitened).numpy(force=True), weights_sha256(), device
+        )
 
-    def describe(self, views: Tensor) -> Tensor:
+    def describe(self, views: Array) -> Array:
         require_weights(self.weights_sha256)
         cells = views.shape[-1] // PATCH
-        reduced = functional.normalize((_middle_tokens(views) - self.mean) @ self.projection, dim=-1)
+        shown, mean, projection = (on(choose_device(self.device), each) for each in (views, self.mean, self.projection))
+        reduced = functional.normalize((_middle_tokens(shown) - mean) @ projection, dim=-1)
         # Twice as many cells as patches, so that searches and slopes can fall between them.
         maps = functional.interpolate(reduced.mT.unflatten(2, (cells, cells)), scale_factor=2, mode="bilinear")
-        valid = functional.avg_pool2d(views[:, -1:], PATCH // 2)
-        return torch.cat([maps * valid, valid], dim=1)
+        valid = functional.avg_pool2d(shown[:, -1:], PATCH // 2)
+        return torch.cat([maps * valid, valid], dim=1).contiguous().numpy(force=True)
 
 
 class Tokens(NamedTuple):
@@ -89,6 +96,12 @@ class Tokens(NamedTuple):
 def all_tokens(views: Tensor) -> Tokens:
     middle, last = _layers(views, (_MIDDLE, 12))
     return Tokens(middle[:, 1:], last[:, 1:], functional.normalize(last[:, 0], dim=1))
+
+
+def embeddings(thumbnails: Thumbnails, device: str) -> Array:
+    """Each image's embedding; (N, 384), of length 1."""
+    views = thumbnails.view(thumbnails.upright(), _EMBEDDING_SIDE, colour=True)
+    return all_tokens(on(choose_device(device), views)).embedding.numpy(force=True)
 
 
 def weights_sha256() -> str:

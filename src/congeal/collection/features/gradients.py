@@ -1,9 +1,32 @@
-"""Features from image gradients. They need no download."""
+"""Features from image gradients. They need no download, and no PyTorch."""
 
-import torch
-from torch import Tensor
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
 
 from congeal.collection.features.base import Features
+from congeal.collection.features.thumbnails import Thumbnails
+from congeal.geometry.arrays import Matrix
+from congeal.geometry.units import Array
+from congeal.progress import Progress
+
+Planes = TypeVar("Planes", bound=Any)  # Arrays, or the tensors of a model's PyTorch module.
+
+_FAINT = 0.7  # Edges weaker than this share of the view's typical one fade, instead of being raised to full strength.
+_WIDE_RANK = 20  # The wide blur's other singular values are under 1e-4.
+_PIXELS_AT_ONCE = 40_000  # So that the intermediate planes stay in the processor's cache.
+
+
+class Filters(NamedTuple, Generic[Planes]):
+    """Filters along one axis, as matrices: at these sizes a product is faster than a convolution."""
+
+    smooth: Planes
+    slope: Planes
+    halve: Planes
+    reduce: Planes  # The two factors of a wide blur.
+    expand: Planes
 
 
 class Gradients(Features):
@@ -11,47 +34,73 @@ class Gradients(Features):
 
     name = "gradients"
     colour = False
-    turns = 1
+    turns = 4
     coarse_side = 48
     fine_side = 96
     iterations = 4
     chance = 0.47
 
-    # Edges weaker than this share of the view's typical one fade, instead of being raised to full strength.
-    _FAINT = 0.7
-
-    def describe(self, views: Tensor) -> Tensor:
+    def describe(self, views: Array) -> Array:
         side = views.shape[-1]
-        places = torch.arange(side, dtype=views.dtype, device=views.device)
-        smooth, wide = gaussian(side, places, 0.7), gaussian(side, places, side / 12)
-        slope = gaussian(side, places + 0.5, 0.7) - gaussian(side, places - 0.5, 0.7)
-        halve = gaussian(side, places[::2] + 0.5, 1.3)
-        grey = views[:, 0]
-        valid = ((smooth @ views[:, 1] @ smooth.T - 0.8) * 5).clamp(0, 1)
-        dx, dy = smooth @ grey @ slope.T * valid, slope @ grey @ smooth.T * valid
-        energy = dx * dx + dy * dy
-        typical = energy.sum((1, 2), keepdim=True) / valid.sum((1, 2), keepdim=True).clamp(min=1)
-        gain = (wide @ energy @ wide.T + self._FAINT**2 * typical + 1e-10).rsqrt()
-        dx, dy = dx * gain, dy * gain
-        strength = (dx * dx + dy * dy + 1e-10).sqrt()
-        around = (wide @ strength @ wide.T) / (wide @ valid @ wide.T + 1e-3)
-        unsigned = (dx * dx - dy * dy) / strength, 2 * dx * dy / strength
-        return halve @ torch.stack([dx, dy, *unsigned, strength - around * valid, valid], dim=1) @ halve.T
+        count = max(_PIXELS_AT_ONCE // side**2, 1)
+        batches = (views[start : start + count] for start in range(0, len(views), count))
+        return np.concatenate([gradient_maps(batch, filters_for(side), np.stack) for batch in batches])
 
-    def steer(self, maps: Tensor, angles: Tensor) -> Tensor:
-        turned = []
-        for harmonic, (x, y) in enumerate([maps[:, 0:2].unbind(1), maps[:, 2:4].unbind(1)], start=1):
-            cos, sin = (harmonic * angles).cos()[:, None, None], (harmonic * angles).sin()[:, None, None]
-            turned += [cos * x + sin * y, cos * y - sin * x]
-        return torch.cat([torch.stack(turned, dim=1), maps[:, 4:]], dim=1)
+    def steer(self, maps: Array, angles: Matrix) -> Array:
+        turns = np.zeros((len(maps), 4, 4), np.float32)
+        for first, harmonic in (0, angles), (2, 2 * angles):
+            turns[:, first, first] = turns[:, first + 1, first + 1] = np.cos(harmonic)
+            turns[:, first, first + 1], turns[:, first + 1, first] = np.sin(harmonic), -np.sin(harmonic)
+        maps[:, :4] = (turns @ maps[:, :4].reshape(len(maps), 4, -1)).reshape(maps[:, :4].shape)
+        return maps
+
+    def rotated_copies(self, thumbnails: Thumbnails, progress: Progress) -> Array:
+        maps = self.describe(thumbnails.view(thumbnails.upright(), self.coarse_side))
+        progress.advance(self.turns)
+        return self.quarter_turns(maps)
+
+    def quarter_turns(self, maps: Array) -> Array:
+        """Rotated copies (N, 4, D + 1, h, w) of maps. For gradients those are exact."""
+        copies = np.stack([np.rot90(maps, turn, axes=(2, 3)) for turn in range(4)], axis=1)
+        self.steer(copies.reshape(-1, *maps.shape[1:]), np.tile(np.arange(4) * np.pi / 2, len(maps)))
+        return copies
 
 
-def gaussian(side: int, centres: Tensor, sigma: float) -> Tensor:
-    """A blur along `side` pixels as a matrix: at these sizes a product is much faster than a convolution."""
-    places = torch.arange(side, dtype=centres.dtype, device=centres.device)
-    weights = torch.exp(-0.5 * ((places - centres[:, None]) / sigma).square().clamp(max=50))
-    weights = weights * (weights > 1e-4)
-    return weights / weights.sum(1, keepdim=True)
+def gradient_maps(views: Planes, filters: Filters[Planes], stack: Callable[..., Planes]) -> Planes:
+    """The maps of views (N, 2, S, S), in operations that NumPy and PyTorch share."""
+    smooth, slope, halve, reduce, expand = filters
+
+    def wide(planes: Planes) -> Planes:
+        return expand @ (reduce @ planes @ reduce.T) @ expand.T
+
+    grey = views[:, 0]
+    valid = ((smooth @ views[:, 1] @ smooth.T - 0.8) * 5).clip(0, 1)
+    dx, dy = smooth @ grey @ slope.T * valid, slope @ grey @ smooth.T * valid
+    energy = dx * dx + dy * dy
+    typical = energy.sum((1, 2)) / valid.sum((1, 2)).clip(min=1)
+    gain = 1 / (abs(wide(energy)) + (_FAINT**2 * typical + 1e-10)[:, None, None]) ** 0.5
+    dx, dy = dx * gain, dy * gain
+    xx, yy = dx * dx, dy * dy
+    strength = (xx + yy + 1e-10) ** 0.5
+    around = wide(strength) / (wide(valid) + 1e-3)
+    planes = dx, dy, (xx - yy) / strength, 2 * dx * dy / strength, strength - around * valid, valid
+    return stack([halve @ plane @ halve.T for plane in planes], 1)
+
+
+@cache
+def filters_for(side: int) -> Filters[Array]:
+    places = np.arange(side)
+    slope = gaussian(side, places + 0.5, 0.7) - gaussian(side, places - 0.5, 0.7)
+    left, values, right = np.linalg.svd(gaussian(side, places, side / 12))
+    factors = right[:_WIDE_RANK], (left * values)[:, :_WIDE_RANK]
+    return Filters(gaussian(side, places, 0.7), slope, gaussian(side, places[::2] + 0.5, 1.3), *factors)
+
+
+def gaussian(side: int, centres: Array, sigma: float) -> Array:
+    """A blur along `side` pixels, read at `centres`, as a matrix."""
+    weights = np.exp(-0.5 * np.square((np.arange(side) - centres[:, None]) / sigma))
+    weights *= weights > 1e-4
+    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
 GRADIENTS = Gradients()

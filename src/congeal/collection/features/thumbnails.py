@@ -12,23 +12,21 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional
 
 from congeal.collection.features.limits import AngleRange, PoseFamily, PoseLimits
-from congeal.geometry.arrays import Mask, Size
+from congeal.geometry.arrays import Mask, Matrix, Size
 from congeal.geometry.transform import Transform, fitted_within, mirror
+from congeal.geometry.units import Array, disc, in_pixels, pixels_from_units
 from congeal.geometry.warp import resize
 from congeal.imaging.masks import usable
 from congeal.imaging.picture import Picture, to_grey
-from congeal.nn.sampling import disc, pixels_from_units, sample
 
 _CLIPPED = 0.002  # The share of pixels at each end of the levels, so that hot pixels do not set the scale.
 # A view is sampled from a copy with at least this many pixels to each of its own: fewer blurs it.
 _OVERSAMPLING = 1.25
 THUMBNAIL_SIDE, QUICK_THUMBNAIL_SIDE = 192, 96
+ENCODER_SIDE, SMALL_ENCODER_SIDE = 64, 32
 LUMA = (0.299, 0.587, 0.114)
 
 
@@ -45,6 +43,7 @@ class Thumbnail:
     blank: bool
     origin: tuple[float, float] = (0, 0)
     mirrored: bool = False
+    _levels: dict[tuple[int, bool], Array] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def image_from_crop(self) -> Transform:
@@ -61,9 +60,30 @@ class Thumbnail:
             return self
         return replace(self, planes=np.stack([resize(plane, (side, side)) for plane in self.planes]))
 
-    def in_pixels(self, pose: Tensor) -> Transform:
+    def level(self, side: float, *, colour: bool = False) -> Array:
+        """The planes, halved as often as a view of `side` pixels across them allows. Grey stays grey."""
+        step = reduction(own := self.planes.shape[-1], side)
+        if (step, colour) not in self._levels:
+            planes = self.planes
+            if not colour and len(planes) == 4:
+                planes = np.stack([np.tensordot(np.array(LUMA, np.float32), planes[:3], 1), planes[3]])
+            if step > 1:
+                tall = resize(planes.reshape(-1, own), (own // step, len(planes) * own // step))
+                planes = tall.reshape(len(planes), own // step, -1)
+            self._levels[step, colour] = np.ascontiguousarray(planes)
+        return self._levels[step, colour]
+
+    def in_pixels(self, pose: Matrix) -> Transform:
         """The map from the base to the crop's pixels."""
-        return self.crop_from_units @ Transform(pose[:2].tolist())
+        return self.crop_from_units @ Transform(pose[:2])
+
+
+def reduction(own: int, side: float) -> int:
+    """By what power of two a square of `own` pixels can be reduced for a view of `side` pixels across it."""
+    step = 1
+    while own / (2 * step) >= _OVERSAMPLING * side:
+        step *= 2
+    return step
 
 
 def make_thumbnail(picture: Picture, side: int, *, colour: bool, ignored: Mask | None = None) -> Thumbnail:
@@ -87,7 +107,7 @@ def make_thumbnail(picture: Picture, side: int, *, colour: bool, ignored: Mask |
 
     left, top = (side - width) // 2, (side - height) // 2
     padded = cv2.copyMakeBorder(small, top, side - height - top, left, side - width - left, cv2.BORDER_REPLICATE)
-    planes = np.zeros((4 if colour else 2, side, side), np.float32)
+    planes = np.zeros((small.shape[2] + 1, side, side), np.float32)
     planes[:-1] = np.atleast_3d(padded).transpose(2, 0, 1)
     planes[-1, top : top + height, left : left + width] = share
     return Thumbnail(planes, size, _crop_from_units(size, side), blank)
@@ -115,71 +135,52 @@ def _filled(weighted: NDArray[np.float32], share: NDArray[np.float32]) -> NDArra
 
 @dataclass(frozen=True)
 class Thumbnails:
-    """A batch of thumbnails' planes (N, C + 1, S, S), and the limits on their poses."""
+    """A batch of thumbnails of one size, and the limits on their poses."""
 
-    planes: Tensor
+    each: Sequence[Thumbnail]
     limits: PoseLimits = field(default_factory=PoseLimits)
-    _levels: dict[tuple[int, bool], Tensor] = field(default_factory=dict, repr=False)
-
-    @classmethod
-    def of(cls, thumbnails: Sequence[Thumbnail], device: torch.device) -> Thumbnails:
-        return cls(torch.from_numpy(np.stack([thumbnail.planes for thumbnail in thumbnails])).to(device))
 
     def __len__(self) -> int:
-        return len(self.planes)
+        return len(self.each)
 
-    def __getitem__(self, which: Tensor | slice) -> Thumbnails:
-        return Thumbnails(self.planes[which], self.limits[which])
-
-    def in_mirror(self) -> Thumbnails:
-        return Thumbnails(self.planes.flip(3), self.limits)
+    def __getitem__(self, which: Array | slice) -> Thumbnails:
+        return Thumbnails([self.each[index] for index in np.arange(len(self))[which]], self.limits[which])
 
     def within(self, limits: PoseLimits) -> Thumbnails:
         return replace(self, limits=limits)
 
-    def upright(self) -> Tensor:
+    def upright(self) -> Matrix:
         """An identity pose for each."""
-        return torch.eye(3).to(self.planes).repeat(self.planes.shape[0], 1, 1)
+        return np.tile(np.eye(3), (len(self), 1, 1))
 
-    def level(self, side: float, *, colour: bool = False) -> Tensor:
-        """The planes, halved as often as a view of `side` pixels across them allows."""
-        step = 1
-        while self.planes.shape[-1] / (2 * step) >= _OVERSAMPLING * side:
-            step *= 2
-        if (step, colour) not in self._levels:
-            planes = functional.avg_pool2d(self.planes, step) if step > 1 else self.planes
-            if not colour and planes.shape[1] == 4:
-                grey = (planes[:, :3] * planes.new_tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
-                planes = torch.cat([grey, planes[:, 3:]], dim=1)
-            self._levels[step, colour] = planes
-        return self._levels[step, colour]
-
-    def view(self, poses: Tensor, side: int, reach: float = 1.0, *, colour: bool = False) -> Tensor:
+    def view(self, poses: Matrix, side: int, reach: float = 1.0, *, colour: bool = False) -> Array:
         """Planes (N, C + 1, side, side) of the base's square out to `reach`, as the poses align it."""
-        planes = self.level(side / reach, colour=colour)
-        through = poses * poses.new_tensor([reach, reach, 1])
-        light = sample(planes[:, :-1], through, (side, side))
-        return torch.cat([light, sample(planes[:, -1:], through, (side, side), "zeros")], dim=1)
+        levels = [thumbnail.level(side / reach, colour=colour) for thumbnail in self.each]
+        views = np.empty((len(self), 4 if colour else 2, side, side), np.float32)
+        matrices = in_pixels(poses * [reach, reach, 1], levels[0].shape[-1], side)
+        size, flags = (side, side), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        for planes, matrix, view in zip(levels, matrices, views, strict=True):
+            for channel, plane in enumerate(planes[:-1]):
+                cv2.warpAffine(plane, matrix, size, view[channel], flags, cv2.BORDER_REPLICATE)
+            view[len(planes) - 1 : -1] = view[0]
+            cv2.warpAffine(planes[-1], matrix, size, view[-1], flags)
+        return views
 
-    def windowed(self, through: Tensor) -> Thumbnails:
+    def windowed(self, through: Matrix, *, colour: bool) -> Thumbnails:
         """Warped copies that fade to their mean colour outside a disc, so that the image's edge cannot be seen."""
-        side = self.planes.shape[-1]
-        views = self.view(through, side, colour=True)
-        light, window = views[:, :-1], views[:, -1:] * disc(side, views)
-        ground = (light * window).sum((2, 3), keepdim=True) / window.sum((2, 3), keepdim=True).clamp(min=1e-6)
-        return Thumbnails(torch.cat([ground + (light - ground) * window, window], dim=1), self.limits)
+        side = self.each[0].planes.shape[-1]
+        views = self.view(through, side, colour=colour)
+        for view in views:
+            light, window = view[:-1], view[-1:]
+            window *= disc(side)
+            ground = (light * window).sum((1, 2), keepdims=True) / max(window.sum(), np.float32(1e-6))
+            light[:] = ground + (light - ground) * window
+        return replace(self, each=[replace(each, planes=view) for each, view in zip(self.each, views, strict=True)])
 
 
-def limits_for(
-    thumbnails: Sequence[Thumbnail],
-    family: PoseFamily,
-    median_side: float,
-    angles: AngleRange | None,
-    device: torch.device,
-) -> PoseLimits:
-    """`median_side` is the longer side of the collection's median image, which has a zoom of 1."""
-    if family != "rigid":
-        return PoseLimits(family, None, angles)
-    return PoseLimits(
-        family, torch.tensor([median_side / max(each.size) for each in thumbnails], device=device), angles
-    )
+def limited(
+    thumbnails: Sequence[Thumbnail], family: PoseFamily, median_side: float, angles: AngleRange | None
+) -> Thumbnails:
+    """A batch with its limits. `median_side` is the longer side of the median image, which has a zoom of 1."""
+    zooms = np.array([median_side / max(each.size) for each in thumbnails]) if family == "rigid" else None
+    return Thumbnails(thumbnails, PoseLimits(family, zooms, angles))

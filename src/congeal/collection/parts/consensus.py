@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from congeal.collection.features.limits import nearest_similarity
+from congeal.collection.features.tensors import nearest_similarity
 from congeal.collection.parts.descriptors import Parts, moved, partners
 from congeal.geometry.families import FREEDOMS, SMALL_MOVES
 from congeal.nn.sampling import invert, similarity

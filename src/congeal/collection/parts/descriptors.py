@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from congeal.collection.features.dino import PATCH, Tokens, all_tokens
-from congeal.collection.features.thumbnails import Thumbnails
+from congeal.collection.features.tensors import ThumbnailTensors
 from congeal.nn.sampling import unit_grid
 
 _KEPT = 256  # Patches of an image. A subject that fills a close view has about this many.
@@ -26,8 +26,8 @@ class TokenGrid:
     inside: Tensor
 
     @classmethod
-    def through(cls, thumbnails: Thumbnails, poses: Tensor, patches: int) -> TokenGrid:
-        views = thumbnails.view(poses, patches * PATCH, colour=True)
+    def through(cls, thumbnails: ThumbnailTensors, poses: Tensor, patches: int) -> TokenGrid:
+        views = thumbnails.view(poses, patches * PATCH)
         places = unit_grid(patches, patches, poses).flatten(0, 1) @ poses[:, :2].mT
         return cls(all_tokens(views), places, functional.avg_pool2d(views[:, -1], PATCH).flatten(1) > 0.5)
 

@@ -11,9 +11,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from congeal.collection.estimator import Estimates, Packed, Tensors, prefixed, under
+from congeal.collection.estimator import Arrays, Estimates, Packed, prefixed, under
 from congeal.collection.features.dino import Dino, require_weights, stored_backbone
 from congeal.collection.features.limits import PoseFamily
+from congeal.collection.features.tensors import ThumbnailTensors, as_arrays, as_tensors
 from congeal.collection.features.thumbnails import Thumbnails
 from congeal.collection.parts.consensus import FINE, Matches, centred, optimise, optimise_from_any_angle
 from congeal.collection.parts.descriptors import (
@@ -23,6 +24,8 @@ from congeal.collection.parts.descriptors import (
     subject_weights,
 )
 from congeal.errors import InputError
+from congeal.geometry.units import Array
+from congeal.nn.devices import choose_device
 from congeal.nn.sampling import invert
 
 PARTS_THUMBNAIL_SIDE = 448  # Of thumbnails, so that a subject of a quarter of the image still has detail.
@@ -42,11 +45,12 @@ class Exemplars:
         parts = self.projection.parts(grid, subject_weights(grid, subject))
         return parts, Matches.between(parts, self.parts)
 
-    def pack(self) -> Tensors:
-        return vars(self.projection) | vars(self.parts) | {"descriptors": self.parts.descriptors.half()}
+    def pack(self) -> Arrays:
+        return as_arrays(vars(self.projection) | vars(self.parts) | {"descriptors": self.parts.descriptors.half()})
 
     @classmethod
-    def unpack(cls, tensors: Tensors) -> Exemplars:
+    def unpack(cls, arrays: Arrays, device: torch.device) -> Exemplars:
+        tensors = as_tensors(arrays, device)
         parts = Parts(tensors["descriptors"].float(), tensors["places"], tensors["weights"])
         return cls(Projection(tensors["mean"], tensors["projection"]), parts)
 
@@ -70,12 +74,15 @@ class PartsEstimator:
     symmetry = None
     thumbnail_side = PARTS_THUMBNAIL_SIDE
 
+    @torch.no_grad()
     def estimate(self, thumbnails: Thumbnails) -> Estimates:
         require_weights(self.weights_sha256)
-        found = [self._place(thumbnails[start : start + _BATCH]) for start in range(0, len(thumbnails), _BATCH)]
+        batches = (thumbnails[start : start + _BATCH] for start in range(0, len(thumbnails), _BATCH))
+        found = [self._place(ThumbnailTensors.of(batch, self.window.device, colour=True)) for batch in batches]
         placements, scores, likeness = map(torch.cat, zip(*found, strict=True))
         good = (scores >= self.least_score) & (likeness >= self.least_likeness)
-        return Estimates.checked(invert(placements), scores, good, "no_match")
+        poses, values, passed = (each.numpy(force=True) for each in (invert(placements).double(), scores, good))
+        return Estimates.checked(poses, values, passed, "no_match")
 
     def faster(self) -> PartsEstimator:
         return replace(self, fast=True)
@@ -88,29 +95,30 @@ class PartsEstimator:
 
     def pack(self) -> Packed:
         limits = {"least_score": self.least_score, "least_likeness": self.least_likeness}
-        tensors = {"gist": self.embedding, "subject": self.subject, "window": self.window}
-        tensors |= prefixed(self.wide.pack(), "wide.") | prefixed(self.close.pack(), "close.")
-        return Packed({"limits": limits, "backbone": stored_backbone(self.weights_sha256)}, tensors)
+        arrays = as_arrays({"gist": self.embedding, "subject": self.subject, "window": self.window})
+        arrays |= prefixed(self.wide.pack(), "wide.") | prefixed(self.close.pack(), "close.")
+        return Packed({"limits": limits, "backbone": stored_backbone(self.weights_sha256)}, arrays)
 
     @classmethod
-    def unpack(cls, packed: Packed, family: PoseFamily) -> PartsEstimator:
-        settings, tensors = packed
+    def unpack(cls, packed: Packed, family: PoseFamily, device: str) -> PartsEstimator:
+        (settings, arrays), chosen = packed, choose_device(device)
+        tensors = as_tensors({name: arrays[name] for name in ("gist", "subject", "window")}, chosen)
         return cls(
             embedding=tensors["gist"],
             subject=tensors["subject"],
             window=tensors["window"],
-            wide=Exemplars.unpack(under(tensors, "wide.")),
-            close=Exemplars.unpack(under(tensors, "close.")),
+            wide=Exemplars.unpack(under(arrays, "wide."), chosen),
+            close=Exemplars.unpack(under(arrays, "close."), chosen),
             weights_sha256=settings["backbone"]["sha256"],
             **settings["limits"],
         )
 
-    def extent(self) -> Tensor:
+    def extent(self) -> Array:
         """Points (P, 2) of the base that the subject usually covers."""
-        return usual_places(self.close.parts)
+        return usual_places(self.close.parts).numpy(force=True)
 
-    def _place(self, thumbnails: Thumbnails) -> tuple[Tensor, Tensor, Tensor]:
-        affine = thumbnails.limits.family == "affine"
+    def _place(self, thumbnails: ThumbnailTensors) -> tuple[Tensor, Tensor, Tensor]:
+        affine = thumbnails.family == "affine"
         grid = TokenGrid.through(thumbnails, thumbnails.upright(), WIDE)
         parts, matches = self.wide.matched(grid, self.subject)
         placements = optimise_from_any_angle(matches, centred(parts.places, parts.weights))

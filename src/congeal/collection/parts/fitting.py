@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from congeal.collection.features.dino import weights_sha256
+from congeal.collection.features.tensors import ThumbnailTensors
 from congeal.collection.features.thumbnails import Thumbnails
 from congeal.collection.parts.consensus import (
     FINE,
@@ -24,6 +25,8 @@ from congeal.collection.parts.descriptors import (
     subject_weights,
 )
 from congeal.collection.parts.estimator import CLOSE, WIDE, Exemplars, PartsEstimator, agreeing_shares, usual_places
+from congeal.geometry.units import Array
+from congeal.nn.devices import choose_device
 from congeal.nn.sampling import distance, invert, similarity
 from congeal.progress import Progress, log
 
@@ -39,24 +42,28 @@ _PROBES, _ASKEW = 8, 0.3
 EXEMPLARS = 40
 
 
-def mirror_likeness(thumbnails: Thumbnails, progress: Progress) -> Tensor:
+@torch.no_grad()
+def mirror_likeness(images: Thumbnails, device: str, progress: Progress) -> Array:
     """How well each image, and its mirror image, matches each other image; (2, N, N)."""
     progress.begin("Finding which way each faces", 1)
-    both = Thumbnails(torch.cat([thumbnails.planes, thumbnails.in_mirror().planes]))
+    thumbnails = ThumbnailTensors.of(images, choose_device(device), colour=True)
+    both = ThumbnailTensors(torch.cat([thumbnails.planes, thumbnails.in_mirror().planes]))
     _, _, parts, _ = _wide_parts(both)
     starts, count = centred(parts.places, parts.weights), len(thumbnails)
     pairs = Matches.between(parts, parts[:count]).placed(starts[:count]).pairwise()
     placements = optimise_from_any_angle(pairs, starts.repeat_interleave(count, dim=0))
     likeness = pairs.support(placements).view(2, count, count)
     likeness.diagonal(dim1=1, dim2=2).zero_()
-    return likeness
+    return likeness.numpy(force=True)
 
 
-def learn_parts(thumbnails: Thumbnails, progress: Progress) -> tuple[PartsEstimator, Tensor, Tensor]:
+@torch.no_grad()
+def learn_parts(images: Thumbnails, device: str, progress: Progress) -> tuple[PartsEstimator, Array, Array]:
     """An estimator, the images' poses, and which of them it accepts."""
     progress.begin("Finding the subject in its clutter", 5)
+    thumbnails = ThumbnailTensors.of(images, choose_device(device), colour=True)
     grid, subject, wide, projection = _wide_parts(thumbnails)
-    matches, affine = Matches.among(wide), thumbnails.limits.family == "affine"
+    matches, affine = Matches.among(wide), thumbnails.family == "affine"
     placements = optimise_jointly(matches, _from_nothing(wide, matches), FINE, affine=affine)
     progress.advance(2)
 
@@ -87,10 +94,10 @@ def learn_parts(thumbnails: Thumbnails, progress: Progress) -> tuple[PartsEstima
         or not _follows_content(estimator, thumbnails[accepted][:_PROBES], placements[accepted][:_PROBES])
     ):
         accepted = torch.zeros_like(accepted)
-    return estimator, invert(placements), accepted
+    return estimator, invert(placements).double().numpy(force=True), accepted.numpy(force=True)
 
 
-def _wide_parts(thumbnails: Thumbnails) -> tuple[TokenGrid, Tensor, Parts, Projection]:
+def _wide_parts(thumbnails: ThumbnailTensors) -> tuple[TokenGrid, Tensor, Parts, Projection]:
     """The tokens of the whole images, a classifier of the subject's patches, those patches, and their projection."""
     grid = TokenGrid.through(thumbnails, thumbnails.upright(), WIDE)
     weights = grid.like(_mean_embedding(grid))
@@ -111,7 +118,7 @@ def _from_nothing(parts: Parts, matches: Matches) -> Tensor:
     return optimise_jointly(matches, placements, FINE[:4], affine=False)
 
 
-def _follows_content(estimator: PartsEstimator, thumbnails: Thumbnails, placements: Tensor) -> bool:
+def _follows_content(estimator: PartsEstimator, thumbnails: ThumbnailTensors, placements: Tensor) -> bool:
     """Whether the first exemplars end in the same place when they are rotated and shifted.
 
     DINOv2's tokens also encode where they lie in a view, so even patches of one texture match each other.

@@ -3,21 +3,30 @@
 import math
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from congeal.collection.features.base import Features
+from congeal.collection.features.gradients import GRADIENTS
 from congeal.collection.features.thumbnails import Thumbnails
-from congeal.collection.template.matching import average, average_of_others, centring, match
+from congeal.collection.template.matching import (
+    average,
+    average_of_others,
+    centring,
+    energy_of,
+    match,
+    match_with_others,
+)
 from congeal.collection.template.peaks import against_rivals
 from congeal.collection.template.search import ANGLES, RotatedMaps, search
 from congeal.collection.template.view import FeatureView, Template
-from congeal.nn.sampling import angle_of, similarity, unit_grid, zoom_of
+from congeal.geometry.arrays import Mask, Matrix
+from congeal.geometry.units import Array, angle_of, distance, similarity, unit_grid, zoom_of
 from congeal.progress import Progress
 
 _STARTS = 4  # A start from an unusual image ends badly. Each further start costs a few searches of the panel.
 _TRIAL_IMAGES = 24  # Images on which the starts are compared.
 _ROUNDS = 2
+_SAME_PEAK = 0.2  # Units. A search finds a pose to about half of this.
 _FOLDS = 3  # An image is searched against the other folds, or it would only find itself.
 # An image that scores under this share of the median is not of the collection's kind.
 OUTLIER = 0.6
@@ -28,9 +37,9 @@ _SUBJECT = 0.3  # The subject is where agreement rises this share of the way fro
 class Congealed:
     """A sample in its common pose. Each image is scored against a template that leaves it out."""
 
-    poses: Tensor
-    scores: Tensor
-    margins: Tensor  # The share of its score by which each image's pose beat any other.
+    poses: Matrix
+    scores: Array
+    margins: Array  # The share of its score by which each image's pose beat any other.
     coarse: Template
     fine: Template
     outlier_share: float = OUTLIER  # Higher where another kind is known to be similar.
@@ -38,40 +47,39 @@ class Congealed:
     @property
     def least_score(self) -> float:
         """What an image of the collection's kind scores at least."""
-        return max(self.outlier_share * float(self.scores.median()), self.fine.view.features.chance)
+        return max(self.outlier_share * float(np.median(self.scores)), self.fine.view.features.chance)
 
     @property
-    def members(self) -> Tensor:
+    def members(self) -> Mask:
         """Which images are of the collection's kind."""
         return self.scores >= self.least_score
 
 
-def congeal(thumbnails: Thumbnails, features: Features, generator: torch.Generator, progress: Progress) -> Congealed:
+def congeal(
+    thumbnails: Thumbnails, features: Features, generator: np.random.Generator, progress: Progress
+) -> Congealed:
     """Search against a template, and rebuild it from the best poses, in turns. Then do the same with refinement."""
-    progress.begin(f"Finding the common pose ({features.name})", features.turns + _STARTS + _ROUNDS + 3)
+    progress.begin(f"Finding the common pose ({features.name})", features.turns + _STARTS + 4)
     rotated = RotatedMaps.of(thumbnails, features, progress)
-    template = _best_start(rotated, generator, progress)
-    poses, weights = _adjusted(rotated, search(rotated, template[0])[0][:, 0])
-    if features.turns > 1 and thumbnails.limits.angles is None:
+    poses, weights = _adjusted(rotated, search(rotated, _best_start(rotated, generator, progress))[0][:, 0])
+    if features is not GRADIENTS and thumbnails.limits.angles is None:
         poses = _upright(rotated, poses, weights)
-    for _ in range(_ROUNDS):
-        peaks, heights = _search_by_folds(rotated, poses, weights)
-        poses, weights = _adjusted(rotated, peaks[:, 0], centre=False)
-        progress.advance()
+    poses, weights, peaks, heights = _searched_again(rotated, poses, weights, centre=False)
+    progress.advance()
 
     view = FeatureView(features, features.fine_side, _subject_radius(average(rotated.at(poses), weights)))
     poses, maps, weights = refine_jointly(view, thumbnails, poses, weights, features.iterations)
     progress.advance()
     peaks[:, 0] = poses
-    others = average_of_others(maps, weights)
-    poses, scores, margins = against_rivals(Template(view, others), thumbnails, peaks, heights, match(maps, others))
+    template, others = Template(view, average(maps, weights)), average_of_others(maps, weights)
+    chosen, scores, margins = against_rivals(template, thumbnails, peaks, heights, match(maps, others), None, others)
     progress.advance()
-    poses, _, weights = refine_jointly(view, thumbnails, poses, _weights(scores), iterations=1)
+    poses, _, weights = refine_jointly(view, thumbnails, chosen, _weights(scores), iterations=1)
     maps = view.extract(thumbnails, poses)
     progress.advance()
     return Congealed(
         poses,
-        match(maps, average_of_others(maps, weights)),
+        match_with_others(maps, weights),
         margins,
         Template(FeatureView(features, features.coarse_side), average(rotated.at(poses), weights)),
         Template(view, average(maps, weights)),
@@ -79,93 +87,97 @@ def congeal(thumbnails: Thumbnails, features: Features, generator: torch.Generat
 
 
 def refine_jointly(
-    view: FeatureView, thumbnails: Thumbnails, poses: Tensor, weights: Tensor, iterations: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Refine every pose against the mean of the other images. Returns the poses, their maps and their weights."""
+    view: FeatureView, thumbnails: Thumbnails, poses: Matrix, weights: Array, iterations: int
+) -> tuple[Matrix, Array, Array]:
+    """Refine every pose against the mean of all. Returns the poses, their approximate maps and their weights."""
     for _ in range(iterations):
-        maps = view.extract(thumbnails, poses)
-        others = average_of_others(maps, weights)
-        weights = _weights(match(maps, others))
-        poses, maps = view.improve(maps, _towards(others, maps, weights), poses, thumbnails.limits)
-    return poses, maps, weights
+        before, maps = poses, view.extract(thumbnails, poses)
+        weights = _weights(match_with_others(maps, weights))
+        poses = Template(view, average(maps, weights)).improve(maps, poses, thumbnails.limits)
+        if view.settled(before, poses)[weights > 0.5].all():
+            break
+    return poses, view.features.moved(maps, view.change(before, poses)), weights
 
 
-def _subject_radius(template: Tensor) -> float:
+def _subject_radius(template: Array) -> float:
     """How far from the base's centre the subject of a coarse template reaches, with a margin."""
-    energy = template[0, :-1].square().sum(0)
-    ground = energy.median()
+    energy = energy_of(template)
+    ground = np.median(energy)
     subject = energy >= ground + _SUBJECT * (energy.max() - ground)
-    radii = unit_grid(len(energy), len(energy), energy)[subject][:, :2].norm(dim=1)
-    return float((1.25 * radii.quantile(0.95)).clamp(0.3, 1.15))
+    radii = np.linalg.norm(unit_grid(len(energy))[subject][:, :2], axis=1)
+    return float(np.clip(1.25 * np.quantile(radii, 0.95), 0.3, 1.15))
 
 
-def _best_start(rotated: RotatedMaps, generator: torch.Generator, progress: Progress) -> Tensor:
+def _best_start(rotated: RotatedMaps, generator: np.random.Generator, progress: Progress) -> Array:
     """The template that a panel of images agrees on best, of those grown from a few single images."""
-    panel = torch.randperm(len(rotated), generator=generator)[:_TRIAL_IMAGES]
-    rotated, outcomes = rotated[panel], []
+    rotated = rotated[generator.permutation(len(rotated))[:_TRIAL_IMAGES]]
     zooms = rotated.limits.zooms
+    outcomes: list[tuple[float, Array, Matrix]] = []
     for start in range(min(_STARTS, len(rotated))):
-        first = similarity(rotated.maps.new_zeros(1), 1.0 if zooms is None else zooms[start])
-        first = first @ centring(rotated[start : start + 1].at(first))
-        poses = search(rotated, rotated[start : start + 1].at(first)[0])[0][:, 0]
-        poses, weights = _adjusted(rotated, poses)
-        for _ in range(_ROUNDS):
-            poses, weights = _adjusted(rotated, _search_by_folds(rotated, poses, weights)[0][:, 0])
+        one, first = rotated[start : start + 1], similarity([0.0], 1.0 if zooms is None else zooms[start])
+        poses, weights = _adjusted(rotated, search(rotated, one.at(first @ centring(one.at(first))))[0][:, 0])
+        poses, weights, _, _ = _searched_again(rotated, poses, weights, centre=True)
         maps = rotated.at(poses)
-        outcomes.append((float(match(maps, average_of_others(maps, weights)).mean()), average(maps, weights)))
+        repeated = any(_differ_by_one_turn(poses, earlier) for _, _, earlier in outcomes)
+        outcomes.append((float(match_with_others(maps, weights).mean()), average(maps, weights), poses))
         progress.advance()
+        if repeated:  # Two starts do not go wrong in the same way.
+            break
     return max(outcomes, key=lambda outcome: outcome[0])[1]
 
 
-def _upright(rotated: RotatedMaps, poses: Tensor, weights: Tensor) -> Tensor:
+def _differ_by_one_turn(poses: Matrix, others: Matrix) -> bool:
+    turn = np.angle(np.exp(1j * (angle_of(others) - angle_of(poses))).sum())
+    return bool(distance(poses @ similarity(turn), others).max() < _SAME_PEAK)
+
+
+def _upright(rotated: RotatedMaps, poses: Matrix, weights: Array) -> Matrix:
     """The same poses, with the base turned to where the images agree best. DINOv2 works best upright."""
-    turns = similarity(torch.arange(ANGLES).to(poses) * (2 * math.pi / ANGLES))
-    agreement = []
-    for turn in turns:
-        maps = rotated.at(poses @ turn)
-        agreement.append(match(maps, average_of_others(maps, weights)) @ weights)
-    return poses @ turns[torch.stack(agreement).argmax()]
+    turns = similarity(np.arange(ANGLES) * (2 * math.pi / ANGLES))
+    return poses @ max(turns, key=lambda turn: match_with_others(rotated.at(poses @ turn), weights) @ weights)
 
 
-def _search_by_folds(rotated: RotatedMaps, poses: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+def _searched_again(
+    rotated: RotatedMaps, poses: Matrix, weights: Array, *, centre: bool
+) -> tuple[Matrix, Array, Matrix, Array]:
+    """Poses, weights, peaks and heights, after searching until no image moves to another peak."""
+    for _ in range(_ROUNDS):
+        peaks, heights = _search_by_folds(rotated, poses, weights)
+        unchanged = distance(peaks[:, 0], poses).max() < _SAME_PEAK
+        poses, weights = _adjusted(rotated, poses if unchanged else peaks[:, 0], centre=centre)
+        if unchanged:
+            break
+    return poses, weights, peaks, heights
+
+
+def _search_by_folds(rotated: RotatedMaps, poses: Matrix, weights: Array) -> tuple[Matrix, Array]:
     """Search each fold against the others, whose new poses count at once."""
-    maps, found = rotated.at(poses), []
-    folds = torch.arange(len(rotated), device=poses.device).tensor_split(min(_FOLDS, len(rotated)))
-    for fold in folds:
-        template = average(maps, weights.index_fill(0, fold, 0))[0]
-        found.append(search(rotated[fold], template))
+    maps, found, every = rotated.at(poses), [], np.arange(len(rotated))
+    for fold in np.array_split(every, min(_FOLDS, len(rotated))):
+        found.append(search(rotated[fold], average(maps, weights * ~np.isin(every, fold))))
         maps[fold] = rotated[fold].at(found[-1][0][:, 0])
-    peaks, heights = zip(*found, strict=True)
-    return torch.cat(peaks), torch.cat(heights)
+    peaks, heights = map(np.concatenate, zip(*found, strict=True))
+    return peaks, heights
 
 
-def _adjusted(rotated: RotatedMaps, poses: Tensor, *, centre: bool = True) -> tuple[Tensor, Tensor]:
+def _adjusted(rotated: RotatedMaps, poses: Matrix, *, centre: bool = True) -> tuple[Matrix, Array]:
     """Refine the search's discrete poses and weigh the images. With `centre`, move the base to their mean."""
     limits = rotated.limits.without_stretch()
-    view, weights = FeatureView(rotated.features, rotated.features.coarse_side), poses.new_ones(len(rotated))
-    poses = limits.nearest(poses)
+    view, weights = FeatureView(rotated.features, rotated.features.coarse_side), np.ones(len(rotated))
+    maps = rotated.at(poses := limits.nearest(poses))
     for _ in range(2):
-        maps = rotated.at(poses)
-        others = average_of_others(maps, weights)
-        poses, maps = view.improve(maps, _towards(others, maps, weights), poses, limits)
-        weights = _weights(match(maps, others))
+        maps = rotated.at(poses := Template(view, average(maps, weights)).improve(maps, poses, limits))
+        weights = _weights(match_with_others(maps, weights))
     if centre:
         poses = poses @ centring(average(maps, weights))
         if limits.angles is not None:  # The limit is on the turn from the usual angle.
-            mean_angle = torch.atan2(angle_of(poses).sin() @ weights, angle_of(poses).cos() @ weights)
-            poses = poses @ similarity(limits.angles.middle - mean_angle)
+            poses = poses @ similarity(limits.angles.middle - np.angle(np.exp(1j * angle_of(poses)) @ weights))
         if limits.zooms is None:
-            mean_zoom = ((zoom_of(poses).log() * weights).sum() / weights.sum()).exp()
-            poses = poses @ similarity(poses.new_zeros(()), 1 / mean_zoom)
+            poses = poses @ similarity(0.0, np.exp(-np.average(np.log(zoom_of(poses)), weights=weights)))
     return poses, weights
 
 
-def _towards(others: Tensor, maps: Tensor, weights: Tensor) -> Tensor:
-    """What to step towards. Two images that each went all the way to the other would only swap places."""
-    return others if len(maps) > 4 else average(maps, weights)
-
-
-def _weights(scores: Tensor) -> Tensor:
+def _weights(scores: Array) -> Array:
     """Full weight for a typical match, falling to almost none for an outlier."""
-    share = scores / scores.median().clamp(min=1e-6)
-    return ((share - OUTLIER) / (1 - OUTLIER)).clamp(0.01, 1)
+    share = scores / max(float(np.median(scores)), 1e-6)
+    return ((share - OUTLIER) / (1 - OUTLIER)).clip(0.01, 1)

@@ -1,29 +1,30 @@
-"""Poses from an encoder's guess, refined and checked against the collection's templates."""
+"""Poses from a search or an encoder's guess, refined and checked against the collection's templates."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from congeal.collection.encoder.estimator import EncoderNetwork
-from congeal.collection.encoder.network import pack_encoder, unpack_encoder
 from congeal.collection.estimator import Estimates, Packed, prefixed, under
-from congeal.collection.features.base import Features
-from congeal.collection.features.dino import Dino, stored_backbone
+from congeal.collection.features.base import DINOV2, Features
 from congeal.collection.features.gradients import GRADIENTS
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.features.thumbnails import QUICK_THUMBNAIL_SIDE, THUMBNAIL_SIDE, Thumbnails
-from congeal.collection.template.matching import match
-from congeal.collection.template.peaks import best_peak
-from congeal.collection.template.search import ANGLES, RotatedMaps, search
+from congeal.collection.template.examples import Examples
+from congeal.collection.template.matching import energy_of
+from congeal.collection.template.peaks import Choice, best_peak
+from congeal.collection.template.search import ANGLES, RotatedMaps, Search, zooms_for
 from congeal.collection.template.variants import Variants
 from congeal.collection.template.view import FeatureView, Template
-from congeal.nn.rate import RateEncoder
-from congeal.nn.sampling import angle_of, unit_grid
+from congeal.geometry.arrays import Matrix
+from congeal.geometry.units import Array, angle_of, unit_grid
+
+if TYPE_CHECKING:
+    from congeal.collection.template.network import TemplateNetwork
+    from congeal.nn.rate import RateEncoder
 
 _TEMPLATES = ("coarse", "fine", "outline", "quick")
 _SUBJECT = 0.1  # The share of a template's strongest energy that still belongs to the subject.
@@ -48,41 +49,23 @@ class Thresholds:
         return "ambiguous" if margin < self.least_margin else None
 
 
-class TemplateNetwork(EncoderNetwork):
-    """An encoder whose poses are checked by one low-resolution match with the template."""
-
-    template: Tensor
-    decoys: Tensor
-
-    def __init__(self, encoder: RateEncoder, quick: Template, decoys: Tensor, least_score: float) -> None:
-        super().__init__(encoder)
-        self.reach, self.least_score = quick.view.reach, least_score
-        self.register_buffer("template", quick.maps)
-        self.register_buffer("decoys", decoys)
-
-    def check(self, thumbnails: Thumbnails, guesses: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
-        """A pose passes if it reaches the threshold, and matches the template better than it matches any decoy."""
-        maps = GRADIENTS.describe(thumbnails.view(poses, GRADIENTS.coarse_side, self.reach))
-        scores = match(maps, self.template)
-        good = scores >= self.least_score
-        for decoy in self.decoys.unbind():
-            good = good & (scores > match(maps, decoy[None]))
-        return scores, good
-
-
 @dataclass(frozen=True)
 class TemplateEstimator:
-    """A `PoseEstimator` that refines a guess against templates, and searches if the result matches poorly."""
+    """A `PoseEstimator` that searches for each pose, and refines it against templates.
+
+    Where the features are slow, or the model is older than format 4, it first tries an encoder's guess.
+    """
 
     coarse: Template  # For the search.
     fine: Template  # For refinement and the score.
     outline: Template | None  # For a last refinement, when fine detail such as a thread differs between copies.
-    quick: Template  # For the fast variant's check.
-    decoys: Tensor  # The quick template in the wrong poses that resemble it most.
+    quick: Template  # For the fast variant.
+    decoys: Array  # The quick template in the wrong poses that resemble it most, to check an encoder.
     thresholds: Thresholds
     symmetry: float | None
     variants: Variants | None = None
-    encoder: RateEncoder | None = None  # The second stage of a fit trains it.
+    encoder: RateEncoder | None = None
+    examples: Examples | None = None  # With these, the encoder is trained when asked for, and only for `network`.
     fast: bool = False
 
     tag: ClassVar[str] = "template"
@@ -97,18 +80,11 @@ class TemplateEstimator:
 
     def estimate(self, thumbnails: Thumbnails) -> Estimates:
         if self.fast:
-            poses, scores, good = self.network()(thumbnails)
-            return Estimates.checked(poses, scores, good, "unconfirmed")
-        poses, scores, _ = self.network()(thumbnails, checked=False)
-        poses, scores = self.fine.refine(thumbnails, poses)
-        if (allowed := thumbnails.limits.angles) is not None:  # A guess outside the range must not compete.
-            scores = scores * allowed.allow(angle_of(poses), math.pi / ANGLES)
-        margins = torch.ones_like(scores)
-        if len(doubted := (scores < self.thresholds.trusted_score).nonzero()[:, 0]):
-            some = thumbnails[doubted]
-            peaks, heights = search(RotatedMaps.of(some, self.coarse.view.features), self.coarse.maps[0])
-            guess = poses[doubted], scores[doubted]
-            poses[doubted], scores[doubted], margins[doubted] = best_peak(self.fine, some, peaks, heights, guess)
+            return self._estimate_quickly(thumbnails)
+        if self.examples is None:
+            poses, scores, margins = self._from_guesses(thumbnails)
+        else:
+            poses, scores, margins = best_peak(self.fine, thumbnails, *self._search(thumbnails))
         if self.outline is not None:
             poses, _ = self.outline.refine(thumbnails, poses)
         codes = [self.thresholds.code(*pair) for pair in zip(scores.tolist(), margins.tolist(), strict=True)]
@@ -117,40 +93,56 @@ class TemplateEstimator:
     def faster(self) -> TemplateEstimator:
         return replace(self, fast=True)
 
-    def extent(self) -> Tensor:
-        energy = self.fine.maps[0, :-1].square().sum(0)
-        points = unit_grid(len(energy), len(energy), energy)[energy >= _SUBJECT * energy.max()]
-        return points[:, :2] * self.fine.view.reach
+    def extent(self) -> Array:
+        energy = energy_of(self.fine.maps)
+        return unit_grid(len(energy))[energy >= _SUBJECT * energy.max()][:, :2] * self.fine.view.reach
 
     def network(self) -> TemplateNetwork:
+        from congeal.collection.template.network import TemplateNetwork
+
         assert self.encoder is not None
         return TemplateNetwork(self.encoder, self.quick, self.decoys, self.thresholds.least_quick_score)
 
     def pack(self) -> Packed:
-        settings, tensors = Packed({}, {}) if self.encoder is None else pack_encoder(self.encoder)
+        settings, arrays = Packed({}, {})
+        if self.encoder is not None:
+            from congeal.collection.encoder.network import pack_encoder
+
+            settings, arrays = pack_encoder(self.encoder)
         settings |= {"limits": asdict(self.thresholds), "symmetry": self.symmetry, "templates": {}}
-        tensors["decoys"] = self.decoys
-        if self.variants is not None:
-            tensors |= prefixed(vars(self.variants), "variants.")
+        arrays["decoys"] = self.decoys
+        for name, held in ("variants", self.variants), ("examples", self.examples):
+            arrays |= {} if held is None else prefixed(vars(held), f"{name}.")
         for name in _TEMPLATES:
             if (template := getattr(self, name)) is not None:
                 view = template.view
                 settings["templates"][name] = {"features": view.features.name, "side": view.side, "reach": view.reach}
-                tensors[f"template.{name}"] = template.maps
-        if isinstance(dino := self.fine.view.features, Dino):
+                arrays[f"template.{name}"] = template.maps
+        if self.features == DINOV2:
+            from congeal.collection.features.dino import Dino, stored_backbone
+
+            dino = self.fine.view.features
+            assert isinstance(dino, Dino)
             settings["backbone"] = stored_backbone(dino.weights_sha256)
-            tensors |= {"dinov2.mean": dino.mean, "dinov2.projection": dino.projection}
-        return Packed(settings, tensors)
+            arrays |= {"dinov2.mean": dino.mean, "dinov2.projection": dino.projection}
+        return Packed(settings, arrays)
 
     @classmethod
-    def unpack(cls, packed: Packed, family: PoseFamily) -> TemplateEstimator:
-        settings, tensors = packed
+    def unpack(cls, packed: Packed, family: PoseFamily, device: str) -> TemplateEstimator:
+        settings, arrays = packed
         features: dict[str, Features] = {GRADIENTS.name: GRADIENTS}
         if backbone := settings.get("backbone"):
-            features[Dino.name] = Dino(tensors["dinov2.mean"], tensors["dinov2.projection"], backbone["sha256"])
+            from congeal.collection.features.dino import Dino
+
+            features[DINOV2] = Dino(arrays["dinov2.mean"], arrays["dinov2.projection"], backbone["sha256"], device)
+        encoder = None
+        if "encoder_side" in settings:
+            from congeal.collection.encoder.network import unpack_encoder
+
+            encoder = unpack_encoder(packed, family, device)
         templates = {
             name: Template(
-                FeatureView(features[own["features"]], own["side"], own["reach"]), tensors[f"template.{name}"]
+                FeatureView(features[own["features"]], own["side"], own["reach"]), arrays[f"template.{name}"]
             )
             for name, own in settings["templates"].items()
         }
@@ -159,16 +151,42 @@ class TemplateEstimator:
             fine=templates["fine"],
             outline=templates.get("outline"),
             quick=templates["quick"],
-            decoys=tensors["decoys"],
+            decoys=arrays["decoys"],
             thresholds=Thresholds(**settings["limits"]),
             symmetry=settings["symmetry"],
-            variants=Variants(**variants) if (variants := under(tensors, "variants.")) else None,
-            encoder=unpack_encoder(packed, family) if "encoder_side" in settings else None,
+            variants=Variants(**variants) if (variants := under(arrays, "variants.")) else None,
+            encoder=encoder,
+            examples=Examples(**examples) if (examples := under(arrays, "examples.")) else None,
         )
+
+    def _search(self, thumbnails: Thumbnails, zooms: Matrix | None = None) -> tuple[Matrix, Array]:
+        """At the `zooms`, or at all, unless the images' sizes fix them."""
+        features, fixed = self.coarse.view.features, thumbnails.limits.zooms
+        search = self.coarse.prepared(Search.of, features, zooms_for(zooms if fixed is None else fixed))
+        return search.peaks(RotatedMaps.of(thumbnails, features))
+
+    def _estimate_quickly(self, thumbnails: Thumbnails) -> Estimates:
+        """An encoder's guess, or else a search at the sample's usual zooms that is refined at low resolution."""
+        if self.examples is None:
+            return Estimates.checked(*self.network().on_arrays(thumbnails), "unconfirmed")
+        poses, scores, margins = best_peak(self.quick, thumbnails, *self._search(thumbnails, self.examples.zooms))
+        good = (scores >= self.thresholds.least_quick_score) & (margins >= self.thresholds.least_margin)
+        return Estimates.checked(poses, scores, good, "unconfirmed")
+
+    def _from_guesses(self, thumbnails: Thumbnails) -> Choice:
+        """Refine the encoder's poses, and search only for those that then match poorly."""
+        poses, scores = self.fine.refine(thumbnails, self.network().on_arrays(thumbnails, checked=False)[0])
+        if (allowed := thumbnails.limits.angles) is not None:  # A guess outside the range must not compete.
+            scores = scores * allowed.allow(angle_of(poses), math.pi / ANGLES)
+        margins = np.ones_like(scores)
+        if (doubted := scores < self.thresholds.trusted_score).any():
+            some, guess = thumbnails[doubted], (poses[doubted], scores[doubted])
+            poses[doubted], scores[doubted], margins[doubted] = best_peak(self.fine, some, *self._search(some), guess)
+        return Choice(poses, scores, margins)
 
     def _with_variants(self, thumbnails: Thumbnails, found: Estimates) -> Estimates:
         """Accept the images that do not match the template, but do match one of its variants."""
-        unlike = (found.scores < self.thresholds.least_score).nonzero()[:, 0]
+        unlike = np.flatnonzero(found.scores < self.thresholds.least_score)
         if self.variants is not None and len(unlike):
             choice = self.variants.search(thumbnails[unlike], self.fine.view)
             for index, pose, score, margin in zip(unlike.tolist(), *choice, strict=True):

@@ -1,78 +1,95 @@
 """The correlation of feature maps with a template, and the ECC step that raises it."""
 
-import torch
-from torch import Tensor
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
 
 from congeal.collection.features.limits import PoseFamily
+from congeal.geometry.arrays import Matrix
 from congeal.geometry.families import FREEDOMS, SMALL_MOVES
-from congeal.nn.sampling import disc, invert, similarity, unit_grid
+from congeal.geometry.units import Array, disc, invert, similarity, unit_grid
 
 _LONGEST_STEP = 0.12  # In units. The linear model does not hold further than this.
 _DAMPING = 0.01
 
 
-def match(maps: Tensor, templates: Tensor) -> Tensor:
+def match(maps: Array, templates: Array) -> Array:
     """The correlation (N,) of maps with templates under a round window. Missing parts lower it."""
-    window = disc(maps.shape[-1], maps)
-    ours, theirs = maps[:, :-1], templates[:, :-1]
-    overlap, own, other = (
-        ((a * b).sum(1) * window).sum((1, 2)) for a, b in ((ours, theirs), (ours, ours), (theirs, theirs))
-    )
-    return overlap / (own * other).sqrt().clamp(min=1e-9)
+    window, ours, theirs = disc(maps.shape[-1]), maps[:, :-1], templates[:, :-1]
+    ours_windowed, theirs_windowed = (_flat(each * window) for each in (ours, theirs))
+    own, other = np.vecdot(ours_windowed, _flat(ours)), np.vecdot(theirs_windowed, _flat(theirs))
+    return np.vecdot(ours_windowed, _flat(theirs)) / np.sqrt(own * other).clip(min=1e-9)
 
 
-def average(maps: Tensor, weights: Tensor) -> Tensor:
+def average(maps: Array, weights: Array) -> Array:
     """The template (1, D + 1, h, w) that weighted maps make."""
-    return _normalised(torch.einsum("n,nchw->chw", weights, maps)[None], weights.sum())
+    return _normalised(np.tensordot(weights.astype(np.float32), maps, 1)[None], float(weights.sum()))
 
 
-def average_of_others(maps: Tensor, weights: Tensor) -> Tensor:
+def average_of_others(maps: Array, weights: Array) -> Array:
     """For each image, the leave-one-out template. An image would always match a template that contains it."""
-    shares = maps * weights[:, None, None, None]
-    return _normalised(shares.sum(0) - shares, weights.sum())
+    shares = maps * weights.astype(np.float32)[:, None, None, None]
+    return _normalised(shares.sum(0) - shares, float(weights.sum()))
 
 
-def _normalised(sums: Tensor, total: Tensor) -> Tensor:
-    # Where few images reach, the template fades instead of copying those few.
-    return sums / sums[:, -1:].clamp(min=0.5 * float(total) + 1e-9)
+def match_with_others(maps: Array, weights: Array) -> Array:
+    return match(maps, average_of_others(maps, weights))
 
 
-def centring(template: Tensor) -> Tensor:
+def energy_of(template: Array) -> Array:
+    """The squared length (h, w) of a template's features."""
+    return np.square(template[0, :-1]).sum(0)
+
+
+def centring(template: Array) -> Matrix:
     """The shift of the base that puts the centre of a template's energy at its origin."""
-    side = template.shape[-1]
-    energy = template[0, :-1].square().sum(0)
-    middle = (unit_grid(side, side, template)[..., :2] * energy[..., None]).sum((0, 1)) / (energy.sum() + 1e-9)
-    return similarity(template.new_zeros(()), 1.0, middle)
+    energy = energy_of(template)
+    return similarity(0.0, 1.0, np.tensordot(energy, unit_grid(len(energy))[..., :2], 2) / (energy.sum() + 1e-9))
 
 
-def step(maps: Tensor, templates: Tensor, family: PoseFamily) -> Tensor:
-    """One Gauss-Newton step: matrices (N, 3, 3) that warp the maps closer to the templates.
+@dataclass(frozen=True)
+class Linearised:
+    """A template and its slopes along each small move, from which a Gauss-Newton step is two matrix products."""
 
-    It fits maps = gain * (template + its slopes along each small move), which maximises their correlation.
-    """
-    side = maps.shape[-1]
-    moves = maps.new_tensor(SMALL_MOVES[: FREEDOMS[family], :2])
-    # How much of the template's value, x slope and y slope each unknown takes in each cell.
-    flows = maps.new_zeros(3, len(moves) + 1, side * side)
-    flows[0, 0] = 1
-    flows[1:, 1:] = (moves @ unit_grid(side, side, maps).flatten(0, 1).T).transpose(0, 1)
+    moves: Matrix  # (K, 2, 3)
+    terms: Array  # (K + 1, D * cells), under the window.
+    products: Array  # (cells, (K + 1)**2), of every two terms.
 
-    values = templates[:, :-1]
-    slope_y, slope_x = torch.gradient(values, spacing=2 / side, dim=(2, 3))
-    terms = [term.flatten(2) for term in (values, slope_x, slope_y)]
-    window, valid = disc(side, maps).flatten(), maps[:, -1].flatten(1)
-    normal = maps.new_zeros(len(maps), len(moves) + 1, len(moves) + 1)
-    target = maps.new_zeros(len(maps), len(moves) + 1)
-    for i, term in enumerate(terms):
-        target += ((term * maps[:, :-1].flatten(2)).sum(1) * valid * window) @ flows[i].T
-        for j, other in enumerate(terms):
-            pairs = (flows[i][:, None] * flows[j]).flatten(0, 1)
-            normal += (((term * other).sum(1) * valid**2 * window) @ pairs.T).view_as(normal)
-    damping = _DAMPING * normal.diagonal(dim1=1, dim2=2)[:, 1:].mean(1) + 1e-9
-    normal += torch.diag_embed(damping[:, None] * maps.new_tensor([1e-3] + [1] * len(moves)))
-    solution = torch.linalg.solve(normal, target)
-    amounts = solution[:, 1:] / solution[:, :1].clamp(min=1e-3)
-    amounts *= (_LONGEST_STEP / amounts.norm(dim=1, keepdim=True).clamp(min=1e-9)).clamp(max=1)
-    change = torch.eye(3, device=maps.device).repeat(len(maps), 1, 1)
-    change[:, :2] += torch.einsum("nk,kij->nij", amounts, moves)
-    return invert(change)
+    @classmethod
+    def of(cls, template: Array, family: PoseFamily) -> Linearised:
+        values, side = template[0, :-1], template.shape[-1]
+        moves, window = SMALL_MOVES[: FREEDOMS[family], :2], disc(side).ravel()
+        flows = moves.astype(np.float32) @ unit_grid(side).reshape(-1, 3).T
+        slope_y, slope_x = (_flat(slope) for slope in np.gradient(values, 2 / side, axis=(1, 2)))
+        terms = np.concatenate([_flat(values)[None], flows[:, :1] * slope_x + flows[:, 1:] * slope_y])
+        windowed = terms * window
+        return cls(moves, _flat(windowed), _flat(np.einsum("idc,jdc->ijc", windowed, terms).T))
+
+    def step(self, maps: Array) -> Matrix:
+        """Matrices (N, 3, 3) that warp the maps closer to the template.
+
+        It fits maps = gain * (template + its slopes along each small move), which maximises their correlation.
+        """
+        count = len(self.moves) + 1
+        target = (_flat(maps[:, :-1] * maps[:, -1:]) @ self.terms.T).astype(np.float64)
+        normal = (_flat(np.square(maps[:, -1])) @ self.products).astype(np.float64)
+        diagonal = normal[:, :: count + 1]
+        diagonal += (_DAMPING * diagonal[:, 1:].mean(1, keepdims=True) + 1e-9) * [1e-3, *[1] * len(self.moves)]
+        solution = np.linalg.solve(normal.reshape(-1, count, count), target[..., None])[..., 0]
+        amounts = solution[:, 1:] / solution[:, :1].clip(min=1e-3)
+        amounts *= _LONGEST_STEP / np.linalg.norm(amounts, axis=1, keepdims=True).clip(min=_LONGEST_STEP)
+        change = np.tile(np.eye(3), (len(maps), 1, 1))
+        change[:, :2] += np.tensordot(amounts, self.moves, 1)
+        return invert(change)
+
+
+def _flat(values: Array) -> Array:
+    return values.reshape(len(values), -1)
+
+
+def _normalised(sums: Array, total: float) -> Array:
+    # Where few images reach, the template fades instead of copying those few.
+    sums /= sums[:, -1:].clip(min=0.5 * total + 1e-9)
+    return sums

@@ -3,31 +3,28 @@
 import math
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from congeal.collection.features.thumbnails import Thumbnails
 from congeal.collection.template.view import Template
-from congeal.nn.sampling import angle_of
+from congeal.geometry.arrays import Matrix
+from congeal.geometry.units import Array, angle_of
 
 _CONTENDER = 0.85  # A peak with this share of the highest score is refined too.
 _APART = 0.35  # Radians between poses that count as different answers.
+_BATCH = 64
 
 
 class Choice(NamedTuple):
     """For each image: its best pose, that pose's score, and the share of the score by which it beat any other."""
 
-    poses: Tensor
-    scores: Tensor
-    margins: Tensor
+    poses: Matrix
+    scores: Array
+    margins: Array
 
 
 def best_peak(
-    template: Template,
-    thumbnails: Thumbnails,
-    peaks: Tensor,
-    heights: Tensor,
-    guess: tuple[Tensor, Tensor] | None = None,
+    template: Template, thumbnails: Thumbnails, peaks: Matrix, heights: Array, guess: tuple[Matrix, Array] | None = None
 ) -> Choice:
     """Refine the highest peak of a search and its contenders, and choose. A `guess` of poses and scores competes."""
     peaks[:, 0], scores = template.refine(thumbnails, thumbnails.limits.nearest(peaks[:, 0]))
@@ -37,22 +34,22 @@ def best_peak(
 def against_rivals(
     template: Template,
     thumbnails: Thumbnails,
-    peaks: Tensor,
-    heights: Tensor,
-    first_scores: Tensor,
-    guess: tuple[Tensor, Tensor] | None = None,
+    peaks: Matrix,
+    heights: Array,
+    first_scores: Array,
+    guess: tuple[Matrix, Array] | None = None,
+    scored_by: Array | None = None,
 ) -> Choice:
-    """The same, when the first peak is refined already."""
-    peaks, shares = peaks.clone(), heights / heights[:, :1].clamp(min=1e-6)
+    """The same, when the first peak is refined already. Each image may be `scored_by` a template of its own."""
+    peaks, shares = peaks.copy(), heights / heights[:, :1].clip(min=1e-6)
     scores = first_scores[:, None] * shares
-    image, peak = (shares[:, 1:] > _CONTENDER).nonzero(as_tuple=True)
-    for rows, columns in zip(image.split(64), (peak + 1).split(64), strict=True):
-        if len(rows):
-            peaks[rows, columns], scores[rows, columns] = template[rows].refine(thumbnails[rows], peaks[rows, columns])
+    contenders = np.argwhere(shares[:, 1:] > _CONTENDER)
+    for start in range(0, len(contenders), _BATCH):
+        rows, columns = (contenders[start : start + _BATCH] + np.array([0, 1])).T
+        own = None if scored_by is None else scored_by[rows]
+        peaks[rows, columns], scores[rows, columns] = template.refine(thumbnails[rows], peaks[rows, columns], own)
     if guess is not None:
-        peaks, scores = torch.cat([peaks, guess[0][:, None]], 1), torch.cat([scores, guess[1][:, None]], 1)
-    best, which = scores.max(1)
-    poses = peaks[torch.arange(len(peaks)), which]
-    different = (angle_of(peaks) - angle_of(poses)[:, None]).cos() < math.cos(_APART)
-    rival = scores.masked_fill(~different, 0).amax(1)
-    return Choice(poses, best, 1 - rival / best.clamp(min=1e-6))
+        peaks, scores = np.hstack([peaks, guess[0][:, None]]), np.hstack([scores, guess[1][:, None]])
+    poses, best = peaks[np.arange(len(peaks)), scores.argmax(1)], scores.max(1)
+    different = np.cos(angle_of(peaks) - angle_of(poses)[:, None]) < math.cos(_APART)
+    return Choice(poses, best, 1 - (scores * different).max(1) / best.clip(min=1e-6))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+import numpy as np
 
 from congeal.collection.features.base import Features
 from congeal.collection.features.limits import PoseLimits
 from congeal.collection.features.thumbnails import Thumbnails
-from congeal.nn.sampling import angle_of, disc, invert, similarity
+from congeal.collection.template.spectra import Spectra
+from congeal.geometry.arrays import Matrix
+from congeal.geometry.units import Array, angle_of, disc, invert, similarity
 from congeal.progress import SILENT, Progress
 
 ANGLES = 32
@@ -22,7 +22,7 @@ PEAKS = 4
 _FURTHEST = 0.75  # How far from an image's centre its subject's may lie, in units.
 _ZOOM_PRIOR = 0.08  # The share of its score that a match loses at a zoom of 2 or a half.
 _PEAK_WIDTH = 2  # Steps of angle on either side that belong to the same peak.
-_BATCH = 4  # Small, so that a batch's spectra stay in the processor's cache.
+_AT_ONCE = 28  # Images times zooms. Few, so that their spectra stay in the processor's cache.
 
 
 @dataclass(frozen=True)
@@ -30,107 +30,108 @@ class RotatedMaps:
     """Coarse maps (N, turns, D + 1, h, w) of turned copies of images, which are computed once and searched often."""
 
     features: Features
-    maps: Tensor
+    maps: Array
     limits: PoseLimits = field(default_factory=PoseLimits)
 
     @classmethod
     def of(cls, thumbnails: Thumbnails, features: Features, progress: Progress = SILENT) -> RotatedMaps:
-        copies = []
-        for turn in _copies_turns(features, thumbnails.planes.device):
-            views = thumbnails.view(turn.expand(len(thumbnails), 3, 3), features.coarse_side, colour=features.colour)
-            copies.append(features.describe(views))
-            progress.advance()
-        return cls(features, torch.stack(copies, dim=1), thumbnails.limits)
+        return cls(features, features.rotated_copies(thumbnails, progress), thumbnails.limits)
 
     def __len__(self) -> int:
         return len(self.maps)
 
-    def __getitem__(self, which: Tensor | slice) -> RotatedMaps:
+    def __getitem__(self, which: Array | slice) -> RotatedMaps:
         return RotatedMaps(self.features, self.maps[which], self.limits[which])
 
-    def at(self, poses: Tensor) -> Tensor:
+    def at(self, poses: Matrix) -> Array:
         """Each image's maps as its pose aligns them, from the copy that is turned most like it."""
         count = self.features.turns
-        nearest = (angle_of(poses) * count / (2 * math.pi)).round().long() % count
-        through = invert(_copies_turns(self.features, poses.device))[nearest] @ poses
-        return self.features.moved(self.maps[torch.arange(len(self)), nearest], through)
+        nearest = np.round(angle_of(poses) * count / (2 * math.pi)).astype(int) % count
+        through = invert(self.features.turn_matrices)[nearest] @ poses
+        return self.features.moved(self.maps[np.arange(len(self)), nearest], through)
 
 
-def search(rotated: RotatedMaps, template: Tensor) -> tuple[Tensor, Tensor]:
-    """The best poses (N, PEAKS, 3, 3) at clearly different angles, best first, and their scores.
+@dataclass(frozen=True)
+class Search:
+    """A template at every zoom, and at every angle between two rotated copies of an image."""
 
-    `template` is maps (D + 1, h, w).
-    """
-    zooms, allowed = rotated.limits.zooms, rotated.limits.angles
-    side, device = template.shape[-1], template.device
-    reach = math.ceil(_FURTHEST * side / 2)
-    canvas = 2 * math.ceil(0.5 * side + 0.75 * reach)  # Wide enough that little wraps around.
-    grid = template.new_tensor(ZOOMS)
-    steps = ANGLES // rotated.features.turns
-    angles = (torch.arange(steps, device=device) - (steps - 1) // 2) * (2 * math.pi / ANGLES)
-    shapes = similarity(angles[:, None], grid)  # (steps, zooms, 3, 3)
+    spectra: Spectra
+    angles: Array
+    zooms: Matrix
+    patterns: Array
+    windows: Array
 
-    # Correlation of windowed maps, normalised by the energy under the window at each shift.
-    window = disc(side, template)
-    weighted = torch.cat([template[:-1] * window, window[None]])
-    to_canvas = template.new_tensor([canvas / side, canvas / side, 1])
-    laid = rotated.features.moved(
-        weighted.expand(steps * len(grid), -1, -1, -1), invert(shapes.flatten(0, 1)) * to_canvas, canvas
-    )
-    norms = (laid[:, :-1].square().sum(1) / laid[:, -1].clamp(min=0.05)).sum((1, 2)).sqrt().clamp(min=1e-6)
-    patterns = torch.fft.rfft2(laid[:, :-1] / norms[:, None, None, None]).conj()
-    patterns = patterns.flatten(2).permute(2, 1, 0).contiguous()  # (frequencies, D, shapes)
-    windows = torch.fft.rfft2(laid[: len(grid), -1]).conj()
+    @classmethod
+    def of(cls, template: Array, features: Features, zooms: tuple[float, ...] = ZOOMS) -> Search:
+        """`template` is maps (1, D + 1, h, w)."""
+        side, steps = template.shape[-1], ANGLES // features.turns
+        reach = math.ceil(_FURTHEST * side / 2)
+        canvas = 2 * math.ceil(0.5 * side + 0.75 * reach)  # Wide enough that little wraps around.
+        angles = (np.arange(steps) - (steps - 1) // 2) * (2 * math.pi / ANGLES)
+        weighted = template * disc(side)
+        weighted[:, -1] = disc(side)
+        shapes = similarity(angles[:, None], np.array(zooms)).reshape(-1, 3, 3)
+        laid = features.moved(weighted, invert(shapes) * [canvas / side, canvas / side, 1], canvas)
+        norms = np.sqrt((np.square(laid[:, :-1]).sum(1) / laid[:, -1].clip(min=0.05)).sum((1, 2))).clip(min=1e-6)
+        spectra = Spectra(canvas, reach)
+        patterns = spectra.of_patterns(laid[:, :-1] / norms[:, None, None, None])
+        return cls(spectra, angles, np.array(zooms), patterns, spectra.of_patterns(laid[: len(zooms), -1:]))
 
-    octaves = grid.log2() - (0 if zooms is None else zooms.log2().clamp(-1, 1)[:, None])
-    prior = (1 - _ZOOM_PRIOR * octaves**2 if zooms is None else octaves.abs() < 0.2).expand(len(rotated), -1)
-    shifts = torch.arange(-reach, reach + 1, device=device)
-    # Placed so that the correlation's first rows and columns are the wanted shifts, in order.
-    before = (canvas - side) // 2
-    best, where = [], []
-    for maps in rotated.maps.split(_BATCH):
-        padded = functional.pad(maps[:, :, :-1].flatten(0, 1), (before,) * 4).roll((reach, reach), (2, 3))
-        spectra = torch.fft.rfft2(padded)
-        products = (spectra.flatten(2).permute(2, 0, 1) @ patterns).permute(1, 2, 0)
-        overlap = _leading(products.unflatten(2, spectra.shape[2:]), len(shifts))
-        energy = _leading(torch.fft.rfft2(padded.square().sum(1))[:, None] * windows, len(shifts))
-        # The floor keeps a nearly empty window from matching by chance.
-        energy = energy.clamp(min=0) + 0.05 * energy.amax((1, 2), keepdim=True) + 1e-9
-        peak = (overlap.unflatten(1, (steps, len(grid))) * energy.rsqrt()[:, None]).max(-1)
-        best.append(peak.values.reshape(len(maps), ANGLES, len(grid)))
-        where.append(peak.indices.reshape(len(maps), ANGLES, len(grid)))
+    def peaks(self, rotated: RotatedMaps) -> tuple[Matrix, Array]:
+        """The best poses (N, PEAKS, 3, 3) at clearly different angles, best first, and their scores."""
+        count = max(_AT_ONCE // len(self.zooms), 1)
+        found = [self._peaks(rotated[start : start + count]) for start in range(0, len(rotated), count)]
+        angle, zoom, place, heights = map(np.concatenate, zip(*found, strict=True))
+        turn, step = np.divmod(angle, len(self.angles))
+        shift = np.stack(np.divmod(place, 2 * self.spectra.reach + 1), axis=-1) - self.spectra.reach
+        poses = similarity(self.angles[step], self.zooms[zoom], shift * (2 / rotated.maps.shape[-1]))
+        return rotated.features.turn_matrices[turn] @ poses, heights
 
-    by_angle, zoom = (torch.cat(best) * prior[:, None]).max(-1)
-    if allowed is not None:
-        searched = (angle_of(_copies_turns(rotated.features, device))[:, None] + angles).flatten()
-        by_angle = by_angle.masked_fill(~allowed.allow(searched, math.pi / ANGLES), -1)
-    angle, scores = _peaks(by_angle)
-    rows = torch.arange(len(rotated), device=device)[:, None]
-    zoom = zoom[rows, angle]
-    place = torch.cat(where)[rows, angle, zoom]
-    shift = torch.stack([shifts[place % len(shifts)], shifts[place // len(shifts)]], dim=-1) * (2 / side)
-    poses = similarity(angles[angle % steps], grid[zoom], shift)
-    return _copies_turns(rotated.features, device)[angle // steps] @ poses, scores
+    def _peaks(self, rotated: RotatedMaps) -> tuple[Array, Array, Array, Array]:
+        """The indices of angle, zoom and shift, and the heights; each (N, PEAKS)."""
+        count, turns = rotated.maps.shape[:2]
+        maps = rotated.maps.reshape(count * turns, *rotated.maps.shape[2:])[:, :-1]
+        # Correlation of windowed maps, normalised by the energy under the window at each shift.
+        energy = self.spectra.correlations(np.square(maps).sum(1, keepdims=True), self.windows)
+        energy = energy.reshape(-1, *energy.shape[2:]).clip(min=0)
+        energy += 0.05 * energy.max(0).max(0) + 1e-9  # The floor keeps a nearly empty window from matching by chance.
+        scores = self.spectra.correlations(maps, self.patterns).reshape(len(energy), len(self.angles), -1)
+        scores *= 1 / np.sqrt(energy).reshape(len(energy), 1, -1)
+        scores = scores.reshape(len(energy), len(self.angles), len(self.zooms), count, turns)
+        best = scores.max(0).transpose(2, 3, 0, 1).reshape(count, ANGLES, -1) * self._prior(rotated.limits)
+        by_angle = best.max(2)
+        if (allowed := rotated.limits.angles) is not None:
+            searched = (angle_of(rotated.features.turn_matrices)[:, None] + self.angles).ravel()
+            by_angle[:, ~allowed.allow(searched, math.pi / ANGLES)] = -1
+        (angle, heights), rows = _around_the_circle(by_angle), np.arange(count)[:, None]
+        (turn, step), zoom = np.divmod(angle, len(self.angles)), best[rows, angle].argmax(2)
+        return angle, zoom, scores[:, step, zoom, rows, turn].argmax(0), heights
+
+    def _prior(self, limits: PoseLimits) -> Matrix:
+        if limits.zooms is None:
+            return 1 - _ZOOM_PRIOR * np.log2(self.zooms) ** 2
+        octaves = np.abs(np.log2(self.zooms / limits.zooms[:, None, None]))
+        return octaves == octaves.min(2, keepdims=True)
 
 
-def _leading(spectra: Tensor, count: int) -> Tensor:
-    """The first `count` rows and columns of square inverse transforms, flattened."""
-    rows = torch.fft.ifft(spectra, dim=-2)[..., :count, :]
-    return torch.fft.irfft(rows, dim=-1)[..., :count].flatten(-2)
+def search(rotated: RotatedMaps, template: Array) -> tuple[Matrix, Array]:
+    """`Search.peaks`, for a template that is used once."""
+    return Search.of(template, rotated.features, zooms_for(rotated.limits.zooms)).peaks(rotated)
 
 
-def _peaks(by_angle: Tensor) -> tuple[Tensor, Tensor]:
-    """Indices and heights (N, PEAKS) of the highest peaks around the circle."""
-    left, indices, heights = by_angle, [], []
-    every = torch.arange(ANGLES, device=by_angle.device)
+def zooms_for(needed: Matrix | None) -> tuple[float, ...]:
+    """The part of the grid that is nearest to the `needed` zooms, or all of it."""
+    if needed is None:
+        return ZOOMS
+    nearest = np.abs(np.log(np.divide.outer(needed, ZOOMS))).argmin(1)
+    return ZOOMS[nearest.min() : nearest.max() + 1]
+
+
+def _around_the_circle(by_angle: Array) -> tuple[Array, Array]:
+    """Indices and heights (N, PEAKS) of the highest peaks."""
+    rows, indices, heights = np.arange(len(by_angle))[:, None], [], []
     for _ in range(PEAKS):
-        height, index = left.max(1)
-        apart = (every - index[:, None] + ANGLES // 2) % ANGLES - ANGLES // 2
-        left = left.masked_fill(apart.abs() <= _PEAK_WIDTH, -1)
-        indices.append(index)
-        heights.append(height)
-    return torch.stack(indices, dim=1), torch.stack(heights, dim=1)
-
-
-def _copies_turns(features: Features, device: torch.device) -> Tensor:
-    return similarity(torch.arange(features.turns, device=device) * (2 * math.pi / features.turns))
+        indices.append(by_angle.argmax(1)[:, None])
+        heights.append(by_angle[rows, indices[-1]])
+        by_angle[rows, (indices[-1] + np.arange(-_PEAK_WIDTH, _PEAK_WIDTH + 1)) % ANGLES] = -1
+    return np.hstack(indices), np.hstack(heights)

@@ -7,8 +7,7 @@ follow the subject. Those that follow frames, bars or backgrounds do not survive
 import math
 from dataclasses import dataclass, replace
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from congeal.collection.features.gradients import GRADIENTS
 from congeal.collection.features.limits import (
@@ -24,7 +23,8 @@ from congeal.collection.template.matching import average, average_of_others, cen
 from congeal.collection.template.peaks import best_peak
 from congeal.collection.template.search import RotatedMaps, search
 from congeal.collection.template.view import FeatureView, Template
-from congeal.nn.sampling import distance, invert, similarity
+from congeal.geometry.arrays import Mask, Matrix
+from congeal.geometry.units import distance, invert, similarity
 
 _VIEWS = 24
 _IMAGES = 48  # For the templates.
@@ -44,66 +44,67 @@ class Stability:
 
 
 def stability(
-    found: Congealed, thumbnails: Thumbnails, generator: torch.Generator, *, pairwise: bool = False
+    found: Congealed, thumbnails: Thumbnails, generator: np.random.Generator, *, pairwise: bool = False
 ) -> Stability:
     """Cross-validate the poses of the accepted images. Each view is laid on a template that its image is not in.
 
     With `pairwise`, the template is a single other image. Only copies of one rigid part pass that test.
     """
-    accepted = calibration.accepted(found).nonzero()[:, 0]
+    accepted = np.flatnonzero(calibration.accepted(found))
     if len(accepted) < 2:
         return Stability(0.0, 0.0)
-    accepted = accepted[torch.randperm(len(accepted), generator=generator).to(accepted.device)][:_IMAGES]
+    accepted = generator.permutation(accepted)[:_IMAGES]
     thumbnails, poses = thumbnails[accepted], found.poses[accepted]
-    shown = torch.arange(_VIEWS).to(accepted) % len(accepted)
-    views, through = _random_views(thumbnails[shown], poses[shown], generator)
+    shown = np.arange(_VIEWS) % len(accepted)
+    views, through = _random_views(thumbnails[shown], poses[shown], generator, colour=found.coarse.view.features.colour)
     rotated = RotatedMaps.of(views, found.coarse.view.features)
     # Gradients are cheap, and their fine template tells a part's poses apart. DINOv2's would add nothing.
     view = found.fine.view if rotated.features is GRADIENTS else found.coarse.view
     coarse, maps = (each.extract(thumbnails, poses) for each in (found.coarse.view, view))
-    folds, again = torch.arange(len(accepted)).to(accepted) % _FOLDS, torch.empty_like(through)
+    folds, again = np.arange(len(accepted)) % _FOLDS, np.empty_like(through)
     for fold in range(min(_FOLDS, len(accepted))):
-        own, others = folds[shown] == fold, (folds != fold).to(poses)
-        others = others * (others.cumsum(0) == 1) if pairwise else others
-        template, (peaks, heights) = average(maps, others), search(rotated[own], average(coarse, others)[0])
+        own, others = folds[shown] == fold, folds != fold
+        others = others & (others.cumsum() == 1) if pairwise else others
+        template = Template(view, average(maps, others))
+        peaks, heights = search(rotated[own], average(coarse, others))
         if rotated.features is GRADIENTS:
-            again[own] = best_peak(Template(view, template), views[own], peaks, heights).poses
+            again[own] = best_peak(template, views[own], peaks, heights).poses
         else:
             best = views.limits[own].nearest(peaks[:, 0])
             for _ in range(2):
-                best = view.improve(rotated[own].at(best), template, best, views.limits[own])[0]
+                best = template.improve(rotated[own].at(best), best, views.limits[own])
             again[own] = best
 
     gaps = _gaps(found, poses[shown], through @ again)
     confirmed = True if rotated.features is GRADIENTS else _edges_agree(found, thumbnails, poses)[shown]
-    return Stability(*(float(each.float().mean()) for each in ((gaps < _CLOSE) & confirmed, gaps < _ROUGH)))
+    return Stability(*(float(each.mean()) for each in ((gaps < _CLOSE) & confirmed, gaps < _ROUGH)))
 
 
-def _random_views(thumbnails: Thumbnails, poses: Tensor, generator: torch.Generator) -> tuple[Thumbnails, Tensor]:
+def _random_views(
+    thumbnails: Thumbnails, poses: Matrix, generator: np.random.Generator, *, colour: bool
+) -> tuple[Thumbnails, Matrix]:
     """Each image at a random angle, zoom and shift behind a round window, and the matrices that show it so."""
-    limits, draws = (
-        thumbnails.limits.without_stretch(),
-        (2 * torch.rand(len(poses), 4, generator=generator) - 1).to(poses),
-    )
+    limits, draws = thumbnails.limits.without_stretch(), generator.uniform(-1, 1, (len(poses), 4))
     through = similarity(
         draws[:, 0] * (math.pi if limits.angles is None else _SMALL_TURN),
-        (_ZOOM * draws[:, 1]).exp() if limits.zooms is None else 1.0,
+        np.exp(_ZOOM * draws[:, 1]) if limits.zooms is None else 1.0,
         poses[:, :2, 2] / 2 + _SHIFT * draws[:, 2:],
     )
     angles = limits.angles and AngleRange(limits.angles.middle, limits.angles.most + _SMALL_TURN)
-    return thumbnails.windowed(through).within(replace(limits, angles=angles)), through
+    return thumbnails.windowed(through, colour=colour).within(replace(limits, angles=angles)), through
 
 
-def _gaps(found: Congealed, poses: Tensor, others: Tensor) -> Tensor:
+def _gaps(found: Congealed, poses: Matrix, others: Matrix) -> Matrix:
     """The distances between poses, in units of the subject's radius. Symmetric poses count as equal."""
-    subject = similarity(poses.new_zeros(()), found.fine.view.reach) @ centring(found.fine.maps)
+    subject = similarity(0.0, found.fine.view.reach) @ centring(found.fine.maps)
     left = invert(subject) @ invert(nearest_similarity(poses)) @ nearest_similarity(others) @ subject
-    return distance(nearest_equivalent(left, calibration.symmetry_of(found)), torch.eye(3).to(left))
+    return distance(nearest_equivalent(left, calibration.symmetry_of(found)), np.eye(3))
 
 
-def _edges_agree(found: Congealed, thumbnails: Thumbnails, poses: Tensor) -> Tensor:
+def _edges_agree(found: Congealed, thumbnails: Thumbnails, poses: Matrix) -> Mask:
     """Which poses (N,) do not move when refined with gradient features, which the fit did not use."""
     view = FeatureView(GRADIENTS, GRADIENTS.coarse_side, found.fine.view.reach)
-    others = average_of_others(view.extract(thumbnails, poses), poses.new_ones(len(poses)))
-    refined = Template(view, others).refine(thumbnails.within(PoseLimits()), poses)[0]
+    others = average_of_others(view.extract(thumbnails, poses), np.ones(len(poses)))
+    free, each = thumbnails.within(PoseLimits()), np.arange(len(poses))[:, None]
+    refined = np.concatenate([Template(view, others[one]).refine(free[one], poses[one])[0] for one in each])
     return _gaps(found, poses, refined) < _EDGES_CLOSE

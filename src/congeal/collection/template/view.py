@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from congeal.collection.features.base import Features
 from congeal.collection.features.limits import PoseLimits
 from congeal.collection.features.thumbnails import Thumbnails
-from congeal.collection.template.matching import match, step
-from congeal.nn.sampling import invert, similarity
+from congeal.collection.template.matching import Linearised, match
+from congeal.geometry.arrays import Matrix
+from congeal.geometry.units import Array, distance, invert, similarity
 
-_STEPS_PER_ITERATION = 2  # Warping the maps is much cheaper than computing them again, but less exact.
+Prepared = TypeVar("Prepared")
+
 _BATCH = 32
+_SETTLED = 0.25  # Pixels of a view. An iteration that moves a pose less leaves a small fraction of that to gain.
 
 
 @dataclass(frozen=True)
@@ -25,37 +29,55 @@ class FeatureView:
     side: int
     reach: float = 1.0
 
-    def extract(self, thumbnails: Thumbnails, poses: Tensor) -> Tensor:
+    def extract(self, thumbnails: Thumbnails, poses: Matrix) -> Array:
         """The maps of the images, aligned by their poses."""
-        views = thumbnails.view(poses, self.side, self.reach, colour=self.features.colour)
-        return torch.cat([self.features.describe(batch) for batch in views.split(_BATCH)])
+        batches = (slice(start, start + _BATCH) for start in range(0, len(poses), _BATCH))
+        colour = self.features.colour
+        views = (thumbnails[some].view(poses[some], self.side, self.reach, colour=colour) for some in batches)
+        return np.concatenate([self.features.describe(batch) for batch in views])
 
-    def improve(self, maps: Tensor, templates: Tensor, poses: Tensor, limits: PoseLimits) -> tuple[Tensor, Tensor]:
-        """Better poses for images whose `maps` were extracted at `poses`, and their approximate maps at those."""
-        base_from_view = similarity(poses.new_zeros(()), self.reach)
-        view_from_base = invert(base_from_view)
-        better, moved = poses, maps
-        for _ in range(_STEPS_PER_ITERATION):
-            change = base_from_view @ step(moved, templates, limits.family) @ view_from_base
-            better = limits.nearest(better @ change)
-            moved = self.features.moved(maps, view_from_base @ invert(poses) @ better @ base_from_view)
-        return better, moved
+    def change(self, poses: Matrix, others: Matrix) -> Matrix:
+        """What takes the views at `others` to those at `poses`, in the view's own units."""
+        return similarity(0.0, 1 / self.reach) @ invert(poses) @ others @ similarity(0.0, self.reach)
+
+    def settled(self, poses: Matrix, others: Matrix) -> Array:
+        """Which poses (N,) are so near the others that a further iteration is not worth its time."""
+        return distance(self.change(poses, others), np.eye(3)) * self.side / 2 < _SETTLED
 
 
 @dataclass(frozen=True)
 class Template:
-    """Mean maps (1, D + 1, h, w) in one view. With N maps in place of 1, each image has its own template."""
+    """Mean maps (1, D + 1, h, w) in one view."""
 
     view: FeatureView
-    maps: Tensor
+    maps: Array
+    _prepared: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
-    def __getitem__(self, which: Tensor) -> Template:
-        """The template of some of the images."""
-        return self if len(self.maps) == 1 else Template(self.view, self.maps[which])
+    def prepared(self, prepare: Callable[..., Prepared], *arguments: Hashable) -> Prepared:
+        """`prepare(maps, *arguments)`, remembered."""
+        if (key := (prepare, arguments)) not in self._prepared:
+            self._prepared[key] = prepare(self.maps, *arguments)
+        return self._prepared[key]
 
-    def refine(self, thumbnails: Thumbnails, poses: Tensor) -> tuple[Tensor, Tensor]:
-        """Refined poses, and their scores before the last step."""
+    def improve(self, maps: Array, poses: Matrix, limits: PoseLimits) -> Matrix:
+        """Better poses for images whose `maps` were extracted at `poses`, by two Gauss-Newton steps.
+
+        The second works on warped maps, which are much cheaper than new ones, but less exact.
+        """
+        linearised, base_from_view = self.prepared(Linearised.of, limits.family), similarity(0.0, self.view.reach)
+        view_from_base = invert(base_from_view)
+        better = limits.nearest(poses @ base_from_view @ linearised.step(maps) @ view_from_base)
+        moved = self.view.features.moved(maps, self.view.change(poses, better))
+        return limits.nearest(better @ base_from_view @ linearised.step(moved) @ view_from_base)
+
+    def refine(self, thumbnails: Thumbnails, poses: Matrix, scored_by: Array | None = None) -> tuple[Matrix, Array]:
+        """Refined poses, and their scores before the last step, against this template or one for each image."""
+        poses, scores, moving = poses.copy(), np.zeros(len(poses)), np.arange(len(poses))
         for _ in range(self.view.features.iterations):
-            maps = self.view.extract(thumbnails, poses)
-            poses, _ = self.view.improve(maps, self.maps, poses, thumbnails.limits)
-        return poses, match(maps, self.maps)
+            some, before = thumbnails[moving], poses[moving]
+            maps = self.view.extract(some, before)
+            scores[moving] = match(maps, self.maps if scored_by is None else scored_by[moving])
+            poses[moving] = self.improve(maps, before, some.limits)
+            if not len(moving := moving[~self.view.settled(before, poses[moving])]):
+                break
+        return poses, scores

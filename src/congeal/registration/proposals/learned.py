@@ -14,11 +14,12 @@ from torch import Tensor
 from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.families import Family
 from congeal.geometry.transform import Transform, fitted_within
+from congeal.geometry.units import pixels_from_units
 from congeal.geometry.warp import resize
 from congeal.imaging.filters import flatten
 from congeal.imaging.pyramid import Pyramid
 from congeal.nn.matcher import ContrastMatcher
-from congeal.nn.sampling import pixels_from_units, similarity
+from congeal.nn.sampling import similarity
 from congeal.nn.training import seeded
 from congeal.parallel import limit_torch_threads
 

@@ -1,0 +1,66 @@
+"""Training a model's encoders: within a fit where the estimates need one, and otherwise when it is first asked for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from congeal.collection.encoder.checkpoint import Checkpoint
+from congeal.collection.encoder.estimator import EncoderEstimator
+from congeal.collection.encoder.training import TrainingConfig, rate_config, template_config, train_encoder
+from congeal.collection.features.limits import PoseFamily
+from congeal.collection.features.tensors import ThumbnailTensors, on
+from congeal.collection.features.thumbnails import Thumbnails
+from congeal.collection.model import Model
+from congeal.collection.template.estimator import TemplateEstimator
+from congeal.errors import InputError
+from congeal.nn.devices import choose_device
+from congeal.nn.rate import RateEncoder
+from congeal.progress import Progress
+
+
+@dataclass(frozen=True)
+class Trainer:
+    family: PoseFamily
+    seed: int
+    device: str
+    progress: Progress
+    checkpoint: Checkpoint
+
+    def without_template(self, thumbnails: Thumbnails) -> EncoderEstimator:
+        """By the RATE loss alone, starting from the images as they are."""
+        images = ThumbnailTensors.of(thumbnails, choose_device(self.device))
+        config = rate_config(len(images), images.planes.shape[-1])
+        return EncoderEstimator(self._train(images, images.upright(), config, 0))
+
+    def with_encoder(self, estimator: TemplateEstimator, group: int) -> TemplateEstimator:
+        """With an encoder that has learned the poses of its examples."""
+        assert estimator.examples is not None
+        device = choose_device(self.device)
+        grey, poses = (
+            on(device, estimator.examples.images[:, None] / np.float32(255)),
+            on(device, estimator.examples.poses),
+        )
+        config = template_config(poses, estimator.symmetry)
+        return replace(estimator, encoder=self._train(ThumbnailTensors(grey), poses, config, group))
+
+    @torch.inference_mode(False)  # Whatever mode the caller is in.
+    @torch.no_grad()
+    def _train(self, images: ThumbnailTensors, poses: Tensor, config: TrainingConfig, group: int) -> RateEncoder:
+        generator, name = torch.Generator().manual_seed(self.seed), f"encoder {group}"
+        with torch.autocast(poses.device.type, enabled=False):
+            return train_encoder(images, poses, self.family, config, generator, self.progress, self.checkpoint, name)
+
+
+def as_one_network(model: Model, progress: Progress) -> Model:
+    """The model with every encoder that `module` and `export` need. It gives the same poses as before."""
+    if model.background is not None:
+        raise InputError("this model is of a fixed camera, so it is not one network; align with it instead")
+    trainer, groups = Trainer(model.family, 0, model.device, progress, Checkpoint()), list(model.groups)
+    for number, group in enumerate(groups):
+        if isinstance(group.estimator, TemplateEstimator) and group.estimator.encoder is None:
+            groups[number] = replace(group, estimator=trainer.with_encoder(group.estimator, number))
+    return replace(model, groups=tuple(groups))
