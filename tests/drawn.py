@@ -3,9 +3,9 @@
 import json
 
 import numpy as np
+from click.testing import CliRunner
 from PIL import Image
 from scipy import ndimage
-from typer.testing import CliRunner
 
 from congeal.cli import app
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 from drawn import clouds, records_of, save_all
-from typer.main import get_command
 
 import congeal
 import congeal.nn
@@ -146,7 +145,7 @@ def test_the_commands_and_their_options():
         "export": "--out --channels --overwrite",
     }
     manual = (Path(__file__).parents[1] / "docs/command-line.md").read_text("utf-8")
-    for name, command in get_command(app).commands.items():
+    for name, command in app.commands.items():
         options = {option for parameter in command.params for option in parameter.opts if option.startswith("--")}
         assert options == set(promised.pop(name).split())
         assert [option for option in options if option not in manual] == []

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from congeal.api.alignment import Alignment, Rendering
 from congeal.api.arguments import held, indexable
 from congeal.collection.features.limits import PoseFamily
-from congeal.collection.fitting import fit_model
+from congeal.collection.fitting import Guides, fit_model
 from congeal.collection.model import Model
 from congeal.collection.settings import FeatureChoice, FitSettings, Method, check_device
 from congeal.collection.storage import PortableModel, load_model, save_model
 from congeal.geometry.arrays import Size
 from congeal.geometry.warp import Fill, Interpolation, as_size, check_resampling
 from congeal.imaging.picture import Picture
-from congeal.io.images.reading import as_mask, as_picture
+from congeal.io.images.reading import as_mask, as_picture, as_region
 from congeal.progress import SILENT, CallbackProgress, ProgressCallback
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Aligner:
         check_resampling(interpolation, fill)
         model = self._model.resized(as_size(size)).limited(max_angle, min_score)
         model, image = model.faster() if fast else model, held(image)
-        (verdict,) = model.verdicts([model.thumbnail(as_picture(image)[0])])
+        (verdict,) = model.verdicts([as_picture(image)[0]])
         return Alignment(verdict, Rendering(image, model.size, interpolation, fill))
 
     def module(self) -> AlignerModule:
@@ -135,6 +135,7 @@ def fit(
     groups: int = 1,
     reference: Any = None,
     mask: Any = None,
+    datum: Any = None,
     size: Size | int | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -156,6 +157,7 @@ def fit(
         groups: How many kinds of subject there are. Each gets a pose of its own.
         reference: An image whose pose and size become the common ones.
         mask: An image that is white where every input is to be ignored. The model keeps it.
+        datum: An image that is white where the pose is to be measured, drawn on the reference or on an aligned image.
         size: The output's (width, height), or a square's side. By default the median input's, widened for the subject.
         seed: The same seed gives the same result on the same machine.
         device: "auto", "cpu", "cuda" or "cuda:N".
@@ -179,9 +181,12 @@ def fit(
         transform, features, method, fixed_camera, flips, groups, as_size(size), seed, device, max_angle
     )
     items, listener = indexable(images), CallbackProgress(progress)
-    pinned_to = None if reference is None else as_picture(reference)[0]
-    ignored = None if mask is None else as_mask(mask)
-    return Aligner(fit_model(len(items), lambda i: _picture(items[i]), settings, pinned_to, ignored, listener))
+    guides = Guides(
+        None if reference is None else as_picture(reference)[0],
+        None if mask is None else as_mask(mask),
+        None if datum is None else as_region(datum),
+    )
+    return Aligner(fit_model(len(items), lambda i: _picture(items[i]), settings, guides, listener))
 
 
 def _unpickled(portable: PortableModel) -> Aligner:

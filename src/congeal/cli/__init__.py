@@ -5,9 +5,8 @@ Each imports its work inside its function, so that `--help` stays quick.
 
 import gc
 import os
-from typing import Annotated
 
-import typer
+import click
 
 from congeal._version import __version__
 from congeal.cli.align import align
@@ -19,21 +18,13 @@ from congeal.cli.fit import fit
 from congeal.cli.register import register
 from congeal.cores import keep_freed_memory
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, align, fit, register, compare, apply, export):
-    app.command()(command)
 
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"congeal {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _congeal(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
-) -> None:
+@click.group(
+    commands=[demo, align, fit, register, compare, apply, export],
+    context_settings={"show_default": True, "max_content_width": 120},
+)
+@click.version_option(__version__, message="congeal %(version)s", help="Show the version.")
+def app() -> None:
     """Line images up without labels. Start with `congeal demo`."""
 
 

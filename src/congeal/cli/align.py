@@ -1,65 +1,44 @@
 """`congeal align`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from congeal.cli import options
 from congeal.cli.terminal import conclude, reporting
 from congeal.errors import InputError
 
 
-def align(
-    folder: options.Folder,
-    out: options.Out,
-    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Use a pose that was learned earlier.")] = None,
-    fast: Annotated[bool, typer.Option("--fast", help="Estimate at low resolution only.")] = False,
-    transform: options.PoseFamilyOption = None,
-    features: options.Features = None,
-    method: options.Method = None,
-    fixed_camera: options.FixedCamera = False,
-    flips: options.Flips = False,
-    groups: options.Groups = None,
-    reference: options.Reference = None,
-    mask: options.Mask = None,
-    max_angle: options.MaxAngle = None,
-    min_score: options.MinScore = None,
-    size: options.Size = None,
-    format: options.Format = "same",
-    interpolation: options.Interpolation = "cubic",
-    fill: options.Fill = "0",
-    valid_masks: options.ValidMasks = False,
-    strip_metadata: options.StripMetadata = False,
-    transforms_only: Annotated[
-        bool, typer.Option("--transforms-only", help="Write the records and no images.")
-    ] = False,
-    seed: options.Seed = None,
-    device: options.Device = "auto",
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    overwrite: options.Overwrite = False,
-) -> None:
-    """Bring a folder of images into one common pose."""
+@click.command()
+@click.argument("folder", type=options.PATH)
+@options.out
+@click.option("--model", type=options.PATH, metavar="FILE", help="Use a pose that was learned earlier.")
+@options.flag("--fast", "Estimate at low resolution only.")
+@options.fitting
+@options.min_score
+@options.writing
+@options.flag("--transforms-only", "Write the records and no images.")
+@options.running
+def align(folder: Path, out: Path, model: Path | None, fast: bool, transforms_only: bool, **chosen: Any) -> None:
+    """Bring a folder of images into one common pose.
+
+    The images in FOLDER's subfolders count too.
+    """
     with reporting() as progress:
-        chosen = options.given(transform=transform, features=features, method=method, groups=groups, seed=seed)
-        chosen |= options.given(fixed_camera=fixed_camera or None, flips=flips or None)
-        if model is not None and (fixed := [*chosen, *options.given(reference=reference)]):
-            raise InputError(
-                f"--{fixed[0].replace('_', '-')} is fixed when a model is fitted; leave it out, or leave out --model"
-            )
-        if transforms_only and valid_masks:
+        for name in (*options.FIXED_BY_A_FIT, "reference", "datum") if model is not None else ():
+            if chosen[name] is not None and chosen[name] is not False:
+                raise InputError(
+                    f"--{name.replace('_', '-')} is fixed when a model is fitted; leave it out, or leave out --model"
+                )
+        if transforms_only and chosen["valid_masks"]:
             raise InputError("--transforms-only writes no images, so it takes no --valid-masks")
-        canvas_size, fill_value = options.parse_size(size), options.parse_fill(fill)
+        fit, output = options.fit_options(chosen), options.output_settings(chosen)
 
         from congeal.hints import Hints
         from congeal.runs.align import AlignCommand
-        from congeal.runs.fit import FitOptions, FitSettings
-        from congeal.runs.output import OutputSettings
-        from congeal.runs.runner import RunOptions
 
-        fit = FitOptions(FitSettings(**chosen, size=canvas_size, device=device, max_angle=max_angle), reference, mask)
-        output = OutputSettings(format, interpolation, fill_value, valid_masks, strip_metadata)
-        command = AlignCommand(fit, output, model, fast, transforms_only, Hints(min_score=min_score).min_score)
-        summary = command.run(folder, RunOptions(out, progress, overwrite, workers, scheduler))
+        min_score = Hints(min_score=chosen["min_score"]).min_score
+        command = AlignCommand(fit, output, model, fast, transforms_only, min_score)
+        summary = command.run(folder, options.run_options(out, progress, chosen))
     conclude(summary, out)

@@ -2,9 +2,9 @@
 
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from congeal.cli import options
 from congeal.cli.terminal import NAMED, NOT_ALL_OK, conclude, reporting, say
@@ -12,47 +12,56 @@ from congeal.errors import InputError
 from congeal.text import counted
 
 
+@click.command()
+@click.argument("run", type=options.PATH)
+@click.argument("path", type=options.PATH, metavar="INPUT")
+@click.option(
+    "--out", "-o", type=options.PATH, required=True, metavar="OUT", help="The output folder; for points, or a CSV."
+)
+@options.flag("--inverse", "Go from the run's outputs back to its inputs.")
+@click.option("--from", "marked", metavar="FILE", help="INPUT was marked on this image: carry it to all.")
+@options.flag("--labels", "The images are label masks: make no new values.")
+@options.format
+@click.option("--interpolation", type=options.FILTERS, help="[default: the run's]")
+@click.option("--fill", metavar="VALUE", help="A value, edge or mirror.  [default: the run's]")
+@options.valid_masks
+@options.strip_metadata
+@options.running
 def apply(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="The output folder of an earlier command.")],
-    path: Annotated[
-        Path,
-        typer.Argument(metavar="INPUT", help="An image, a stack, a folder named as the run's, or a CSV of points."),
-    ],
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The output folder; for points, or a CSV.")],
-    inverse: Annotated[bool, typer.Option("--inverse", help="Go from the run's outputs back to its inputs.")] = False,
-    marked: Annotated[
-        str | None, typer.Option("--from", metavar="FILE", help="INPUT was marked on this image: carry it to all.")
-    ] = None,
-    labels: Annotated[bool, typer.Option("--labels", help="The images are label masks: make no new values.")] = False,
-    format: options.Format = "same",
-    interpolation: Annotated[options.Filter | None, typer.Option(help="[default: the run's]")] = None,
-    fill: Annotated[
-        str | None, typer.Option(metavar="VALUE", help="A value, edge or mirror.  [default: the run's]")
-    ] = None,
-    valid_masks: options.ValidMasks = False,
-    strip_metadata: options.StripMetadata = False,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    overwrite: options.Overwrite = False,
+    run: Path,
+    path: Path,
+    out: Path,
+    inverse: bool,
+    marked: str | None,
+    labels: bool,
+    format: str,
+    interpolation: str | None,
+    fill: str | None,
+    valid_masks: bool,
+    strip_metadata: bool,
+    **running: Any,
 ) -> None:
-    """Reuse a run's transforms on other channels, masks or points."""
+    """Reuse a run's transforms on other channels, masks or points.
+
+    RUN is the output folder of an earlier command. INPUT is an image, a stack, a folder whose files are named as the
+    run's, or a CSV of points.
+    """
     from congeal.runs.points import POINT_SUFFIXES
 
     with reporting():
         if marked is not None and (inverse or valid_masks or format != "same" or interpolation or fill):
             raise InputError("--from keeps the marks as they are, so it takes no --inverse and no output options")
     if path.suffix.lower() in POINT_SUFFIXES and not path.is_dir():
-        _points(run, path, marked, out, inverse=inverse, overwrite=overwrite)
+        _points(run, path, marked, out, inverse=inverse, overwrite=running["overwrite"])
         return
     with reporting() as progress:
         from congeal.runs.apply import apply_to_images
         from congeal.runs.marks import carry_mask
-        from congeal.runs.runner import RunOptions
 
         fill_value = None if fill is None else options.parse_fill(fill)
         chosen = options.given(format=format, interpolation=interpolation, fill=fill_value, valid_masks=valid_masks)
         chosen["strip_metadata"] = strip_metadata
-        run_options = RunOptions(out, progress, overwrite, workers, scheduler)
+        run_options = options.run_options(out, progress, running)
         if marked is None:
             summary = apply_to_images(run, path, chosen, run_options, inverse=inverse, labels=labels)
         else:
@@ -74,4 +83,4 @@ def _points(run: Path, path: Path, marked: str | None, out: Path, *, inverse: bo
         say(f"  line {line} is left empty: {fault}")
     say(f"Points: {moved.path}")
     if moved.faults:
-        raise typer.Exit(NOT_ALL_OK)
+        raise SystemExit(NOT_ALL_OK)

@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from congeal.cli import options
 from congeal.cli.terminal import CHANGED, NAMED, NOT_ALL_OK, reporting, say, summarise
@@ -12,45 +12,35 @@ from congeal.errors import InputError
 from congeal.text import counted
 
 
-def compare(
-    before: Annotated[Path, typer.Argument(metavar="BEFORE", help="The earlier picture, or a folder of them.")],
-    afters: Annotated[
-        list[Path],
-        typer.Argument(metavar="AFTER...", help="A file or a folder for each later visit, oldest first."),
-    ],
-    out: options.Out,
-    sensitivity: Annotated[float, typer.Option(help="2 finds changes half as strong, and more false ones.")] = 1.0,
-    min_area: Annotated[float | None, typer.Option(metavar="PIXELS", help="Leave out smaller regions.")] = None,
-    mask: Annotated[Path | None, typer.Option(metavar="IMAGE", help="White where BEFORE is to be ignored.")] = None,
-    pixel_size: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="The width of a pixel of BEFORE, such as 0.2mm.")
-    ] = None,
-    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Bring both to this learned pose first.")] = None,
-    transform: Annotated[options.PairFamily, typer.Option(help="How the camera may have moved.")] = "homography",
-    max_shift: options.MaxShift = None,
-    max_angle: options.MaxAngle = None,
-    fail_on_change: Annotated[bool, typer.Option("--fail-on-change", help="Exit with 4 if anything changed.")] = False,
-    format: options.Format = "same",
-    interpolation: options.Interpolation = "cubic",
-    fill: options.Fill = "0",
-    valid_masks: options.ValidMasks = False,
-    strip_metadata: options.StripMetadata = False,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    overwrite: options.Overwrite = False,
-) -> None:
-    """Show what changed between inspection visits."""
+@click.command()
+@click.argument("before", type=options.PATH)
+@click.argument("afters", type=options.PATH, nargs=-1, required=True, metavar="AFTER...")
+@options.out
+@click.option("--sensitivity", default=1.0, help="2 finds changes half as strong, and more false ones.")
+@click.option("--min-area", type=float, metavar="PIXELS", help="Leave out smaller regions.")
+@options.image("--mask", "White where BEFORE is to be ignored.")
+@click.option("--pixel-size", metavar="SIZE", help="The width of a pixel of BEFORE, such as 0.2mm.")
+@click.option("--model", type=options.PATH, metavar="FILE", help="Bring both to this learned pose first.")
+@click.option("--transform", type=options.PAIR_FAMILIES, default="homography", help="How the camera may have moved.")
+@options.max_shift
+@options.max_angle
+@options.flag("--fail-on-change", "Exit with 4 if anything changed.")
+@options.writing
+@options.running
+def compare(before: Path, afters: tuple[Path, ...], out: Path, fail_on_change: bool, **chosen: Any) -> None:
+    """Show what changed between inspection visits.
+
+    BEFORE is the earlier picture, or a folder of them. AFTER is a file or a folder for each later visit, oldest first.
+    """
     with reporting() as progress:
-        size, unit = _parse_pixel_size(pixel_size)
+        size, unit = _parse_pixel_size(chosen["pixel_size"])
 
         from congeal.runs.compare import CompareCommand, CompareSettings
-        from congeal.runs.output import OutputSettings
-        from congeal.runs.runner import RunOptions
 
-        output = OutputSettings(format, interpolation, options.parse_fill(fill), valid_masks, strip_metadata)
-        settings = CompareSettings(transform, sensitivity, size, min_area, max_shift, max_angle)
-        command = CompareCommand(settings, unit, mask, model, output)
-        summary, missing = command.run(before, afters, RunOptions(out, progress, overwrite, workers, scheduler))
+        names = "transform", "sensitivity", "min_area", "max_shift", "max_angle"
+        settings = CompareSettings(**{name: chosen[name] for name in names}, pixel_size=size)
+        command = CompareCommand(settings, unit, chosen["mask"], chosen["model"], options.output_settings(chosen))
+        summary, missing = command.run(before, afters, options.run_options(out, progress, chosen))
     found = (
         f"{summary.changed:,} changed, in {counted(summary.regions, 'region')}" if summary.changed else "none changed"
     )
@@ -62,9 +52,9 @@ def compare(
         say(f"  and {len(missing) - NAMED:,} more are missing, listed in run.json")
     summarise(summary, out)
     if fail_on_change and summary.changed:
-        raise typer.Exit(CHANGED)
+        raise SystemExit(CHANGED)
     if missing or not summary.all_ok:
-        raise typer.Exit(NOT_ALL_OK)
+        raise SystemExit(NOT_ALL_OK)
 
 
 def _parse_pixel_size(text: str | None) -> tuple[float | None, str | None]:

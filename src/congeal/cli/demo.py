@@ -2,11 +2,16 @@
 
 from pathlib import Path
 
+import click
+
 from congeal.cli import options
 from congeal.cli.terminal import conclude, reporting, say
 
 
-def demo(out: options.Out = Path("congeal-demo"), overwrite: options.Overwrite = False) -> None:
+@click.command()
+@click.option("--out", "-o", type=options.PATH, default="congeal-demo", metavar="OUT", help="The output folder.")
+@options.overwrite
+def demo(out: Path, overwrite: bool) -> None:
     """Draw a collection of parts, then align it. Needs no network."""
     with reporting() as progress:
         from congeal.runs.demo import run_demo

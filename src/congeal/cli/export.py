@@ -1,21 +1,23 @@
 """`congeal export`"""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from congeal.cli import options
 from congeal.cli.terminal import reporting, say
 
 
-def export(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A model from `congeal fit` or `congeal align`.")],
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="MODEL.onnx", help="The ONNX file.")],
-    channels: Annotated[int, typer.Option(min=1, max=64, help="Of the images that it will get: 1 for grey.")] = 3,
-    overwrite: options.Overwrite = False,
-) -> None:
-    """Write a model as one ONNX graph, to run without Python."""
+@click.command()
+@click.argument("file", type=options.PATH)
+@click.option("--out", "-o", type=options.PATH, required=True, metavar="MODEL.onnx", help="The ONNX file.")
+@click.option("--channels", type=click.IntRange(1, 64), default=3, help="Of the images that it will get: 1 for grey.")
+@options.overwrite
+def export(file: Path, out: Path, channels: int, overwrite: bool) -> None:
+    """Write a model as one ONNX graph, to run without Python.
+
+    FILE is a model from `congeal fit` or `congeal align`.
+    """
     with reporting() as progress:
         progress.begin("Loading PyTorch", 1)
 

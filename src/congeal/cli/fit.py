@@ -1,46 +1,33 @@
 """`congeal fit`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from congeal.cli import options
 from congeal.cli.terminal import reporting, say
 from congeal.text import counted
 
 
-def fit(
-    folder: options.Folder,
-    out: Annotated[
-        Path, typer.Option("--out", "-o", metavar="FILE", help="The model file, such as parts.safetensors.")
-    ],
-    transform: options.PoseFamilyOption = None,
-    features: options.Features = None,
-    method: options.Method = None,
-    fixed_camera: options.FixedCamera = False,
-    flips: options.Flips = False,
-    groups: options.Groups = None,
-    reference: options.Reference = None,
-    mask: options.Mask = None,
-    max_angle: options.MaxAngle = None,
-    size: options.Size = None,
-    seed: options.Seed = None,
-    device: options.Device = "auto",
-    workers: options.Workers = None,
-    overwrite: options.Overwrite = False,
-) -> None:
-    """Learn a folder's common pose, for `align --model`."""
+@click.command()
+@click.argument("folder", type=options.PATH)
+@click.option(
+    "--out", "-o", type=options.PATH, required=True, metavar="FILE", help="The model file, such as parts.safetensors."
+)
+@options.fitting
+@options.workers
+@options.overwrite
+def fit(folder: Path, out: Path, workers: int | None, overwrite: bool, **chosen: Any) -> None:
+    """Learn a folder's common pose, for `align --model`.
+
+    The images in FOLDER's subfolders count too.
+    """
     with reporting() as progress:
-        chosen = options.given(transform=transform, features=features, method=method, groups=groups, seed=seed)
-        chosen |= options.given(fixed_camera=fixed_camera or None, flips=flips or None)
-        canvas_size = options.parse_size(size)
+        fit_options = options.fit_options(chosen)
 
-        from congeal.runs.fit import FitOptions, FitSettings, fit_folder
+        from congeal.runs.fit import fit_folder
 
-        fit_options = FitOptions(
-            FitSettings(**chosen, size=canvas_size, device=device, max_angle=max_angle), reference, mask
-        )
         model = fit_folder(folder, out, fit_options, progress, workers=workers, overwrite=overwrite)
     if model is None:
         return

@@ -1,60 +1,134 @@
-"""Options that several commands share."""
+"""Options that several commands share, and the settings that they make."""
+
+from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-import typer
+import click
 
 from congeal.errors import InputError
 
-Folder = Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder of images; its subfolders count too.")]
-Out = Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The output folder.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Start afresh, removing only what congeal wrote before.")]
-Mask = Annotated[Path | None, typer.Option(metavar="IMAGE", help="White where the images are to be ignored.")]
+if TYPE_CHECKING:
+    from congeal.progress import Progress
+    from congeal.runs.fit import FitOptions
+    from congeal.runs.output import OutputSettings
+    from congeal.runs.runner import RunOptions
 
-Workers = Annotated[
-    int | None, typer.Option(metavar="N", min=1, max=256, help="How many cores to use.  [default: all that it may]")
-]
-Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Share the work on a Dask cluster.")]
+Command = TypeVar("Command", bound=Callable[..., None])
+Decorator = Callable[[Any], Any]
 
-PairFamily = Literal["translation", "rigid", "similarity", "affine", "homography"]
-PoseFamilyOption = Annotated[
-    Literal["rigid", "similarity", "affine"] | None,
-    typer.Option(help="rigid keeps the pixel size, for measuring.  [default: similarity]"),
-]
-Features = Annotated[
-    Literal["auto", "gradients", "dinov2"] | None,
-    typer.Option(help="auto fetches DINOv2 only when gradients are not enough.  [default: auto]"),
-]
-Method = Annotated[
-    Literal["template", "rate"] | None,
-    typer.Option(help="rate is for a large, roughly upright set of many kinds.  [default: template]"),
-]
-FixedCamera = Annotated[bool, typer.Option("--fixed-camera", help="Align what moves, not the background.")]
-Flips = Annotated[bool, typer.Option("--flips", help="Mirror the subjects that face the other way.")]
-Groups = Annotated[int | None, typer.Option(metavar="N", help="How many kinds of subject there are.  [default: 1]")]
-Reference = Annotated[Path | None, typer.Option(metavar="IMAGE", help="Bring all to this image's pose and size.")]
-Size = Annotated[
-    str | None, typer.Option(metavar="WxH", help="The output's size, such as 640x480, or 224 for a square.")
-]
-Seed = Annotated[int | None, typer.Option(help="The same seed gives the same result.  [default: 0]")]
-Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
+PATH = click.Path(path_type=Path, readable=False)  # A command says better what is wrong with a path.
+PAIR_FAMILIES = click.Choice(["translation", "rigid", "similarity", "affine", "homography"])
+FILTERS = click.Choice(["nearest", "linear", "cubic", "lanczos"])
 
-MaxShift = Annotated[
-    float | None, typer.Option(metavar="PX", help="An image's centre moves at most this far. 0: already aligned.")
-]
-MaxAngle = Annotated[float | None, typer.Option(metavar="DEG", help="An image is turned by at most this angle.")]
-MinScore = Annotated[float | None, typer.Option(metavar="S", help="Reject what scores less, from 0 to 1.")]
 
-Format = Annotated[Literal["same", "png", "jpeg", "tiff", "webp"], typer.Option(help="The output images' format.")]
-Filter = Literal["nearest", "linear", "cubic", "lanczos"]
-Interpolation = Annotated[Filter, typer.Option(help="How pixels are resampled.")]
-Fill = Annotated[str, typer.Option(metavar="VALUE", help="What lies outside the input: a pixel value, edge or mirror.")]
-StripMetadata = Annotated[
-    bool, typer.Option("--strip-metadata", help="Leave out EXIF and descriptions, which may hold places and names.")
-]
-ValidMasks = Annotated[bool, typer.Option("--valid-masks", help="Also write where each output shows its input.")]
+def flag(name: str, help: str) -> Decorator:
+    return click.option(name, is_flag=True, help=help)
+
+
+def image(name: str, help: str) -> Decorator:
+    return click.option(name, type=PATH, metavar="IMAGE", help=help)
+
+
+def together(*decorators: Decorator) -> Callable[[Command], Command]:
+    """Several options as one decorator."""
+
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+out = click.option("--out", "-o", type=PATH, required=True, metavar="OUT", help="The output folder.")
+overwrite = flag("--overwrite", "Start afresh, removing only what congeal wrote before.")
+workers = click.option(
+    "--workers", type=click.IntRange(1, 256), metavar="N", help="How many cores to use.  [default: all that it may]"
+)
+running = together(
+    workers, click.option("--scheduler", metavar="ADDRESS", help="Share the work on a Dask cluster."), overwrite
+)
+
+max_shift = click.option(
+    "--max-shift", type=float, metavar="PX", help="An image's centre moves at most this far. 0: already aligned."
+)
+max_angle = click.option("--max-angle", type=float, metavar="DEG", help="An image is turned by at most this angle.")
+min_score = click.option("--min-score", type=float, metavar="S", help="Reject what scores less, from 0 to 1.")
+
+fitting = together(
+    click.option(
+        "--transform",
+        type=click.Choice(["rigid", "similarity", "affine"]),
+        help="rigid keeps the pixel size, for measuring.  [default: similarity]",
+    ),
+    click.option(
+        "--features",
+        type=click.Choice(["auto", "gradients", "dinov2"]),
+        help="auto fetches DINOv2 only when gradients are not enough.  [default: auto]",
+    ),
+    click.option(
+        "--method",
+        type=click.Choice(["template", "rate"]),
+        help="rate is for a large, roughly upright set of many kinds.  [default: template]",
+    ),
+    flag("--fixed-camera", "Align what moves, not the background."),
+    flag("--flips", "Mirror the subjects that face the other way."),
+    click.option("--groups", type=int, metavar="N", help="How many kinds of subject there are.  [default: 1]"),
+    image("--reference", "Bring all to this image's pose and size."),
+    image("--mask", "White where the images are to be ignored."),
+    image("--datum", "White where the pose is to be measured, drawn on the reference or on an aligned image."),
+    max_angle,
+    click.option("--size", metavar="WxH", help="The output's size, such as 640x480, or 224 for a square."),
+    click.option("--seed", type=int, help="The same seed gives the same result.  [default: 0]"),
+    click.option("--device", default="auto", metavar="NAME", help="auto, cpu, cuda or cuda:N."),
+)
+
+format = click.option(
+    "--format", type=click.Choice(["same", "png", "jpeg", "tiff", "webp"]), default="same", help="Of the output images."
+)
+valid_masks = flag("--valid-masks", "Also write where each output shows its input.")
+strip_metadata = flag("--strip-metadata", "Leave out EXIF and descriptions, which may hold places and names.")
+writing = together(
+    format,
+    click.option("--interpolation", type=FILTERS, default="cubic", help="How pixels are resampled."),
+    click.option(
+        "--fill", default="0", metavar="VALUE", help="What lies outside the input: a pixel value, edge or mirror."
+    ),
+    valid_masks,
+    strip_metadata,
+)
+
+
+FIXED_BY_A_FIT = "transform", "features", "method", "groups", "seed", "fixed_camera", "flips"
+
+
+def fit_options(chosen: dict[str, Any]) -> FitOptions:
+    """From the options of `fitting`."""
+    size = parse_size(chosen["size"])
+
+    from congeal.runs.fit import FitOptions, FitSettings
+
+    settings = given(**{name: chosen[name] for name in (*FIXED_BY_A_FIT, "device", "max_angle")})
+    return FitOptions(FitSettings(**settings, size=size), chosen["reference"], chosen["mask"], chosen["datum"])
+
+
+def output_settings(chosen: dict[str, Any]) -> OutputSettings:
+    """From the options of `writing`."""
+    from congeal.runs.output import OutputSettings
+
+    names = "format", "interpolation", "valid_masks", "strip_metadata"
+    return OutputSettings(**{name: chosen[name] for name in names}, fill=parse_fill(chosen["fill"]))
+
+
+def run_options(out: Path, progress: Progress, chosen: dict[str, Any]) -> RunOptions:
+    """From the options of `running`."""
+    from congeal.runs.runner import RunOptions
+
+    return RunOptions(out, progress, chosen["overwrite"], chosen["workers"], chosen["scheduler"])
 
 
 def parse_size(text: str | None) -> tuple[int, int] | None:

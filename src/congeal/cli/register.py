@@ -1,59 +1,56 @@
 """`congeal register`"""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Any
 
-import typer
+import click
 
 from congeal.cli import options
 from congeal.cli.terminal import conclude, reporting
 from congeal.errors import InputError
 
 
+@click.command()
+@click.argument("paths", type=options.PATH, nargs=-1, required=True, metavar="REFERENCE MOVING... | SEQUENCE")
+@options.out
+@click.option("--transform", type=options.PAIR_FAMILIES, help="[default: homography; translation for a sequence]")
+@options.image("--mask", "White where the reference, or every frame, is to be ignored.")
+@options.image("--moving-mask", "The same for the moving images.")
+@click.option("--channel", type=int, help="Estimate on this channel, from 0.  [default: all]")
+@click.option(
+    "--reference-frame", type=int, help="The frame, from 0, that stays in place.  [default: the first good one]"
+)
+@options.image("--reference", "Lay every frame of a sequence on this image.")
+@options.max_shift
+@options.max_angle
+@options.min_score
+@click.option(
+    "--rejected",
+    type=click.Choice(["copy", "blank", "interpolate", "best-guess"]),
+    help="What is written for a rejected frame. best-guess also serves pairs.  [default: copy]",
+)
+@click.option(
+    "--canvas",
+    type=click.Choice(["reference", "common", "union"]),
+    default="reference",
+    help="common crops to what all images show; union widens to what any shows.",
+)
+@options.writing
+@options.running
 def register(
-    paths: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="REFERENCE MOVING... | SEQUENCE",
-            help="An image, then files or folders to lay on it; or one multi-page TIFF or folder of frames.",
-        ),
-    ],
-    out: options.Out,
-    transform: Annotated[
-        options.PairFamily | None, typer.Option(help="[default: homography; translation for a sequence]")
-    ] = None,
-    mask: Annotated[
-        Path | None, typer.Option(metavar="IMAGE", help="White where the reference, or every frame, is to be ignored.")
-    ] = None,
-    moving_mask: Annotated[Path | None, typer.Option(metavar="IMAGE", help="The same for the moving images.")] = None,
-    channel: Annotated[int | None, typer.Option(help="Estimate on this channel, from 0.  [default: all]")] = None,
-    reference_frame: Annotated[
-        int | None, typer.Option(help="The frame, from 0, that stays in place.  [default: the first good one]")
-    ] = None,
-    reference: Annotated[
-        Path | None, typer.Option(metavar="IMAGE", help="Lay every frame of a sequence on this image.")
-    ] = None,
-    max_shift: options.MaxShift = None,
-    max_angle: options.MaxAngle = None,
-    min_score: options.MinScore = None,
-    rejected: Annotated[
-        Literal["copy", "blank", "interpolate", "best-guess"] | None,
-        typer.Option(help="What is written for a rejected frame. best-guess also serves pairs.  [default: copy]"),
-    ] = None,
-    canvas: Annotated[
-        Literal["reference", "common", "union"],
-        typer.Option(help="common crops to what all images show; union widens to what any shows."),
-    ] = "reference",
-    format: options.Format = "same",
-    interpolation: options.Interpolation = "cubic",
-    fill: options.Fill = "0",
-    valid_masks: options.ValidMasks = False,
-    strip_metadata: options.StripMetadata = False,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    overwrite: options.Overwrite = False,
+    paths: tuple[Path, ...],
+    out: Path,
+    moving_mask: Path | None,
+    reference_frame: int | None,
+    reference: Path | None,
+    rejected: Any,
+    **chosen: Any,
 ) -> None:
-    """Lay images on a reference, or hold a time-lapse still."""
+    """Lay images on a reference, or hold a time-lapse still.
+
+    Give a REFERENCE image, then files or folders to lay on it. Or give one SEQUENCE: a multi-page TIFF, or a folder
+    of frames.
+    """
     sequence = len(paths) == 1
     with reporting() as progress:
         if sequence and moving_mask is not None:
@@ -64,14 +61,12 @@ def register(
             raise InputError(f"--rejected {rejected} is for a sequence, given as the only input")
 
         from congeal.hints import Hints
-        from congeal.runs.output import OutputSettings
         from congeal.runs.register import PairsCommand, RegisterSettings
-        from congeal.runs.runner import RunOptions
 
-        output = OutputSettings(format, interpolation, options.parse_fill(fill), valid_masks, strip_metadata)
-        family = transform or ("translation" if sequence else "homography")
-        settings = RegisterSettings(family, canvas, channel, mask, Hints(max_shift, max_angle, min_score))
-        run_options = RunOptions(out, progress, overwrite, workers, scheduler)
+        output, run_options = options.output_settings(chosen), options.run_options(out, progress, chosen)
+        family: Any = chosen["transform"] or ("translation" if sequence else "homography")
+        hints = Hints(chosen["max_shift"], chosen["max_angle"], chosen["min_score"])
+        settings = RegisterSettings(family, chosen["canvas"], chosen["channel"], chosen["mask"], hints)
         if sequence:
             from congeal.runs.sequence import SequenceCommand
 

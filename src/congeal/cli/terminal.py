@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-import typer
-
 from congeal.errors import CongealError, RunError
 from congeal.progress import Progress, log
 from congeal.text import counted, printable
@@ -104,7 +102,7 @@ def conclude(summary: Summary, out: Path, noun: str = "image") -> None:
     say(f"Aligned {summary.counts['ok']:,} of {counted(summary.total, noun)}.")
     summarise(summary, out, noun)
     if not summary.all_ok:
-        raise typer.Exit(NOT_ALL_OK)
+        raise SystemExit(NOT_ALL_OK)
 
 
 def summarise(summary: Summary, out: Path, noun: str = "image") -> None:
@@ -123,4 +121,4 @@ def summarise(summary: Summary, out: Path, noun: str = "image") -> None:
 
 def _stop(cause: object, code: int) -> NoReturn:
     print(f"congeal: {printable(cause)}", file=sys.stderr)
-    raise typer.Exit(code) from None
+    raise SystemExit(code) from None

@@ -27,6 +27,7 @@ REASONS = {
         "if the images are roughly upright, give --max-angle",
     ),
     "unconfirmed": ("the quick estimate does not match the collection", "leave out --fast, and it gets a full search"),
+    "no_datum": ("its datum does not match the collection's", "check that the datum is in view and undamaged"),
     "unstable": ("turned copies of it do not end in one pose", "fit on more images like it"),
     "out_of_range": ("it fits only with a larger turn than was allowed", "raise --max-angle"),
 }

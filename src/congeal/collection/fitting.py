@@ -18,6 +18,7 @@ from congeal.collection.features.base import DINOV2
 from congeal.collection.features.limits import PoseLimits
 from congeal.collection.features.thumbnails import Thumbnail, Thumbnails
 from congeal.collection.model import CommonPose, Model
+from congeal.collection.rigid import with_datum, with_exact_templates
 from congeal.collection.sample import Sample
 from congeal.collection.selection import Group, MethodSelection, facing
 from congeal.collection.settings import FitSettings
@@ -40,22 +41,34 @@ _PINNING_SAMPLE = 512
 _UNMOVED = 0.015  # Units. Images whose poses differ by less than this agreed before the fit.
 
 
+@dataclass(frozen=True)
+class Guides:
+    """The images that a user may add to a fit. `congeal.fit` describes each."""
+
+    reference: Picture | None = None
+    ignored: Mask | None = None
+    datum: Mask | None = None
+
+
 def fit_model(
     count: int,
     load: Callable[[int], Picture],
     settings: FitSettings,
-    reference: Picture | None,
-    ignored: Mask | None,
+    guides: Guides,
     progress: Progress,
     checkpoint_file: Path | None = None,
     processes: ProcessGroup | None = None,
 ) -> Model:
     """Learn the common pose of `count` images. `load` may raise ImageError, which skips that image."""
+    reference, ignored, datum = guides.reference, guides.ignored, guides.datum
+    if datum is not None and (settings.groups > 1 or settings.fixed_camera or settings.method == "rate"):
+        raise InputError("a datum is a region of one kind of part, so it takes no groups, fixed camera or rate method")
     if reference is not None and settings.groups > 1:
         raise InputError("a reference shows the pose of one kind only, so it cannot be used with groups")
     sample = Sample.draw(count, load, settings, ignored, progress)
     fit = _Fit(sample, settings, progress, checkpoint_file, processes)
-    groups, embeddings = ([fit.without_template()], None) if settings.method == "rate" else fit.with_templates()
+    members, embeddings = ([], None) if settings.method == "rate" else fit.selected()
+    groups = [fit.of_group(each, number) for number, each in enumerate(members)] or [fit.without_template()]
     widest, tallest = (max(group.canvas.size[axis] for group in groups) for axis in (0, 1))
     groups = [replace(group, canvas=group.canvas.padded((widest, tallest))) for group in groups]
     model = Model(
@@ -69,8 +82,13 @@ def fit_model(
         embeddings,
         sample.marks,
     )
+    if datum is None:
+        model = with_exact_templates(model, sample, members)
     if reference is not None:
-        model = replace(model, groups=(replace(groups[0], canvas=_reference_canvas(model, reference)),))
+        model = _pinned_to(model, reference)
+    if datum is not None:
+        model = with_datum(model, sample, members[0], datum, settings.size)
+        model = model if reference is None else _pinned_to(model, reference)
     return model.resized(settings.size).limited(settings.max_angle)
 
 
@@ -82,8 +100,8 @@ class _Fit:
     checkpoint_file: Path | None
     processes: ProcessGroup | None  # Those of `torchrun`, which is only worth using to train encoders.
 
-    def with_templates(self) -> tuple[list[CommonPose], Array | None]:
-        """Each group's common pose, and the groups' embeddings if those must choose among them."""
+    def selected(self) -> tuple[list[Group], Array | None]:
+        """The sample's groups with their poses, and their embeddings if those must choose among them."""
         resumes = self.checkpoint_file is not None and self.checkpoint_file.exists()
         if resumes or self.processes is not None:
             groups, embeddings = self._unpacked(
@@ -94,7 +112,15 @@ class _Fit:
             if any(map(self._needs_encoder, groups)):
                 self._trainer.checkpoint.put("poses", _packed(groups, embeddings))
         self._warn(groups[0].poses)
-        return [self._of_group(group, number) for number, group in enumerate(groups)], embeddings
+        return groups, embeddings
+
+    def of_group(self, group: Group, number: int) -> CommonPose:
+        estimator = group.estimator
+        if isinstance(estimator, TemplateEstimator) and self._needs_encoder(group):
+            estimator = self._trainer.with_encoder(estimator, number)
+            estimator = replace(estimator, examples=None) if estimator.features == DINOV2 else estimator
+        shown = facing([self.sample.thumbnails[member] for member in group.members], group.mirrored)
+        return self._common_pose(estimator, shown, group.poses)
 
     def without_template(self) -> CommonPose:
         """The pose that the RATE loss finds, starting from the images as they are."""
@@ -128,14 +154,6 @@ class _Fit:
         wanted = group.estimator.features == DINOV2 or self.processes is not None
         return wanted and isinstance(group.estimator, TemplateEstimator)
 
-    def _of_group(self, group: Group, number: int) -> CommonPose:
-        estimator = group.estimator
-        if isinstance(estimator, TemplateEstimator) and self._needs_encoder(group):
-            estimator = self._trainer.with_encoder(estimator, number)
-            estimator = replace(estimator, examples=None) if estimator.features == DINOV2 else estimator
-        shown = facing([self.sample.thumbnails[member] for member in group.members], group.mirrored)
-        return self._common_pose(estimator, shown, group.poses)
-
     def _common_pose(self, estimator: PoseEstimator, shown: list[Thumbnail], poses: Matrix) -> CommonPose:
         placed = [thumbnail.in_pixels(pose) for thumbnail, pose in zip(shown, poses, strict=True)]
         extent, sizes = estimator.extent().astype(np.float64), [thumbnail.size for thumbnail in shown]
@@ -165,11 +183,13 @@ def _identity(sample: Sample, settings: FitSettings) -> str:
     return digest.hexdigest()
 
 
-def _reference_canvas(model: Model, reference: Picture) -> Canvas:
-    """The canvas on which the reference stays where it is."""
-    ((_, thumbnail, pose, _, code),) = model.answers([model.thumbnail(reference)])
-    if thumbnail.blank or code:
-        fault = "is blank" if thumbnail.blank else REASONS[str(code)][0]
+def _pinned_to(model: Model, reference: Picture) -> Model:
+    """On the canvas on which the reference stays where it is."""
+    (answer,) = model.answers([model.thumbnail(reference)])
+    thumbnail = answer.thumbnail
+    if thumbnail.blank or answer.code:
+        fault = "is blank" if thumbnail.blank else REASONS[str(answer.code)][0]
         raise InputError(f"the reference was rejected: {fault}; choose a typical image")
-    from_base = thumbnail.in_pixels(pose)
-    return Canvas(thumbnail.size, mirror(thumbnail.size) @ from_base if thumbnail.mirrored else from_base)
+    from_base = model.exact_pose(answer, reference) or thumbnail.in_pixels(answer.pose)
+    canvas = Canvas(thumbnail.size, mirror(thumbnail.size) @ from_base if thumbnail.mirrored else from_base)
+    return replace(model, groups=(replace(model.groups[0], canvas=canvas),))

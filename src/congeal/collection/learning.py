@@ -59,6 +59,8 @@ def as_one_network(model: Model, progress: Progress) -> Model:
     """The model with every encoder that `module` and `export` need. It gives the same poses as before."""
     if model.background is not None:
         raise InputError("this model is of a fixed camera, so it is not one network; align with it instead")
+    if any(group.exact and group.exact.datum for group in model.groups):
+        raise InputError("this model measures a datum, so it is not one network; align with it instead")
     trainer, groups = Trainer(model.family, 0, model.device, progress, Checkpoint()), list(model.groups)
     for number, group in enumerate(groups):
         if isinstance(group.estimator, TemplateEstimator) and group.estimator.encoder is None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from congeal.collection.canvas import Canvas
 from congeal.collection.estimator import REASONS, PoseEstimator
+from congeal.collection.exact import ExactTemplate, Placed
 from congeal.collection.features.background import FRAME_SIDE, Background
 from congeal.collection.features.base import DINOV2
 from congeal.collection.features.limits import AngleRange, PoseFamily
@@ -22,14 +23,17 @@ from congeal.collection.features.thumbnails import (
     limited,
     make_thumbnail,
 )
+from congeal.errors import InputError
 from congeal.geometry.arrays import Mask, Matrix, Size
-from congeal.geometry.transform import mirrors
+from congeal.geometry.transform import Transform, mirrors
 from congeal.geometry.units import Array
 from congeal.hints import NO_HINTS, Hints
+from congeal.imaging.masks import usable
 from congeal.imaging.picture import Picture
 from congeal.verdict import BLANK, Verdict
 
 MIRROR_COST = 0.99  # A subject that looks the same in a mirror is left as it is.
+_INEXACT = "the fine detail does not match the collection's, so the pose is less exact than the others"
 _ANGLE_TOLERANCE = 5.0  # Degrees. The common pose is the mean of a sample, so it is itself a little rotated.
 
 
@@ -39,6 +43,7 @@ class CommonPose:
 
     estimator: PoseEstimator
     canvas: Canvas
+    exact: ExactTemplate | None = None
 
 
 class Answer(NamedTuple):
@@ -83,8 +88,10 @@ class Model:
         return max(group.estimator.thumbnail_side for group in self.groups)
 
     @property
-    def input_side(self) -> int:
-        """How many pixels along an image's longer side `thumbnail` can make use of."""
+    def input_side(self) -> int | None:
+        """How many pixels along an image's longer side the model can make use of, or None if all."""
+        if any(group.exact for group in self.groups):
+            return None
         return FRAME_SIDE if self.background else self.thumbnail_side
 
     @property
@@ -94,7 +101,9 @@ class Model:
 
     def faster(self) -> Model:
         """The variant that `--fast` uses."""
-        return replace(self, groups=tuple(replace(each, estimator=each.estimator.faster()) for each in self.groups))
+        if any(each.exact and each.exact.datum for each in self.groups):
+            raise InputError("a datum is measured at full resolution, so this model has no fast variant")
+        return replace(self, groups=tuple(CommonPose(each.estimator.faster(), each.canvas) for each in self.groups))
 
     def resized(self, size: Size | None) -> Model:
         groups = tuple(replace(each, canvas=each.canvas.resized(size, self.family)) for each in self.groups)
@@ -110,9 +119,23 @@ class Model:
         colour = self.features == DINOV2 and not self.is_quick
         return shrink(picture, self.thumbnail_side, colour=colour, ignored=hidden_in(picture, self.ignored, self.marks))
 
-    def verdicts(self, thumbnails: Sequence[Thumbnail]) -> list[Verdict]:
+    def verdicts(self, pictures: Sequence[Picture], thumbnails: Sequence[Thumbnail] | None = None) -> list[Verdict]:
         """Where each image goes on the canvas, or why it is rejected."""
-        return [self._verdict(answer) for answer in self.answers(thumbnails)]
+        answers = self.answers(thumbnails or list(map(self.thumbnail, pictures)))
+        return list(map(self._verdict, answers, pictures))
+
+    def placed(self, picture: Picture, thumbnail: Thumbnail, pose: Matrix) -> Placed:
+        """A picture at full resolution, facing as its thumbnail does."""
+        grey, valid = picture.grey(), usable(picture, hidden_in(picture, self.ignored, self.marks))
+        if thumbnail.mirrored:
+            grey, valid = grey[:, ::-1].copy(), None if valid is None else valid[:, ::-1].copy()
+        return Placed(grey, valid, thumbnail.in_pixels(pose))
+
+    def exact_pose(self, answer: Answer, picture: Picture) -> Transform | None:
+        """The map from the base to the crop's pixels. None if there is an exact template, and it does not fit."""
+        if (exact := self.groups[answer.group].exact) is None:
+            return answer.thumbnail.in_pixels(answer.pose)
+        return exact.refined(self.placed(picture, answer.thumbnail, answer.pose), self.family)
 
     def answers(self, thumbnails: Sequence[Thumbnail]) -> list[Answer]:
         """Each image's best match among the groups, mirrored or not."""
@@ -139,14 +162,17 @@ class Model:
         most = self.hints.max_angle
         return None if most is None else AngleRange(math.radians(canvas.from_base.angle), math.radians(most))
 
-    def _verdict(self, answer: Answer) -> Verdict:
+    def _verdict(self, answer: Answer, picture: Picture) -> Verdict:
         thumbnail, group = answer.thumbnail, self.groups[answer.group]
         if thumbnail.blank:
             return BLANK
         code = answer.code or (None if answer.score else "no_match")
         if not np.isfinite(answer.pose).all() or not np.linalg.det(answer.pose):
             return Verdict.rejected("no_match", *REASONS["no_match"], answer.score)
-        transform = group.canvas.from_image(thumbnail.in_pixels(answer.pose), self.family)
+        exact = None if code else self.exact_pose(answer, picture)
+        if not (code or exact) and group.exact and group.exact.datum:
+            code = "no_datum"
+        transform = group.canvas.from_image(exact or thumbnail.in_pixels(answer.pose), self.family)
         if thumbnail.mirrored or self.background:
             transform @= thumbnail.image_from_crop.inverse()
         if not (code or self.hints.allow(transform, thumbnail.size, _ANGLE_TOLERANCE)):
@@ -159,5 +185,6 @@ class Model:
             symmetry=group.estimator.symmetry,
             group=answer.group if len(self.groups) > 1 else None,
             mirrored=mirrors(transform),
+            note=None if exact else _INEXACT,
         )
         return self.hints.scored(verdict)

@@ -104,7 +104,8 @@ class PoseFinder(nn.Module):
         super().__init__()
         # Users' checkpoints hold the names of this module's weights, so those must not change.
         self.kinds = nn.ModuleList(map(_network_of, model.groups))
-        self.side, self.flips, self.family = model.faster().thumbnail_side, model.flips, model.family
+        side = max(group.estimator.faster().thumbnail_side for group in model.groups)
+        self.side, self.flips, self.family = side, model.flips, model.family
         known = None
         if (hidden := model.ignored if model.marks is None else model.marks.added_to(model.ignored)) is not None:
             plain = Picture(np.zeros((*hidden.shape, 1), np.uint8))

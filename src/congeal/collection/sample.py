@@ -40,6 +40,7 @@ class Sample:
     thumbnails: list[Thumbnail]
     background: Background | None
     marks: CameraMarks | None
+    load: Callable[[int], Picture]
     _again: Callable[[int, int], Thumbnail]
 
     @classmethod
@@ -72,11 +73,14 @@ class Sample:
         wanted = max(_SAMPLE[settings.method], _FOR_EACH_GROUP * settings.groups)
         progress.begin("Reading a sample", min(count, wanted))
         drawn = dict(islice(_usable(order, thumbnail, FEWEST_IMAGES * settings.groups, progress), wanted))
-        return cls(sorted(drawn), [drawn[index] for index in sorted(drawn)], camera, marks, thumbnail)
+        return cls(sorted(drawn), [drawn[index] for index in sorted(drawn)], camera, marks, load, thumbnail)
 
     @property
     def median_side(self) -> float:
         return float(np.median([max(thumbnail.size) for thumbnail in self.thumbnails]))
+
+    def picture(self, member: int) -> Picture:
+        return self.load(self.indices[member])
 
     def larger(self, members: Sequence[int], side: int) -> list[Thumbnail]:
         return [self._again(self.indices[member], side) for member in members]

@@ -39,6 +39,7 @@ class Group:
     members: Array
     mirrored: Mask
     poses: Matrix
+    typical: Array  # Indices into those three, from the best match to the worst.
 
 
 def facing(thumbnails: list[Thumbnail], mirrored: Mask) -> list[Thumbnail]:
@@ -173,8 +174,8 @@ class MethodSelection:
         """Whether the images are so alike that a slower method has nothing to add."""
         if np.median(attempt.found.scores) >= calibration.STIFF_SCORE and attempt.usable:
             return True  # Nothing is left unexplained. A round part that fills its frame loses its rim in a view.
-        if not attempt.passes:
-            return False
+        if not attempt.passes or np.median(attempt.found.scores) ** 2 < _MOST:
+            return False  # Most of the variance is unexplained, as with faces, so the unusual images would be lost.
         generator = np.random.default_rng(self.settings.seed)
         outcome = stability(attempt.found, self._shown(attempt.members, attempt.mirrored), generator, pairwise=True)
         log.debug("against one image: %s", outcome)
@@ -206,7 +207,8 @@ class MethodSelection:
         accepted = calibration.accepted(attempt.found)
         thumbnails = self._shown(attempt.members, attempt.mirrored)
         estimator, poses = calibration.calibrate(attempt.found, thumbnails, deformable=self.settings.fixed_camera)
-        return Group(estimator, attempt.members[accepted], attempt.mirrored[accepted], poses[accepted])
+        typical = np.argsort(-attempt.found.scores[accepted], stable=True)
+        return Group(estimator, attempt.members[accepted], attempt.mirrored[accepted], poses[accepted], typical)
 
     def _with_parts(self, attempt: _Attempt) -> Group | None:
         from congeal.collection.parts.estimator import PARTS_THUMBNAIL_SIDE
@@ -220,7 +222,7 @@ class MethodSelection:
         estimator, poses, accepted = learn_parts(thumbnails, device, self.progress)
         if 2 * accepted.sum() <= len(accepted):
             return None
-        return Group(estimator, members[accepted], mirrored[accepted], poses[accepted])
+        return Group(estimator, members[accepted], mirrored[accepted], poses[accepted], np.arange(accepted.sum()))
 
     def _no_common_pose(self, attempt: _Attempt) -> str:
         if attempt.kinds:

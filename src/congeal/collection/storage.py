@@ -9,6 +9,7 @@ import numpy as np
 
 from congeal.collection.canvas import Canvas
 from congeal.collection.estimator import Packed, PoseEstimator, Settings, prefixed, under
+from congeal.collection.exact import ExactTemplate
 from congeal.collection.features.background import Background
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.features.marks import CameraMarks
@@ -71,6 +72,9 @@ def _pack_model(model: Model) -> tuple[Settings, Arrays]:
     for number, group in enumerate(model.groups):
         own = pack_estimator(group.estimator)
         canvas = {"size": group.canvas.size, "canvas_from_base": group.canvas.from_base.matrix.tolist()}
+        if group.exact is not None:
+            exact = group.exact.pack()
+            own = Packed(own.settings | {"exact": exact.settings}, own.arrays | prefixed(exact.arrays, "exact."))
         settings.setdefault("groups", []).append(own.settings | canvas)
         arrays |= prefixed(own.arrays, f"{number}.")
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -101,6 +105,7 @@ def _unpack_model(settings: Settings, arrays: Arrays, device: str) -> Model:
         CommonPose(
             unpack_estimator(Packed(own, under(arrays, f"{number}.")), family, device),
             Canvas(tuple(own["size"]), Transform(own["canvas_from_base"])),
+            ExactTemplate.unpack(Packed(own["exact"], under(arrays, f"{number}.exact."))) if "exact" in own else None,
         )
         for number, own in enumerate(settings["groups"])
     )

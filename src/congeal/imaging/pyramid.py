@@ -76,6 +76,15 @@ class Pyramid:
         plane = _standardised(filled(without_shading(finest.plane, weight), weight))
         return Pyramid([Level(plane, weight, 1), *_coarser_levels(plane, weight)])
 
+    def only(self, region: Mask) -> Pyramid:
+        """The same image, valid in a region alone. Unlike `without`, this leaves the pixels as they are."""
+        weight: Plane = region.astype(np.float32)
+        levels = []
+        for level in self.levels:
+            levels.append(Level(level.plane, weight if level.valid is None else weight * level.valid, level.step))
+            weight = cv2.pyrDown(weight)
+        return Pyramid(levels)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Pyramid, (self.levels,)  # Descriptions are quicker to make again than to send.
 

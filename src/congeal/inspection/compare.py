@@ -142,7 +142,7 @@ def _placed(
 
 
 def _through_common_pose(before: Picture, after: Picture, pair: Pair, model: Model) -> Verdict:
-    ours, theirs = model.verdicts([model.thumbnail(picture) for picture in (before, after)])
+    ours, theirs = model.verdicts([before, after])
     if ours.transform is None:
         return replace(ours, reason=f"its BEFORE was rejected: {ours.reason}", best_guess=None)
     if theirs.transform is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from congeal.collection.features.thumbnails import Thumbnail
 from congeal.collection.model import Model
 from congeal.collection.storage import PortableModel, load_model, save_model
-from congeal.errors import ImageError
+from congeal.errors import ImageError, InputError
 from congeal.imaging.picture import Picture
 from congeal.io.images.reading import as_mask, read_picture
 from congeal.io.listing import Source, list_images
@@ -41,8 +41,10 @@ class AlignCommand:
 
     def run(self, folder: Path, options: RunOptions) -> Summary:
         """Align the folder and write the output folder."""
+        if self.fast and self.fit.datum is not None:
+            raise InputError("a datum is measured at full resolution, so it cannot be used with --fast")
         sources, given = list_images(folder, skip=options.out), self._given_model()
-        inputs = folder, self.model_file, self.fit.reference, self.fit.mask
+        inputs = folder, self.model_file, self.fit.reference, self.fit.mask, self.fit.datum
         with start_run(options, "align", self._stored(folder, given), inputs, sources) as runner:
             model = PortableModel(self._begin(runner, given, sources))
             job = _Job(self, model, ImageWriter(options.out.absolute(), self.output))
@@ -58,6 +60,8 @@ class AlignCommand:
         settings = self.fit.settings
         model = load_model(self.model_file, settings.device)
         ignored = model.ignored if self.fit.mask is None else as_mask(self.fit.mask)
+        if self.fast:
+            model = model.faster()
         return replace(model.resized(settings.size).limited(settings.max_angle), ignored=ignored)
 
     def _stored(self, folder: Path, given: Model | None) -> dict[str, object]:
@@ -69,6 +73,7 @@ class AlignCommand:
             **(fit_settings if given is None else {"transform": given.family, "size": fit_settings["size"]}),
             "reference": fingerprint(self.fit.reference),
             "mask": fingerprint(self.fit.mask),
+            "datum": fingerprint(self.fit.datum),
             "max_angle": self.fit.settings.max_angle,
             "min_score": self.min_score,
             "fast": self.fast,
@@ -112,7 +117,7 @@ class _Job(Job):
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(1)  # The workers fill the cores already.
         model, held = self.model(), {}
-        enough = _OVERSAMPLING * model.input_side if self._command.transforms_only else None
+        enough = _OVERSAMPLING * side if self._command.transforms_only and (side := model.input_side) else None
         for source in sources:
             try:
                 picture = read_picture(source.path, enough=enough)
@@ -127,7 +132,7 @@ class _Job(Job):
         yield from self._finished(model, held)
 
     def _finished(self, model: Model, held: dict[Source, tuple[Picture, Thumbnail]]) -> Iterator[Outputs]:
-        verdicts = model.verdicts([thumbnail for _, thumbnail in held.values()]) if held else []
+        verdicts = model.verdicts(*zip(*held.values(), strict=True)) if held else []
         for (source, (picture, _)), verdict in zip(held.items(), verdicts, strict=True):
             record = record_of(source.name, verdict, picture.metadata.full_size or picture.size, model.size)
             yield (

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from congeal.collection.fitting import fit_model
+from congeal.collection.fitting import Guides, fit_model
 from congeal.collection.model import Model
 from congeal.collection.settings import FitSettings
 from congeal.collection.storage import save_model
 from congeal.errors import InputError
 from congeal.io.atomic import beside
-from congeal.io.images.reading import as_mask, as_picture, read_picture
+from congeal.io.images.reading import as_mask, as_picture, as_region, read_picture
 from congeal.io.listing import Source, list_images
 from congeal.io.models import is_model
 from congeal.io.results.layout import MODEL
@@ -35,19 +35,22 @@ class FitOptions:
     settings: FitSettings
     reference: Path | None = None
     mask: Path | None = None
+    datum: Path | None = None
 
     def fit(
         self, sources: Sequence[Source], progress: Progress, checkpoint: Path, processes: ProcessGroup | None = None
     ) -> Model:
         """A stopped fit carries on from `checkpoint`. The caller removes that once the model is safe."""
-        reference = None if self.reference is None else as_picture(self.reference)[0]
-        ignored = None if self.mask is None else as_mask(self.mask)
+        guides = Guides(
+            None if self.reference is None else as_picture(self.reference)[0],
+            None if self.mask is None else as_mask(self.mask),
+            None if self.datum is None else as_region(self.datum),
+        )
         return fit_model(
             len(sources),
             lambda i: read_picture(sources[i].path),
             self.settings,
-            reference,
-            ignored,
+            guides,
             progress,
             checkpoint,
             processes,

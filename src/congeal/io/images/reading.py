@@ -189,12 +189,23 @@ def _load_plugins() -> None:
 
 
 def as_mask(image: Any) -> Mask:
-    """True where a mask image marks pixels to ignore: its bright part, or what is painted on a clear layer."""
-    picture, _ = as_picture(image)
-    ignored = picture.visible()
-    if ignored is None:
-        grey = picture.grey()
-        ignored = grey > grey.max() / 2
-    if ignored.all():
+    """True where a mask image marks pixels to ignore."""
+    if (ignored := _marked(image)).all():
         raise InputError("the mask hides everything; it should be white only where pixels are to be ignored")
     return ignored
+
+
+def as_region(image: Any) -> Mask:
+    """True where a mask image marks pixels to use."""
+    if not (region := _marked(image)).any():
+        raise InputError("the datum is empty; it should be white where the pose is to be measured")
+    return region
+
+
+def _marked(image: Any) -> Mask:
+    """A mask image's bright part, or what is painted on a clear layer."""
+    picture, _ = as_picture(image)
+    if (painted := picture.visible()) is not None:
+        return painted
+    grey = picture.grey()
+    return grey > grey.max() / 2
