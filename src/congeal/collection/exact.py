@@ -20,6 +20,7 @@ from congeal.imaging.filters import Plane
 from congeal.imaging.pyramid import Pyramid
 from congeal.progress import log
 from congeal.registration.refine import Fit, refine, start
+from congeal.registration.tone import refine_in_tone
 from congeal.registration.verify import NONE, Evidence, examine, levels_to_verify
 
 AVERAGED = 8  # Images in the mean. Its noise then adds a sixteenth to a pose's error.
@@ -109,7 +110,7 @@ class ExactTemplate:
         guess = (image.from_base @ self.from_base.inverse()).matrix
         if (fit := start(reference, moving, guess, family, _TEMPLATE_ERROR * max(reference.size))) is None:
             return None
-        fit, evidence = refine(reference, moving, fit, family), NONE
+        fit, evidence = refine_in_tone(reference, moving, refine(reference, moving, fit, family), family), NONE
         # From the finest level that helped: two different parts agree on a coarse one too.
         for index in sorted({fit.index, *(i for i in levels_to_verify(reference, fit.overlap) if i > fit.index)}):
             if (evidence := examine(reference, moving, fit, index)).significant:

@@ -9,7 +9,7 @@ import numpy as np
 
 from congeal.errors import ImageError, InputError, require_choice
 from congeal.geometry.arrays import Mask, Matrix, Pixels, Size
-from congeal.geometry.interpolation import interpolate
+from congeal.geometry.interpolation import EDGE_ONLY, interpolate
 from congeal.geometry.mapping import Mapping
 
 Interpolation = Literal["nearest", "linear", "cubic", "lanczos"]
@@ -70,7 +70,7 @@ def warp(
     check_size(size)
     check_size((pixels.shape[1], pixels.shape[0]))
     check_resampling(interpolation, fill)
-    border = cv2.BORDER_REFLECT if fill == "mirror" else cv2.BORDER_REPLICATE
+    border = cv2.BORDER_REFLECT if fill == "mirror" else cv2.BORDER_REPLICATE if fill == "edge" else EDGE_ONLY
     if interpolation == "nearest":
         moved = _pick(pixels, output_from_input, size, border)
     elif alpha:
@@ -92,7 +92,7 @@ def warp(
         # As one element a pixel, which is several times as fast as a mask broadcast over channels.
         whole = f"u{value.nbytes}" if value.nbytes in (1, 2, 4, 8) else f"V{value.nbytes}"
         moved = np.ascontiguousarray(moved)
-        moved.view(whole)[..., 0][~valid] = value.view(whole)[0]
+        np.copyto(moved.view(whole)[..., 0], value.view(whole)[0], where=~valid)
     if alpha:
         valid &= moved[..., -1] > 0
     if moved.dtype.kind == "f":
