@@ -10,6 +10,7 @@ if _TYPE_CHECKING:
     from congeal.api.aligner import Aligner, fit, load
     from congeal.api.alignment import Alignment
     from congeal.api.comparison import Comparison, compare
+    from congeal.api.finding import Part, find
     from congeal.api.pairs import register
     from congeal.api.sequences import stabilize
     from congeal.geometry.transform import Transform
@@ -20,9 +21,11 @@ _HOMES = {
     "Aligner": "api.aligner",
     "Alignment": "api.alignment",
     "Comparison": "api.comparison",
+    "Part": "api.finding",
     "Region": "imaging.region",
     "Transform": "geometry.transform",
     "compare": "api.comparison",
+    "find": "api.finding",
     "fit": "api.aligner",
     "load": "api.aligner",
     "register": "api.pairs",
@@ -30,8 +33,8 @@ _HOMES = {
 }
 
 __all__ = [
-    "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "InputError", "Region", "Transform",
-    "__version__", "compare", "fit", "load", "register", "stabilize",
+    "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "InputError", "Part", "Region",
+    "Transform", "__version__", "compare", "find", "fit", "load", "register", "stabilize",
 ]  # fmt: skip
 
 

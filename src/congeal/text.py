@@ -10,7 +10,8 @@ def printable(text: object) -> str:
 
 def counted(count: int, noun: str) -> str:
     """As in "1 image" and "2,000 images"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def _steers(char: str) -> bool:

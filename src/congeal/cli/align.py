@@ -18,9 +18,9 @@ from congeal.errors import InputError
 @options.fitting
 @options.min_score
 @options.writing
-@options.flag("--transforms-only", "Write the records and no images.")
+@options.transforms_only
 @options.running
-def align(folder: Path, out: Path, model: Path | None, fast: bool, transforms_only: bool, **chosen: Any) -> None:
+def align(folder: Path, out: Path, model: Path | None, fast: bool, **chosen: Any) -> None:
     """Bring a folder of images into one common pose.
 
     The images in FOLDER's subfolders count too.
@@ -31,14 +31,12 @@ def align(folder: Path, out: Path, model: Path | None, fast: bool, transforms_on
                 raise InputError(
                     f"--{name.replace('_', '-')} is fixed when a model is fitted; leave it out, or leave out --model"
                 )
-        if transforms_only and chosen["valid_masks"]:
-            raise InputError("--transforms-only writes no images, so it takes no --valid-masks")
         fit, output = options.fit_options(chosen), options.output_settings(chosen)
 
         from congeal.hints import Hints
         from congeal.runs.align import AlignCommand
 
         min_score = Hints(min_score=chosen["min_score"]).min_score
-        command = AlignCommand(fit, output, model, fast, transforms_only, min_score)
+        command = AlignCommand(fit, output, model, fast, chosen["transforms_only"], min_score)
         summary = command.run(folder, options.run_options(out, progress, chosen))
     conclude(summary, out)

@@ -92,6 +92,7 @@ format = click.option(
 )
 valid_masks = flag("--valid-masks", "Also write where each output shows its input.")
 strip_metadata = flag("--strip-metadata", "Leave out EXIF and descriptions, which may hold places and names.")
+transforms_only = flag("--transforms-only", "Write the records and no images.")
 writing = together(
     format,
     click.option("--interpolation", type=FILTERS, default="cubic", help="How pixels are resampled."),
@@ -118,6 +119,9 @@ def fit_options(chosen: dict[str, Any]) -> FitOptions:
 
 def output_settings(chosen: dict[str, Any]) -> OutputSettings:
     """From the options of `writing`."""
+    if chosen.get("transforms_only") and chosen["valid_masks"]:
+        raise InputError("--transforms-only writes no images, so it takes no --valid-masks")
+
     from congeal.runs.output import OutputSettings
 
     names = "format", "interpolation", "valid_masks", "strip_metadata"

@@ -17,8 +17,8 @@ from congeal.collection.estimator import REASONS, Packed, PoseEstimator
 from congeal.collection.features.base import DINOV2
 from congeal.collection.features.limits import PoseLimits
 from congeal.collection.features.thumbnails import Thumbnail, Thumbnails
+from congeal.collection.finishing import with_datum, with_means
 from congeal.collection.model import CommonPose, Model
-from congeal.collection.rigid import with_datum, with_exact_templates
 from congeal.collection.sample import Sample
 from congeal.collection.selection import Group, MethodSelection, facing
 from congeal.collection.settings import FitSettings
@@ -82,8 +82,7 @@ def fit_model(
         embeddings,
         sample.marks,
     )
-    if datum is None:
-        model = with_exact_templates(model, sample, members)
+    model = with_means(model, sample, members, exact=datum is None)
     if reference is not None:
         model = _pinned_to(model, reference)
     if datum is not None:

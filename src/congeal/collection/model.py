@@ -11,7 +11,7 @@ import numpy as np
 
 from congeal.collection.canvas import Canvas
 from congeal.collection.estimator import REASONS, PoseEstimator
-from congeal.collection.exact import ExactTemplate, Placed
+from congeal.collection.exact import ExactTemplate
 from congeal.collection.features.background import FRAME_SIDE, Background
 from congeal.collection.features.base import DINOV2
 from congeal.collection.features.limits import AngleRange, PoseFamily
@@ -23,6 +23,7 @@ from congeal.collection.features.thumbnails import (
     limited,
     make_thumbnail,
 )
+from congeal.collection.mean import MeanImage, Placed
 from congeal.errors import InputError
 from congeal.geometry.arrays import Mask, Matrix, Size
 from congeal.geometry.transform import Transform, mirrors
@@ -43,7 +44,8 @@ class CommonPose:
 
     estimator: PoseEstimator
     canvas: Canvas
-    exact: ExactTemplate | None = None
+    mean: MeanImage | None = None
+    exact: ExactTemplate | None = None  # Without a datum, it holds the same mean.
 
 
 class Answer(NamedTuple):
@@ -103,7 +105,9 @@ class Model:
         """The variant that `--fast` uses."""
         if any(each.exact and each.exact.datum for each in self.groups):
             raise InputError("a datum is measured at full resolution, so this model has no fast variant")
-        return replace(self, groups=tuple(CommonPose(each.estimator.faster(), each.canvas) for each in self.groups))
+        return replace(
+            self, groups=tuple(CommonPose(each.estimator.faster(), each.canvas, each.mean) for each in self.groups)
+        )
 
     def resized(self, size: Size | None) -> Model:
         groups = tuple(replace(each, canvas=each.canvas.resized(size, self.family)) for each in self.groups)
@@ -135,7 +139,8 @@ class Model:
         """The map from the base to the crop's pixels. None if there is an exact template, and it does not fit."""
         if (exact := self.groups[answer.group].exact) is None:
             return answer.thumbnail.in_pixels(answer.pose)
-        return exact.refined(self.placed(picture, answer.thumbnail, answer.pose), self.family)
+        refined = exact.refined(self.placed(picture, answer.thumbnail, answer.pose), self.family)
+        return None if refined is None else refined.from_base
 
     def answers(self, thumbnails: Sequence[Thumbnail]) -> list[Answer]:
         """Each image's best match among the groups, mirrored or not."""

@@ -14,6 +14,7 @@ from congeal.collection.features.background import Background
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.features.marks import CameraMarks
 from congeal.collection.features.thumbnails import ENCODER_SIDE
+from congeal.collection.mean import MeanImage
 from congeal.collection.model import CommonPose, Model
 from congeal.errors import InputError
 from congeal.geometry.transform import Transform
@@ -70,12 +71,8 @@ def _pack_model(model: Model) -> tuple[Settings, Arrays]:
     settings: Settings = {"transform": model.family, "median_side": model.median_side, "flips": model.flips}
     arrays = {} if model.embeddings is None else {"gists": model.embeddings}
     for number, group in enumerate(model.groups):
-        own = pack_estimator(group.estimator)
-        canvas = {"size": group.canvas.size, "canvas_from_base": group.canvas.from_base.matrix.tolist()}
-        if group.exact is not None:
-            exact = group.exact.pack()
-            own = Packed(own.settings | {"exact": exact.settings}, own.arrays | prefixed(exact.arrays, "exact."))
-        settings.setdefault("groups", []).append(own.settings | canvas)
+        own = _pack_group(group)
+        settings.setdefault("groups", []).append(own.settings)
         arrays |= prefixed(own.arrays, f"{number}.")
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     if model.ignored is not None:
@@ -102,11 +99,7 @@ def _unpack_model(settings: Settings, arrays: Arrays, device: str) -> Model:
         marks = CameraMarks(arrays.pop("marks"), tuple(settings["marks"]["size"]))
     family = settings["transform"]
     groups = tuple(
-        CommonPose(
-            unpack_estimator(Packed(own, under(arrays, f"{number}.")), family, device),
-            Canvas(tuple(own["size"]), Transform(own["canvas_from_base"])),
-            ExactTemplate.unpack(Packed(own["exact"], under(arrays, f"{number}.exact."))) if "exact" in own else None,
-        )
+        _unpack_group(Packed(own, under(arrays, f"{number}.")), family, device)
         for number, own in enumerate(settings["groups"])
     )
     return Model(
@@ -122,9 +115,32 @@ def _unpack_model(settings: Settings, arrays: Arrays, device: str) -> Model:
     ).limited(settings.get("max_angle"))
 
 
+def _pack_group(group: CommonPose) -> Packed:
+    settings, arrays = pack_estimator(group.estimator)
+    settings |= {"size": group.canvas.size, "canvas_from_base": group.canvas.from_base.matrix.tolist()}
+    datum = group.exact.mean if group.exact is not None and group.exact.datum else None
+    for name, mean in ("mean", group.mean), ("datum", datum):
+        if mean is not None:
+            settings[name], own = mean.pack()
+            arrays |= prefixed(own, f"{name}.")
+    return Packed(settings | ({} if group.exact is None else {"exact": True}), arrays)
+
+
+def _unpack_group(packed: Packed, family: PoseFamily, device: str) -> CommonPose:
+    settings, arrays = packed
+    mean, datum = (
+        MeanImage.unpack(Packed(settings[name], under(arrays, f"{name}."))) if name in settings else None
+        for name in ("mean", "datum")
+    )
+    measured_on = (datum or mean) if settings.get("exact") else None
+    canvas = Canvas(tuple(settings["size"]), Transform(settings["canvas_from_base"]))
+    exact = None if measured_on is None else ExactTemplate(measured_on, datum is not None)
+    return CommonPose(unpack_estimator(packed, family, device), canvas, mean, exact)
+
+
 def _oldest_format(settings: Settings, arrays: Arrays) -> int:
     """A release that reads only an older format would ignore what that lacks, and give other poses."""
-    if any(".examples." in name or ".exact." in name for name in arrays):
+    if any(".examples." in name for name in arrays) or any("exact" in own for own in settings["groups"]):
         return 4
     return 3 if settings.keys() & {"marks", "max_angle"} else 2
 

@@ -35,7 +35,10 @@ def interpolate(image: Pixels, mapping: Mapping, size: Size, method: int, border
     if method != cv2.INTER_CUBIC and is_projective(mapping):
         return cv2.warpPerspective(image, mapping.matrix, size, flags=method, borderMode=border)
     if padded:  # OpenCV repeats the edge twice as slowly as it interpolates, and skips a constant border.
-        image, border = cv2.copyMakeBorder(image, *[_PADDING] * 4, cv2.BORDER_REPLICATE), cv2.BORDER_CONSTANT
+        image, border = (
+            cv2.copyMakeBorder(image, _PADDING, _PADDING, _PADDING, _PADDING, cv2.BORDER_REPLICATE),
+            cv2.BORDER_CONSTANT,
+        )
     (width, height), image = size, np.ascontiguousarray(image)
     moved, step = np.empty((height, width, *image.shape[2:]), image.dtype), max(_STRIP_PIXELS // width, 1)
     for top in range(0, height, step):
@@ -62,7 +65,7 @@ def _corrected(positions: NDArray[Any]) -> NDArray[Any]:
     return np.subtract(positions, error, out=error)
 
 
-def _corrected_affine_grid(backward: Matrix, columns: NDArray[Any], rows: NDArray[Any], offset: int) -> Pixels:
+def _corrected_affine_grid(backward: NDArray[Any], columns: NDArray[Any], rows: NDArray[Any], offset: int) -> Pixels:
     """The same for an affine map. A position is a sum of two terms, so its sine is a sum of two products."""
     across, down = backward[:2, :1] * columns + (backward[:2, 2:] + offset), backward[:2, 1:2] * rows
     left, right = np.ones((2, len(rows), 4), np.float32), np.ones((2, 4, len(columns)), np.float32)

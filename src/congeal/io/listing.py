@@ -62,6 +62,15 @@ def list_inputs(paths: Sequence[Path], skip: Path | None = None) -> list[Source]
     return list(sources.values())
 
 
+def without_found(sources: Sequence[Source], reference: Path, given: Sequence[Path]) -> list[Source]:
+    """A reference or a part is no input for lying in a folder of inputs. Named as one, it is."""
+    own = None if reference in given else identity(reference)
+    others = [each for each in sources if not (own and each.path.name == reference.name and identity(each.path) == own)]
+    if not others:
+        raise InputError(f"there is no image but {reference.name} itself")
+    return others
+
+
 def absolute(path: Path) -> Path:
     """An absolute path without "..". Links before a ".." are resolved, as the system does, and the others are kept."""
     parts = path.absolute().parts

@@ -38,12 +38,12 @@ def preview(picture: Picture, side: int = SIDE) -> Preview:
     return np.broadcast_to(small.clip(0, 255).round(), (*small.shape[:2], 3)).astype(np.uint8)
 
 
-def read_previews(paths: Iterable[Path]) -> dict[Path, Preview]:
+def read_previews(paths: Iterable[Path], side: int = SIDE) -> dict[Path, Preview]:
     """Previews of those files that can be read."""
 
     def read(path: Path) -> tuple[Path, Preview | None]:
         try:
-            return path, preview(read_picture(path))
+            return path, preview(read_picture(path, enough=side), side)
         except ImageError:
             return path, None
 

@@ -28,6 +28,7 @@ class Summary:
     reasons: Counter[str] = field(default_factory=Counter)  # By code.
     notes: Counter[str] = field(default_factory=Counter)
     groups: Counter[int] = field(default_factory=Counter)
+    with_copies: int = 0  # Scenes in which a part was found.
     changed: int = 0  # Records with regions,
     regions: int = 0  # and how many those have.
     problems: list[Record] = field(default_factory=list)  # The first that are not ok.
@@ -63,6 +64,7 @@ class Summary:
     def _add(self, record: Record, chance: random.Random) -> None:
         index = self.total
         self.counts[record.status] += 1
+        self.with_copies += record.instance == 0
         if record.regions:
             self.changed += 1
             self.regions += len(record.regions)

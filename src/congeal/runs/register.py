@@ -14,7 +14,7 @@ from congeal.hints import NO_HINTS, Hints
 from congeal.imaging.picture import Picture
 from congeal.imaging.pyramid import Pyramid
 from congeal.io.images.reading import as_mask, as_picture, read_picture
-from congeal.io.listing import Source, identity, list_inputs
+from congeal.io.listing import Source, list_inputs, without_found
 from congeal.io.results.images import ImageWriter
 from congeal.io.results.journal import Entry, stamp_of
 from congeal.io.results.layout import REFERENCE
@@ -63,11 +63,7 @@ class PairsCommand:
         if reference.is_dir():
             raise InputError(f"the reference must be one image, and {reference} is a folder")
         picture, _ = as_picture(reference)
-        sources = [
-            each for each in list_inputs(moving, options.out) if not _is_found_reference(each, reference, moving)
-        ]
-        if not sources:
-            raise InputError("there is no image to register but the reference itself")
+        sources = without_found(list_inputs(moving, options.out), reference, moving)
         fixed = Pyramid.of(picture.channel(self.settings.channel), self.settings.ignored())
         check_reference(fixed, reference)
         ignored = None if self.moving_mask is None else as_mask(self.moving_mask)
@@ -170,10 +166,3 @@ def _write_reference(folder: RunFolder, writer: ImageWriter, reference: Picture,
     name, content = writer.encode(moved, name)
     folder.add(Entry("", "", [], writer.write_file(f"{REFERENCE}/{name}", content)))
     return moved
-
-
-def _is_found_reference(source: Source, reference: Path, moving: Sequence[Path]) -> bool:
-    """The reference gets no record for lying in a folder of moving images. Named as one, it does."""
-    return (
-        source.path.name == reference.name and identity(source.path) == identity(reference) and reference not in moving
-    )

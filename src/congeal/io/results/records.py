@@ -14,7 +14,7 @@ from congeal.imaging.region import Region
 Status = Literal["ok", "rejected", "error"]
 CSV_COLUMNS = (
     "file", "frame", "status", "score", "angle", "zoom", "shift_x", "shift_y", "mirrored", "group", "code", "reason",
-    "remedy", "note",
+    "remedy", "note", "instance",
 )  # fmt: skip
 _MAPPINGS = {"mapping": "matrix", "best_guess": "best_guess"}  # The fields, and their keys in a file.
 
@@ -43,6 +43,7 @@ class Record:
     remedy: str | None = None
     best_guess: Mapping | None = None
     note: str | None = None
+    instance: int | None = None
 
     @property
     def ok(self) -> bool:
@@ -95,6 +96,7 @@ class Record:
             self.group,
             self.code,
             *(as_cell(text or "") for text in (self.reason, self.remedy, self.note)),
+            self.instance,
         ]
 
 

@@ -1,7 +1,8 @@
-"""A fit's last stage: give an exact template to each group that is one rigid thing, or to the user's datum."""
+"""A fit's last stage: each group's mean image, which gives exact poses if the group is one rigid thing."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -9,8 +10,10 @@ import cv2
 import numpy as np
 
 from congeal.collection.canvas import Canvas
-from congeal.collection.exact import AVERAGED, ExactTemplate, Placed
+from congeal.collection.exact import ExactTemplate
 from congeal.collection.features.gradients import GRADIENTS
+from congeal.collection.features.limits import PoseFamily
+from congeal.collection.mean import MeanImage, Placed
 from congeal.collection.model import CommonPose, Model
 from congeal.collection.sample import Sample
 from congeal.collection.selection import Group, facing
@@ -20,18 +23,24 @@ from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.transform import Transform, mirror, mirrors
 from congeal.imaging.masks import has_proportions
 
+_AVERAGED = 8  # Images in the mean. Its noise then adds a sixteenth to a pose's error.
+_PROBES = 3
 _MARGIN = 0.04  # Of the canvas's longer side, around the subject.
 
 
-def with_exact_templates(model: Model, sample: Sample, members: list[Group]) -> Model:
+def with_means(model: Model, sample: Sample, members: list[Group], *, exact: bool) -> Model:
+    """A fixed camera's subject gets none, since its poses are those of a crop."""
     groups = list(model.groups)
-    for number, (group, own) in enumerate(zip(model.groups, members, strict=False)):
-        estimator = group.estimator
+    for number, own in enumerate(members if model.background is None else ()):
+        group, images = groups[number], _typical(model, sample, own)
+        estimator, region, from_base = group.estimator, _subject(group), group.canvas.from_base
         # An outline means that fine detail differs between the copies.
         detailed = isinstance(estimator, TemplateEstimator) and estimator.outline is None
-        if detailed and estimator.features == GRADIENTS.name and model.background is None:
-            blank = ExactTemplate.blank(group.canvas.size, group.canvas.from_base, _subject(group), datum=False)
-            groups[number] = replace(group, exact=_averaged(blank, model, sample, own))
+        template = None
+        if exact and detailed and estimator.features == GRADIENTS.name:
+            template = _exact_template(images, region, from_base, model.family, datum=False)
+        mean = template.mean if template else MeanImage.of((image() for image in images), region, from_base)
+        groups[number] = replace(group, mean=mean, exact=template)
     return replace(model, groups=tuple(groups))
 
 
@@ -50,7 +59,7 @@ def with_datum(model: Model, sample: Sample, members: Group, datum: Mask, size: 
         canvas = Canvas(canvas.size, mirror(canvas.size) @ canvas.from_base)
     from_drawing = canvas.from_base @ drawn_on.from_base.inverse() @ Transform.resizing(drawn_size, drawn_on.size)
     region = from_drawing.warp(datum, canvas.size, interpolation="nearest")
-    exact = _averaged(ExactTemplate.blank(canvas.size, canvas.from_base, region, datum=True), model, sample, members)
+    exact = _exact_template(_typical(model, sample, members), region, canvas.from_base, model.family, datum=True)
     if exact is None:
         raise InputError(
             "the datum cannot be matched between the images; mark a larger region, with edges in two directions, "
@@ -59,13 +68,32 @@ def with_datum(model: Model, sample: Sample, members: Group, datum: Mask, size: 
     return replace(model, groups=(replace(group, exact=exact),))
 
 
-def _averaged(blank: ExactTemplate, model: Model, sample: Sample, group: Group) -> ExactTemplate | None:
+def _exact_template(
+    images: list[Callable[[], Placed]], region: Mask, from_base: Transform, family: PoseFamily, *, datum: bool
+) -> ExactTemplate | None:
+    """The mean of the images, once they are registered to the first. None if they are not of one rigid thing."""
+    first, placed = ExactTemplate(MeanImage.of([images[0]()], region, from_base)), 0
+    if not datum and not first.is_rigid([image() for image in images[1 : 1 + _PROBES]], family):
+        return None
+
+    def registered() -> Iterator[Placed]:
+        nonlocal placed
+        for image in filter(None, (first.refined(image(), family) for image in images)):
+            placed += 1
+            yield image
+
+    mean = MeanImage.of(registered(), region, from_base)
+    return ExactTemplate(mean, datum) if 2 * placed > len(images) else None
+
+
+def _typical(model: Model, sample: Sample, group: Group) -> list[Callable[[], Placed]]:
+    """Ways to read the images that match best. Each is read when it is needed, since they may be large."""
     shown = facing([sample.thumbnails[member] for member in group.members], group.mirrored)
 
     def placed(index: int) -> Placed:
         return model.placed(sample.picture(group.members[index]), shown[index], group.poses[index])
 
-    return ExactTemplate.of([partial(placed, index) for index in group.typical[:AVERAGED]], blank, model.family)
+    return [partial(placed, index) for index in group.typical[:_AVERAGED]]
 
 
 def _subject(group: CommonPose) -> Mask:

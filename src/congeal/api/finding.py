@@ -1,0 +1,108 @@
+"""The Python calls for the copies of a part: `find` and `Part`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from congeal.api.alignment import Alignment, Rendering
+from congeal.api.arguments import held
+from congeal.collection.finding import prepared_part
+from congeal.errors import InputError
+from congeal.geometry.arrays import Size
+from congeal.geometry.warp import Fill, Interpolation, check_resampling
+from congeal.hints import Hints
+from congeal.io.images.reading import as_mask, as_picture
+from congeal.registration.find.fitting import PartFamily
+
+
+class Part:
+    """A part that is prepared once, to be found in many scenes. Threads may share one.
+
+    Args:
+        image: A picture of the part, as a path, NumPy array, PIL image or tensor; or an `Aligner` or its model file.
+        transform: "rigid" finds it at any angle, and "similarity" also at half to twice its size.
+        mask: An image that is white where the part's picture is to be ignored.
+        max_angle: The largest rotation of a copy, in degrees.
+        min_score: Leave out the copies that score less, from 0 to 1.
+
+    Raises:
+        InputError: The part cannot be read or has no clear edges, or an argument is wrong.
+
+    Examples:
+        >>> congeal.Part(data.coins()[160:230, 70:135])
+        <Part rigid, 65x70>
+    """
+
+    def __init__(
+        self,
+        image: Any,
+        *,
+        transform: PartFamily = "rigid",
+        mask: Any = None,
+        max_angle: float | None = None,
+        min_score: float | None = None,
+    ) -> None:
+        if isinstance(image, str | os.PathLike):
+            source: Any = Path(image)
+        else:
+            source = image._model if hasattr(image, "_model") else as_picture(image)[0]
+        ignored = None if mask is None else as_mask(mask)
+        self._part, _ = prepared_part(source, ignored, transform, Hints(None, max_angle, min_score))
+
+    @property
+    def size(self) -> Size:
+        """The (width, height) of the part's picture, or of the model's canvas. Each cut-out has that size."""
+        return self._part.size
+
+    def __repr__(self) -> str:
+        return f"<Part {self._part.family}, {self.size[0]}x{self.size[1]}>"
+
+
+def find(
+    part: Any,
+    scene: Any,
+    *,
+    transform: PartFamily | None = None,
+    mask: Any = None,
+    max_angle: float | None = None,
+    min_score: float | None = None,
+    interpolation: Interpolation = "cubic",
+    fill: Fill = 0,
+) -> list[Alignment]:
+    """Find every copy of a part in a scene, at any angle, by shape-based matching (Steger, 2001).
+
+    Copies may touch or cross, and the light may differ.
+
+    Args:
+        part: A `Part`, or anything that one is made from. A `Part` holds the next four arguments itself.
+        scene: A path, NumPy array, PIL image or tensor.
+        transform: "rigid", which is the default, or "similarity" for copies of half to twice the size.
+        mask: An image that is white where the part's picture is to be ignored.
+        max_angle: The largest rotation of a copy, in degrees.
+        min_score: Leave out the copies that score less, from 0 to 1.
+        interpolation: "nearest", "linear", "cubic" or "lanczos".
+        fill: What lies outside the scene: a pixel value, "edge" or "mirror".
+
+    Returns:
+        One result for each copy, best first, and none for a scene without one. Its `transform` takes the scene to the
+        part's picture, and its `image` is the cut-out.
+
+    Raises:
+        InputError: An image cannot be read, the part has no clear edges or is larger than the scene, or an argument is
+            wrong.
+
+    Examples:
+        >>> photo = data.camera()
+        >>> (copy,) = congeal.find(photo[100:200, 200:330], np.rot90(photo))
+        >>> round(copy.transform.angle), copy.image.shape
+        (90, (100, 130))
+    """
+    check_resampling(interpolation, fill)
+    if not isinstance(part, Part):
+        part = Part(part, transform=transform or "rigid", mask=mask, max_angle=max_angle, min_score=min_score)
+    elif any(each is not None for each in (transform, mask, max_angle, min_score)):
+        raise InputError("a Part is prepared already; give transform, mask, max_angle and min_score to congeal.Part")
+    rendering = Rendering(scene := held(scene), part.size, interpolation, fill)
+    return [Alignment(verdict, rendering) for verdict in part._part.find(as_picture(scene)[0]) if verdict.ok]

@@ -1,0 +1,47 @@
+"""`congeal find`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from congeal.cli import options
+from congeal.cli.terminal import NOT_ALL_OK, reporting, say, summarise
+from congeal.text import counted
+
+
+@click.command()
+@click.argument("part", type=options.PATH)
+@click.argument("scenes", type=options.PATH, nargs=-1, required=True, metavar="SCENE...")
+@options.out
+@click.option(
+    "--transform",
+    type=click.Choice(["rigid", "similarity"]),
+    default="rigid",
+    help="similarity also finds copies of half to twice the size.",
+)
+@options.image("--mask", "White where the part's picture is to be ignored.")
+@options.max_angle
+@options.min_score
+@options.writing
+@options.transforms_only
+@options.running
+def find(part: Path, scenes: tuple[Path, ...], out: Path, **chosen: Any) -> None:
+    """Find every copy of a part in some scenes, and cut each one out.
+
+    PART is a picture of the part, or a model file. Each SCENE is an image or a folder of them.
+    """
+    with reporting() as progress:
+        output = options.output_settings(chosen)
+
+        from congeal.hints import Hints
+        from congeal.runs.find import FindCommand
+
+        hints = Hints(None, chosen["max_angle"], chosen["min_score"])
+        command = FindCommand(chosen["transform"], chosen["mask"], hints, output, chosen["transforms_only"])
+        summary = command.run(part, scenes, options.run_options(out, progress, chosen))
+    scenes_searched = counted(summary.with_copies + summary.reasons.total(), "scene")
+    say(f"Found {counted(summary.counts['ok'], 'copy')}, in {summary.with_copies:,} of {scenes_searched}.")
+    summarise(summary, out, "copy")
+    if not summary.all_ok:
+        raise SystemExit(NOT_ALL_OK)

@@ -1,0 +1,175 @@
+"""From a search's peaks to the copies of a part: refine, verify, and give each of the scene's edges to one copy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from congeal.geometry.arrays import Mask, Matrix
+from congeal.geometry.units import Array, angle_of, similarity, zoom_of
+from congeal.registration.find.fitting import PartFamily, agreement, fitted, least_support, shares
+from congeal.registration.find.scales import Scales, level_for
+from congeal.registration.find.shape import SIDES_APART, Shape, distinct
+
+ZOOMS = 2 ** (np.arange(-6, 7) / 6)
+
+_LEAST_PEAK = 0.45
+_LEAST_SHARE = 0.6  # Of a part's edges. So a third of it may be covered, or outside the scene.
+_ON_THE_WAY = 0.8  # A rough pose needs this much of that.
+_LEAST_SUPPORT = 0.25
+_MOST_ABSENT = 0.12  # Of the outline.
+_CHANCE = 0.15  # That an edge in clutter lies near a point and faces its way.
+_EDGE_SAMPLE = 3  # Pixels of edge that match or fail together.
+_PEAKS_A_PLACE = 6  # For each area of the scene that is as large as the part.
+_RIVALS_REFINED = 4
+_TIED = 0.03
+_UPRIGHT = 0.01  # What half a turn costs, so that a symmetric part is turned least.
+_ANGLE_TOLERANCE = math.radians(1)
+_DIRECTIONS = 8
+
+
+class Copy(NamedTuple):
+    """A copy of one of the shapes, and the matrix from that shape's picture to the scene."""
+
+    shape: int
+    scene_from_part: Matrix
+    score: float
+    symmetry: float | None
+
+
+@dataclass(frozen=True)
+class _Finder:
+    shape: Shape
+    scene: Scales
+    family: PartFamily
+    max_angle: float
+
+    def candidates(self) -> Matrix:
+        """Poses at which enough of the middle level's edges match."""
+        shape, zooms = self.shape, ZOOMS if self.family == "similarity" else [1.0]
+        found = [self._highest_peaks(float(zoom)) for zoom in zooms if zoom * shape.search.step >= 0.7]
+        poses = np.concatenate(found)
+        for edges, reaches in (shape.coarse, (2, 1)), (shape.middle, (2, 2, 1)):
+            poses = fitted(edges, self.scene, poses, self.family, reaches)
+            matched = shares(edges, self.scene, poses)
+            good = (matched >= _ON_THE_WAY * _LEAST_SHARE) & self._allowed(poses)
+            poses = poses[good][distinct(poses[good], matched[good], shape.radius, edges.step)]
+        return poses
+
+    def verified(self, poses: Matrix, matched: Array) -> Mask:
+        edges = self.shape.middle
+        share = (matched @ edges.weights).clip(1e-6, 1 - 1e-6)
+        # Chernoff's bound on the chance of such a share, against the number of poses that were tried.
+        surprise = share * np.log(share / _CHANCE) + (1 - share) * np.log((1 - share) / (1 - _CHANCE))
+        tried = self.scene.size[0] * self.scene.size[1] / edges.step**2 * (2 * math.pi * self.shape.radius / edges.step)
+        return (
+            (share >= _LEAST_SHARE)
+            & (surprise * edges.length / _EDGE_SAMPLE > math.log(tried))
+            & (least_support(edges, matched, self.family) >= _LEAST_SUPPORT)
+            & (self._absent(poses, matched) <= _MOST_ABSENT)
+        )
+
+    def settled(self, poses: Matrix) -> tuple[Matrix, Array, list[float | None]]:
+        """Each copy's exact pose, the best among its rivals, with its score and its symmetry."""
+        shape, count = self.shape, len(poses)
+        rivals = (poses[:, None] @ shape.rivals).reshape(-1, 3, 3)
+        rough = (shares(shape.middle, self.scene, rivals) * self._allowed(rivals)).reshape(count, -1)
+        rough -= _UPRIGHT * np.abs(angle_of(rivals)).reshape(count, -1) / math.pi
+        order = np.argsort(-rough, axis=1, stable=True)[:, :_RIVALS_REFINED]
+        close = np.take_along_axis(rough, order, 1) >= rough.max(1, keepdims=True) - 5 * _TIED
+        chosen = np.take_along_axis(rivals.reshape(count, -1, 3, 3), order[..., None, None], 1)
+        scores = np.full(order.shape, -1.0)
+        chosen[close], scores[close] = self._exact(chosen[close])
+        best, rows = (scores - _UPRIGHT * np.abs(angle_of(chosen)) / math.pi).argmax(1), np.arange(count)
+        symmetries = []
+        for row, column in enumerate(best):
+            turns = angle_of(np.linalg.inv(chosen[row, column]) @ chosen[row])
+            tied = (scores[row] >= scores[row, column] - _TIED) & (np.abs(turns) * shape.radius > 2 * shape.middle.step)
+            alike = angle_of(shape.rivals[rough[row] >= rough[row, order[row, column]] - 2 * _TIED])
+            symmetries.append(
+                self._symmetry(alike - angle_of(shape.rivals[order[row, column]])) if tied.any() else None
+            )
+        return chosen[rows, best], scores[rows, best], symmetries
+
+    def _highest_peaks(self, zoom: float) -> Matrix:
+        poses, heights = self.shape.search.peaks(self.scene, zoom, _LEAST_PEAK)
+        area = self.shape.coarse.length * (4 * zoom * self.shape.coarse.step**2)
+        most = 32 + round(_PEAKS_A_PLACE * self.scene.size[0] * self.scene.size[1] / area)
+        return poses[np.argsort(-heights, stable=True)[:most]]
+
+    def _exact(self, poses: Matrix) -> tuple[Matrix, Array]:
+        """The score is the mean of the shares that match on the middle level and on the finest."""
+        middle, fine = self.shape.middle, self.shape.fine
+        poses = fitted(middle, self.scene, poses, self.family, (1,))
+        first = min(max(math.ceil(middle.step / fine.step / 3), 1), 8)
+        exact = fitted(fine, self.scene, poses, self.family, (first, 1, 1))
+        return exact, (shares(middle, self.scene, poses) + shares(fine, self.scene, exact)) / 2
+
+    def _symmetry(self, turns: Array) -> float | None:
+        if self.shape.round:
+            return 0.0
+        turns = np.abs(np.angle(np.exp(1j * turns)))
+        turns = turns[turns * self.shape.radius > 2 * self.shape.middle.step]
+        return 360 / round(2 * math.pi / turns.min()) if len(turns) else None
+
+    def _allowed(self, poses: Matrix) -> Mask:
+        zooms = zoom_of(poses)
+        in_range = (zooms > 0.9 * ZOOMS[0]) & (zooms < 1.1 * ZOOMS[-1])
+        return in_range & (np.abs(angle_of(poses)) <= self.max_angle + _ANGLE_TOLERANCE)
+
+    def _absent(self, poses: Matrix, matched: Array) -> Array:
+        """The share (C,) of the outline that has bare ground on both sides. What is merely covered does not."""
+        edges, inward = self.shape.middle, self.shape.inward
+        weights = edges.weights * (inward != 0)
+        dark, bright = edges.sides(self.scene, poses, SIDES_APART)
+        inside, outside = np.where(inward > 0, bright, dark), np.where(inward > 0, dark, bright)
+        known = weights * matched * np.isfinite(inside + outside)
+        part, ground = (np.vecdot(known, np.nan_to_num(each)) / (known.sum(1) + 1e-9) for each in (inside, outside))
+        bare = np.maximum(*(np.abs(each - ground[:, None]) for each in (inside, outside)))
+        return ((bare < np.abs(part - ground)[:, None] / 3) * (1 - matched)) @ weights / (weights.sum() + 1e-9)
+
+
+def find_copies(shapes: Sequence[Shape], scene: Scales, family: PartFamily, max_angle: float) -> list[Copy]:
+    """The copies of any of the shapes, best first. `max_angle` is in radians."""
+    finders = [_Finder(shape, scene, family, max_angle) for shape in shapes]
+    candidates = []
+    for number, finder in enumerate(finders):
+        matched = agreement(finder.shape.middle, scene, poses := finder.candidates())
+        good = finder.verified(poses, matched)
+        candidates += [(number, *each) for each in zip(poses[good], matched[good], strict=True)]
+    candidates.sort(key=lambda each: -(each[2] @ shapes[each[0]].middle.weights))
+    claims = _Claims(scene, max(shape.middle.step for shape in shapes))
+    candidates = [each for each in candidates if claims.take(shapes[each[0]], *each[1:])]
+    copies = []
+    for number, finder in enumerate(finders):
+        if own := [pose for shape, pose, _ in candidates if shape == number]:
+            poses, scores, symmetries = finder.settled(np.array(own))
+            from_picture = poses @ similarity(0.0, 1.0, -finder.shape.centre)
+            copies += [Copy(number, *each) for each in zip(from_picture, scores.tolist(), symmetries, strict=True)]
+    return sorted(copies, key=lambda copy: -copy.score)
+
+
+class _Claims:
+    """Which of a scene's edges, by place and direction, belong to a copy already."""
+
+    def __init__(self, scene: Scales, step: float) -> None:
+        plane, self._from_full = scene.at(level_for(step))
+        self._taken = np.zeros((plane.shape[0] + 4, plane.shape[1] + 4), np.uint8)  # A bit for each direction.
+
+    def take(self, shape: Shape, pose: Matrix, matched: Array) -> bool:
+        """Claim a pose's edges, unless it needs those of better copies."""
+        edges, matrix = shape.middle, self._from_full @ pose
+        places = np.round(edges.points @ matrix[:2, :2].T + matrix[:2, 2]).astype(int) + 2
+        x, y = places.clip(1, np.array(self._taken.shape[::-1]) - 2).T
+        directions = (np.arctan2(*edges.normals.T[::-1]) + angle_of(pose)) * (_DIRECTIONS / (2 * math.pi))
+        below, nearest = (1 << (each.astype(int) % _DIRECTIONS) for each in (np.floor(directions), directions.round()))
+        if (matched * (self._taken[y, x] & nearest == 0)) @ edges.weights < _ON_THE_WAY * _LEAST_SHARE:
+            return False
+        own, bits = matched > 0, ((below | below << 1 | below >> _DIRECTIONS - 1) & 255).astype(np.uint8)
+        down, right = np.indices((3, 3)).reshape(2, -1, 1) - 1
+        np.bitwise_or.at(self._taken, (y[own] + down, x[own] + right), bits[own])
+        return True

@@ -1,0 +1,158 @@
+"""A part's edge points, and where a scene has the same edges.
+
+A *pose* is a matrix from the part's pixels, counted from its centre, to the scene's.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from congeal.geometry.arrays import Mask, Matrix
+from congeal.geometry.families import project
+from congeal.geometry.units import Array, invert, zoom_of
+from congeal.imaging.filters import Plane
+from congeal.registration.find.scales import Scales, step_of
+
+_FAINT = 0.15  # Of the strong edges' slope. Fainter ones are shading, and change with the light.
+_FULL = 0.6  # An edge with this share of that slope has full weight.
+_ASKEW = math.tan(math.radians(27))  # How far a scene's edge may be turned from the part's.
+_ASIDE = 0.75  # Pixels between an edge point and each of the two lines along which it is read.
+_POINTS_AT_ONCE = 12_000
+
+
+class Readings(NamedTuple):
+    """For each pose and point (C, N): the nearest like edge. Lengths are in pixels of the edges' level."""
+
+    offsets: Array  # Along the normal.
+    slopes: Array  # 0 where there is none.
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Points (N, 2) on the edges of one level, in full pixels, with their normals towards the bright side."""
+
+    level: int
+    points: Matrix
+    normals: Matrix
+    slopes: Array
+    weights: Array  # They add up to 1.
+    length: int  # Of all the edges, in the level's pixels. The points may be a sample of those.
+
+    @classmethod
+    def of(cls, scales: Scales, level: int, wanted: Mask | None, least_slope: float, most: int) -> Edges | None:
+        """Canny's edges within `wanted`, to a fraction of a pixel. None if there are none."""
+        plane, from_full = scales.at(level)
+        dx, dy = gradients(plane)
+        slope = cv2.magnitude(dx, dy)
+        if wanted is not None:
+            slope[cv2.resize(wanted.astype(np.float32), plane.shape[::-1], interpolation=cv2.INTER_AREA) < 0.3] = 0
+        if slope.max() <= least_slope:
+            return None
+        whole_x, whole_y = ((each * (2**14 / slope.max())).clip(-(2**14), 2**14).astype(np.int16) for each in (dx, dy))
+        thin = cv2.Canny(whole_x, whole_y, 1, 1, L2gradient=True)
+        y, x = np.nonzero((thin > 0) & (slope > least_slope))
+        if not len(x):
+            return None
+        slopes = slope[y, x]
+        strong = np.sqrt(np.average(slopes**2, weights=slopes**2))
+        kept = np.flatnonzero(slopes > _FAINT * strong)
+        weights = np.minimum(slopes[kept] / (_FULL * strong), 1)
+        if len(kept) > most:  # Evenly by weight, so that the sample needs no weights of its own.
+            shares = np.searchsorted(weights.cumsum(), (np.arange(most) + 0.5) * (weights.sum() / most))
+            chosen, weights = np.unique(shares, return_counts=True)
+        else:
+            chosen = np.arange(len(kept))
+        x, y = x[kept[chosen]], y[kept[chosen]]
+        points, normals = project(invert(from_full), np.c_[x, y]), np.c_[dx[y, x], dy[y, x]] / slope[y, x, None]
+        return cls(level, points, normals, slope[y, x], weights / weights.sum(), len(kept))._settled(scales)
+
+    @property
+    def step(self) -> float:
+        return step_of(self.level)
+
+    def read(self, scene: Scales, poses: Matrix, reach: int) -> Readings:
+        """Search `reach` pixels along each normal, for an edge that faces the same way."""
+        offsets, slopes = np.zeros((2, len(poses), len(self.points)), np.float32)
+        for rows, level in self._batches(poses):
+            plane, from_full = scene.at(level)
+            lines = self._lines(plane, from_full @ poses[rows], np.arange(-reach - 2, reach + 3), (-_ASIDE, _ASIDE))
+            offsets[rows], slopes[rows] = _nearest_edges(lines, reach)
+        return Readings(offsets, slopes)
+
+    def sides(self, scene: Scales, poses: Matrix, apart: float) -> Array:
+        """The levels (2, C, N) on each edge's dark side and on its bright side. NaN outside the scene."""
+        levels = np.zeros((2, len(poses), len(self.points)), np.float32)
+        for rows, level in self._batches(poses):
+            plane, from_full = scene.at(level)
+            levels[:, rows] = self._lines(plane, from_full @ poses[rows], np.array([-apart, apart]), (0,))[0]
+        return levels
+
+    def _batches(self, poses: Matrix) -> list[tuple[Array, int]]:
+        """Poses that are read together, and the scene's level that shows the part at this one's size."""
+        levels, count = np.maximum(self.level + np.round(2 * np.log2(zoom_of(poses))), 0), len(self.points)
+        groups = [(np.flatnonzero(levels == level), int(level)) for level in set(levels.tolist())]
+        return [
+            (some, level)
+            for rows, level in groups
+            for some in np.array_split(rows, min(len(rows), 1 + len(rows) * count // _POINTS_AT_ONCE))
+        ]
+
+    def _lines(self, plane: Plane, matrices: Matrix, along: Array, aside: tuple[float, ...]) -> Array:
+        """A plane's values (aside, along, C, N)."""
+        linear = matrices[:, :2, :2].swapaxes(0, 1)
+        places = (linear @ self.points.T + matrices[:, :2, 2].T[..., None]).astype(np.float32)
+        normals = (linear @ (self.step * self.normals.T)).astype(np.float32)
+        mixes = np.array([[1, each, side] for side in aside for each in along], np.float32)
+        x, y = (
+            (mixes @ np.array([places[axis], normals[axis], sign * normals[1 - axis]]).reshape(3, -1))
+            for axis, sign in ((0, -1), (1, 1))
+        )
+        values = cv2.remap(plane, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_CONSTANT, borderValue=np.nan)
+        return values.reshape(len(aside), len(along), *places.shape[1:])
+
+    def _settled(self, scales: Scales) -> Edges | None:
+        """Each point moved to where `read` finds it in the part itself. Those that it does not find are dropped."""
+        edges = self
+        for _ in range(2):
+            offsets, slopes = (each[0] for each in edges.read(scales, np.eye(3)[None], 1))
+            if not (found := slopes > 0).any():
+                return None
+            points, weights = edges.points + edges.step * offsets[:, None] * edges.normals, edges.weights[found]
+            edges = replace(
+                edges,
+                points=points[found],
+                normals=edges.normals[found],
+                slopes=slopes[found],
+                weights=weights / weights.sum(),
+            )
+        return edges
+
+
+def gradients(plane: Plane) -> tuple[Plane, Plane]:
+    dx, dy = (
+        cv2.Scharr(plane, -1, *order, scale=1 / 32, borderType=cv2.BORDER_REPLICATE) for order in ((1, 0), (0, 1))
+    )
+    return dx, dy
+
+
+def _nearest_edges(lines: Array, reach: int) -> Readings:
+    profile = lines[0] + lines[1]
+    slopes = (profile[2:] - profile[:-2]) / 4
+    before, here, after = slopes[:-2], slopes[1:-1], slopes[2:]
+    across = np.abs(lines[1, 2:-2] - lines[0, 2:-2])
+    peaks = (here >= before) & (here > after) & (across < (2 * _ASIDE * _ASKEW) * here)
+    nearness = 1 / (1 + np.square(np.arange(-reach, reach + 1, dtype=np.float32) / (reach + 1)))
+    merits = np.where(peaks, here * nearness[:, None, None], np.float32(0))
+    best = merits.max(0)
+    chosen = np.zeros(best.shape, np.intp)
+    for index in range(1, len(merits)):  # Several times as fast as `argmax` along the first axis.
+        np.copyto(chosen, index, where=merits[index] == best)
+    places = chosen * best.size + np.arange(best.size).reshape(best.shape)
+    low, top, high = (each.take(places) for each in (before, here, after))
+    between = np.divide(high - low, 2 * (2 * top - low - high), out=np.zeros_like(top), where=best > 0)
+    return Readings(chosen - reach + between, np.where(best > 0, top, 0))

@@ -1,0 +1,78 @@
+"""Fitting poses to a scene's edges by robust least squares, and measuring how much of the part they explain."""
+
+from typing import Literal
+
+import numpy as np
+
+from congeal.geometry.arrays import Matrix
+from congeal.geometry.families import flows
+from congeal.geometry.units import Array, similarity
+from congeal.registration.find.edges import Edges, Readings
+from congeal.registration.find.scales import Scales
+
+PartFamily = Literal["rigid", "similarity"]
+
+_NEAR, _FAR = 0.6, 1.6  # Pixels. An edge matches in full up to the first, and not at all past the second.
+_WEAK = 0.25  # Of the contrast that a copy's other edges lead one to expect. A weaker edge is something else's.
+_DAMPING = 0.002  # So that the angle of a round part stays as it is.
+
+
+def fitted(edges: Edges, scene: Scales, poses: Matrix, family: PartFamily, reaches: tuple[int, ...]) -> Matrix:
+    """Better poses, after one reading of the edges for each of the `reaches`."""
+    design, radius = _design(edges, family)
+    products, damping = _products(design), _DAMPING * np.eye(design.shape[1])
+    for reach in reaches if len(poses) else ():
+        readings = edges.read(scene, poses, reach)
+        trust = edges.weights * _contrast_fits(edges, readings)
+        left, spread = readings.offsets, np.full((len(poses), 1), reach / 2)
+        for _ in range(3):
+            weights = trust / np.square(1 + np.square(left / (2 * spread)))  # Geman-McClure
+            normal = (weights @ products).reshape(-1, *damping.shape) + damping
+            amounts = np.linalg.solve(normal, ((weights * readings.offsets) @ design)[..., None])[..., 0]
+            left = readings.offsets - amounts @ design.T
+            variance = np.vecdot(weights, np.square(left)) / (weights.sum(1) + 1e-9)
+            spread = np.maximum(1.5 * np.sqrt(variance)[:, None], 0.05)
+        zoom = np.exp(amounts[:, 3] / radius) if family == "similarity" else 1.0
+        poses = poses @ similarity(amounts[:, 2] / radius, zoom, edges.step * amounts[:, :2])
+    return poses
+
+
+def agreement(edges: Edges, scene: Scales, poses: Matrix) -> Array:
+    """How well each point (C, N) is matched, from 0 to 1."""
+    readings = edges.read(scene, poses, 1)
+    return ((_FAR - np.abs(readings.offsets)) / (_FAR - _NEAR)).clip(0, 1) * _contrast_fits(edges, readings)
+
+
+def shares(edges: Edges, scene: Scales, poses: Matrix) -> Array:
+    """The share (C,) of the edges that each pose matches."""
+    return agreement(edges, scene, poses) @ edges.weights
+
+
+def least_support(edges: Edges, matched: Array, family: PartFamily) -> Array:
+    """The share (C,) of the edges that is matched, among those that resist the least supported motion.
+
+    Two parallel lines match most of a rod, but none of the edges that fix its place along them.
+    """
+    design, _ = _design(edges, family)
+    products, floor = _products(design), 5 * _DAMPING * np.eye(design.shape[1])
+    whiten = np.linalg.inv(np.linalg.cholesky((edges.weights @ products).reshape(floor.shape) + floor))
+    missing = (((1 - matched) * edges.weights) @ products).reshape(-1, *floor.shape)
+    return 1 - np.linalg.eigvalsh(whiten @ missing @ whiten.T)[:, -1]
+
+
+def _contrast_fits(edges: Edges, readings: Readings) -> Array:
+    ratios = readings.slopes / edges.slopes
+    found = (ratios > 0) * edges.weights
+    gains = np.square(np.vecdot(found, np.sqrt(ratios)) / (found.sum(1) + 1e-9))
+    return ratios > _WEAK * gains[:, None]
+
+
+def _design(edges: Edges, family: PartFamily) -> tuple[Matrix, float]:
+    """How far each point moves along its normal (N, K) under each small move, and the radius that scales those."""
+    radius = float(np.sqrt(edges.weights @ np.square(edges.points).sum(1))) + 1e-9
+    design = (edges.normals[:, None] @ flows(edges.points / radius, family))[:, 0]
+    return design, radius / edges.step
+
+
+def _products(design: Matrix) -> Matrix:
+    return (design[:, :, None] * design[:, None]).reshape(len(design), -1)

@@ -1,0 +1,105 @@
+"""Exhaustive search on a coarse level: the mean cosine between a part's normals and the scene's gradients, by FFT."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from congeal.geometry.arrays import Matrix
+from congeal.geometry.units import Array, similarity
+from congeal.imaging.filters import Plane, blur, sampled
+from congeal.registration.find.edges import Edges, gradients
+from congeal.registration.find.scales import Scales, step_of
+
+_ARC = 2.0  # Pixels that the furthest point moves from one angle to the next.
+_TILE = 128  # Small, so that the spectra of all angles fit in the processor's cache.
+_FAINT = 0.3  # Of the slopes nearby. Beside a strong edge, a fainter one fades.
+_NEIGHBOURS = np.array([each for each in product((-1, 0, 1), repeat=3) if any(each)])
+
+
+class Peaks(NamedTuple):
+    poses: Matrix
+    heights: Array
+
+
+@dataclass(frozen=True)
+class Search:
+    """The spectra (angles, 2, T, T) of a part's normals along x and y, for tiles that overlap by its size."""
+
+    level: int
+    radius: int
+    angles: Array
+    spectra: Array
+
+    @classmethod
+    def of(cls, edges: Edges, max_angle: float = math.pi) -> Search:
+        points, normals = edges.points @ [1, 1j] / edges.step, edges.weights * (edges.normals @ [1, 1j])
+        radius = math.ceil(np.abs(points).max()) + 1
+        count, side = 4 * math.ceil(math.pi * radius / _ARC / 2), cv2.getOptimalDFTSize(max(_TILE, 5 * radius))
+        angles = (np.arange(count) - count // 2) * (2 * math.pi / count)
+        angles = angles[np.abs(angles) <= max_angle + math.pi / count + 1e-9]
+        spectra = np.empty((len(angles), 2, side, side), np.float32)
+        for turn, both in zip(np.exp(1j * angles), spectra, strict=True):
+            field = _splatted(points * turn + complex(radius, radius), normals * turn, side)
+            both[0], both[1] = (cv2.dft(np.ascontiguousarray(each)) for each in (field.real, field.imag))
+        return cls(edges.level, radius, angles, spectra)
+
+    def peaks(self, scene: Scales, zoom: float, least: float) -> Peaks:
+        """The local maxima over angle and place that reach `least`, for a part that is `zoom` times its own size."""
+        plane, from_full = scene.at(self.level + 2 * math.log2(zoom))
+        side, margin = self.spectra.shape[-1], self.radius + 1
+        stride = side - 2 * margin
+        rows, columns = (range(0, length, stride) for length in plane.shape)
+        fields = [
+            cv2.copyMakeBorder(each, margin, side, margin, side, cv2.BORDER_CONSTANT) for each in _directions(plane)
+        ]
+        scores, found = np.empty((len(self.angles), side, side), np.float32), []
+        for top, left in product(rows, columns):
+            tiles = [cv2.dft(each[top : top + side, left : left + side]) for each in fields]
+            height, width = min(stride, plane.shape[0] - top) + 2, min(stride, plane.shape[1] - left) + 2
+            for both, score in zip(self.spectra, scores, strict=True):
+                x, y = (cv2.mulSpectrums(*pair, 0, conjB=True) for pair in zip(tiles, both, strict=True))
+                cv2.idft(cv2.add(x, y), score, cv2.DFT_SCALE | cv2.DFT_REAL_OUTPUT)
+            found.append(_local_maxima(scores[:, :height, :width], least) + np.array([0, top - 1, left - 1, 0]))
+        angle, y, x, heights = np.concatenate(found).T
+        places = np.c_[x, y, np.ones(len(x))] @ np.linalg.inv(from_full)[:2].T
+        return Peaks(similarity(self.angles[angle.astype(int)], zoom, places), heights)
+
+    @property
+    def step(self) -> float:
+        return step_of(self.level)
+
+
+def _splatted(points: Array, values: Array, side: int) -> Array:
+    """Complex values shared bilinearly among the four pixels around complex points."""
+    field = np.zeros((side, side), np.complex64)
+    for right, down in product((0, 1), repeat=2):
+        x, y = points.real.astype(int) + right, points.imag.astype(int) + down
+        np.add.at(field, (y, x), values * (1 - np.abs(points.real - x)) * (1 - np.abs(points.imag - y)))
+    return field
+
+
+def _directions(plane: Plane) -> tuple[Plane, Plane]:
+    """Gradients of about unit length, whatever the contrast. Those no stronger than most fade, as noise does."""
+    dx, dy = gradients(plane)
+    energy = dx * dx + dy * dy
+    floor = float(np.median(sampled(energy))) + 1e-6 * float(energy.max()) + 1e-30
+    lengths = np.sqrt(energy + _FAINT**2 * blur(energy, 2.5) + np.float32(floor))
+    return dx / lengths, dy / lengths
+
+
+def _local_maxima(scores: Array, least: float) -> Matrix:
+    """Rows of angle, y, x and height. The outermost places belong to other tiles, and the angles wrap around."""
+    y, x = np.nonzero(scores[:, 1:-1, 1:-1].max(0) >= least)
+    angle, which = np.nonzero(scores[:, y + 1, x + 1] >= least)
+    y, x = y[which] + 1, x[which] + 1
+    heights = scores[angle, y, x]
+    for turn, down, right in _NEIGHBOURS:
+        highest = heights >= scores[(angle + turn) % len(scores), y + down, x + right]
+        angle, y, x, heights = angle[highest], y[highest], x[highest], heights[highest]
+    return np.c_[angle, y, x, heights]

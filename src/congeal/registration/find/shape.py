@@ -1,0 +1,124 @@
+"""One picture of a part, prepared for finding it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from congeal.errors import InputError
+from congeal.geometry.arrays import Mask, Matrix
+from congeal.geometry.units import Array, angle_of, similarity
+from congeal.imaging.filters import Plane
+from congeal.registration.find.edges import Edges
+from congeal.registration.find.fitting import fitted, shares
+from congeal.registration.find.scales import Scales, level_for, step_of
+from congeal.registration.find.search import Search
+
+SIDES_APART = 2.0  # Pixels from an edge at which the levels on its two sides are read.
+
+# A part's radius, in the pixels of the level on which it is searched for, and of that on which a copy is verified.
+# The second trades siblings, whose fine detail differs, against other parts of a like outline.
+_SEARCHED, _VERIFIED = 16, 36
+_POINTS = {"coarse": 96, "middle": 256, "fine": 1500}
+_SHORTEST = 24  # Pixels of edge. Fewer match somewhere in any scene.
+_NOISE_SLOPE = 0.2  # White noise of spread 1 has slopes of about this on the finest level, and 5 times that rarely.
+_LEAST_CONTRAST = 0.3  # A coarse level must keep this share of the finest one's slopes, or the part is blurred away.
+_RIVAL = 0.6  # A pose that lays this share of a part's edges on its own is compared with every copy's pose.
+_RIVAL_ANGLES = 180
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A part's edges on three levels, counted from its `centre`, and the other poses in which it resembles itself."""
+
+    centre: Matrix
+    radius: float
+    coarse: Edges
+    middle: Edges
+    fine: Edges
+    search: Search
+    rivals: Matrix  # (K, 3, 3), after the identity.
+    round: bool  # Whether it resembles itself at every angle.
+    inward: Array  # For each middle point: 1 if the part is its bright side, -1 if its dark side, 0 if both.
+
+    @classmethod
+    def of(cls, grey: Plane, wanted: Mask | None, max_angle: float) -> Shape:
+        """Only edges within `wanted` count. Raises InputError if there are too few."""
+        scales, noise = Scales(grey), _noise(grey)
+
+        def edges(level: int, kind: str) -> Edges | None:
+            least = 5 * _NOISE_SLOPE * noise / step_of(level) + 1e-5 * float(np.abs(grey).max())
+            found = Edges.of(scales, level, wanted, least, _POINTS[kind])
+            return found if found is not None and found.length >= _SHORTEST else None
+
+        levels = range(0, level_for(max(grey.shape) / (2 * _SEARCHED)) + 1)
+        if (finest := next(filter(None, (edges(level, "fine") for level in levels)), None)) is None:
+            raise InputError("the part is blank or featureless: it has no clear edges; give a sharper, closer picture")
+        fine: Edges = finest
+        (x, y), radius = cv2.minEnclosingCircle(fine.points.astype(np.float32))
+
+        def coarsest(side: int, kind: str) -> Edges:
+            for level in range(level_for(radius / side), fine.level - 1, -1):
+                found = edges(level, kind)
+                if found is not None and found.weights @ found.slopes > _LEAST_CONTRAST * (fine.weights @ fine.slopes):
+                    return found
+            return edges(fine.level, kind) or fine
+
+        centre = np.array([x, y])
+        coarse, middle, fine = (
+            replace(each, points=each.points - centre)
+            for each in (coarsest(_SEARCHED, "coarse"), coarsest(_VERIFIED, "middle"), fine)
+        )
+        own, search = similarity(0.0, 1.0, centre), Search.of(coarse)
+        rivals = _rivals(search, coarse, middle, scales, own, radius)
+        turned = np.unique(np.round(np.degrees(angle_of(rivals)) / 10) % 36)
+        is_round = len(turned) > 30 and len(rivals) > _RIVAL_ANGLES / 2
+        search = search if max_angle >= math.pi else Search.of(coarse, max_angle)
+        return cls(centre, radius, coarse, middle, fine, search, rivals, is_round, _inward(middle, scales, own))
+
+    @property
+    def outline(self) -> Matrix:
+        """The corners (K, 2) of its convex hull, in the picture's pixels."""
+        hull = cv2.convexHull((self.fine.points + self.centre).astype(np.float32))
+        return cv2.approxPolyDP(hull, self.radius / 100, True)[:, 0].astype(np.float64)
+
+
+def distinct(poses: Matrix, merits: Array, radius: float, apart: float) -> Array:
+    """The indices of the poses, best first, that move a point at `radius` at least `apart` from every better pose."""
+    places = np.c_[poses[:, :2, 2], radius * poses[:, :2, 0]]
+    left, kept = np.argsort(-merits, stable=True), []
+    while len(left):
+        kept.append(left[0])
+        left = left[np.square(places[left] - places[left[0]]).sum(1) >= apart**2]
+    return np.array(kept, int)
+
+
+def _rivals(search: Search, coarse: Edges, middle: Edges, scales: Scales, own: Matrix, radius: float) -> Matrix:
+    """From a search of the part's own picture, and from turns about its centre, which that search merges."""
+    turns = own @ similarity(np.arange(_RIVAL_ANGLES) * (2 * math.pi / _RIVAL_ANGLES))
+    turns = turns[shares(coarse, scales, turns) >= _RIVAL]
+    peaks = fitted(coarse, scales, search.peaks(scales, 1.0, _RIVAL).poses, "rigid", (2, 2))
+    poses = fitted(middle, scales, np.concatenate([turns, peaks]), "rigid", (2, 1))
+    poses, merits = np.concatenate([own[None], poses]), np.r_[2, shares(middle, scales, poses)]
+    poses, merits = poses[merits >= _RIVAL], merits[merits >= _RIVAL]
+    return np.linalg.inv(own) @ poses[distinct(poses, merits, radius, radius * math.pi / _RIVAL_ANGLES)]
+
+
+def _inward(edges: Edges, scales: Scales, own: Matrix) -> Array:
+    """Which side of each edge is the part, where the other is the plain ground that the picture's border shows."""
+    plane = scales.at(edges.level).plane
+    border = np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]])
+    low, ground, high = np.quantile(border, [0.15, 0.5, 0.85])
+    dark, bright = edges.sides(scales, own[None], SIDES_APART)[:, 0]
+    contrast = (bright - dark) / 3
+    on_ground = [(np.abs(side - ground) < contrast) & (high - low < contrast) for side in (dark, bright)]
+    return on_ground[0].astype(int) - on_ground[1]
+
+
+def _noise(grey: Plane) -> float:
+    """The spread of the pixels' noise, from the median of their mixed second differences (Immerkaer, 1996)."""
+    second = np.array([1, -2, 1], np.float32)
+    return float(np.median(np.abs(cv2.sepFilter2D(grey, -1, second, second)))) / (6 * 0.6745)

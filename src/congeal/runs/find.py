@@ -1,0 +1,78 @@
+"""`congeal find`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from congeal.collection.finding import prepared_part
+from congeal.hints import Hints
+from congeal.io.images.reading import as_mask, read_picture
+from congeal.io.listing import Source, list_inputs, without_found
+from congeal.io.results.images import ImageWriter, OutputSettings
+from congeal.registration.find.fitting import PartFamily
+from congeal.registration.find.part import PreparedPart
+from congeal.report.copies import write_copies_report
+from congeal.report.summary import Summary
+from congeal.runs.folder import fingerprint
+from congeal.runs.output import record_of
+from congeal.runs.runner import Job, Outputs, RunOptions, start_run
+
+
+@dataclass(frozen=True)
+class FindCommand:
+    """A run's settings."""
+
+    transform: PartFamily
+    mask: Path | None
+    hints: Hints
+    output: OutputSettings
+    transforms_only: bool = False
+
+    def run(self, part_file: Path, scenes: Sequence[Path], options: RunOptions) -> Summary:
+        """Find the part in every scene, and write the output folder."""
+        ignored = None if self.mask is None else as_mask(self.mask)
+        part, shown = prepared_part(part_file, ignored, self.transform, self.hints)
+        sources = without_found(list_inputs(scenes, options.out), part_file, scenes)
+        settings = {
+            "part": fingerprint(part_file),
+            "input": sources[0].root.resolve(),
+            "transform": self.transform,
+            "mask": fingerprint(self.mask),
+            "max_angle": self.hints.max_angle,
+            "min_score": self.hints.min_score,
+            "transforms_only": self.transforms_only,
+            **asdict(self.output),
+        }
+        writer = None if self.transforms_only else ImageWriter(options.out.absolute(), self.output)
+        with start_run(options, "find", settings, (*scenes, part_file, self.mask), sources) as runner:
+            outlines = [part.outline(group) for group in dict.fromkeys(group for _, group in part.frames)]
+            runner.folder.found = {"size": part.size, "outlines": [each.round(2).tolist() for each in outlines]}
+            runner.folder.begin()
+            runner.process(_Job(part, writer), sources)
+            runner.finish(sources)
+            return write_copies_report(options.out, sources[0].root, part_file.name, shown, outlines)
+
+
+@dataclass(frozen=True)
+class _Job(Job):
+    part: PreparedPart
+    writer: ImageWriter | None
+
+    task = "Finding"
+
+    def process(self, source: Source) -> Outputs:
+        scene, outputs = read_picture(source.path), Outputs([], {})
+        for instance, verdict in enumerate(self.part.find(scene)):
+            record = record_of(source.name, verdict, scene.size, self.part.size)
+            if verdict.transform is not None:
+                record = replace(record, instance=instance)
+            if verdict.transform is not None and self.writer is not None:
+                # In a folder named as the scene, which no other input's output can be.
+                name = f"{source.name}/{instance}{PurePosixPath(source.name).suffix}"
+                written = self.writer.write(
+                    source._replace(name=name), *self.writer.moved(scene, verdict.transform, self.part.size)
+                )
+                record = replace(written.added_to(record), output=written.output or name)
+                outputs.files.update(written.files)
+            outputs.records.append(record)
+        return outputs
