@@ -11,19 +11,15 @@ import numpy as np
 
 from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.units import Array, angle_of, similarity, zoom_of
-from congeal.registration.find.fitting import PartFamily, agreement, fitted, least_support, shares
+from congeal.registration.find.fitting import PartFamily, agreement, fitted, shares
 from congeal.registration.find.scales import Scales, level_for
-from congeal.registration.find.shape import SIDES_APART, Shape, distinct
+from congeal.registration.find.shape import Shape, distinct
+from congeal.registration.find.verify import verified
 
 ZOOMS = 2 ** (np.arange(-6, 7) / 6)
 
 _LEAST_PEAK = 0.45
-_LEAST_SHARE = 0.6  # Of a part's edges. So a third of it may be covered, or outside the scene.
-_ON_THE_WAY = 0.8  # A rough pose needs this much of that.
-_LEAST_SUPPORT = 0.25
-_MOST_ABSENT = 0.12  # Of the outline.
-_CHANCE = 0.15  # That an edge in clutter lies near a point and faces its way.
-_EDGE_SAMPLE = 3  # Pixels of edge that match or fail together.
+_ON_THE_WAY = 0.45  # The share of the edges that a rough pose needs.
 _PEAKS_A_PLACE = 6  # For each area of the scene that is as large as the part.
 _RIVALS_REFINED = 4
 _TIED = 0.03
@@ -56,22 +52,9 @@ class _Finder:
         for edges, reaches in (shape.coarse, (2, 1)), (shape.middle, (2, 2, 1)):
             poses = fitted(edges, self.scene, poses, self.family, reaches)
             matched = shares(edges, self.scene, poses)
-            good = (matched >= _ON_THE_WAY * _LEAST_SHARE) & self._allowed(poses)
+            good = (matched >= _ON_THE_WAY) & self._allowed(poses)
             poses = poses[good][distinct(poses[good], matched[good], shape.radius, edges.step)]
         return poses
-
-    def verified(self, poses: Matrix, matched: Array) -> Mask:
-        edges = self.shape.middle
-        share = (matched @ edges.weights).clip(1e-6, 1 - 1e-6)
-        # Chernoff's bound on the chance of such a share, against the number of poses that were tried.
-        surprise = share * np.log(share / _CHANCE) + (1 - share) * np.log((1 - share) / (1 - _CHANCE))
-        tried = self.scene.size[0] * self.scene.size[1] / edges.step**2 * (2 * math.pi * self.shape.radius / edges.step)
-        return (
-            (share >= _LEAST_SHARE)
-            & (surprise * edges.length / _EDGE_SAMPLE > math.log(tried))
-            & (least_support(edges, matched, self.family) >= _LEAST_SUPPORT)
-            & (self._absent(poses, matched) <= _MOST_ABSENT)
-        )
 
     def settled(self, poses: Matrix) -> tuple[Matrix, Array, list[float | None]]:
         """Each copy's exact pose, the best among its rivals, with its score and its symmetry."""
@@ -121,17 +104,6 @@ class _Finder:
         in_range = (zooms > 0.9 * ZOOMS[0]) & (zooms < 1.1 * ZOOMS[-1])
         return in_range & (np.abs(angle_of(poses)) <= self.max_angle + _ANGLE_TOLERANCE)
 
-    def _absent(self, poses: Matrix, matched: Array) -> Array:
-        """The share (C,) of the outline that has bare ground on both sides. What is merely covered does not."""
-        edges, inward = self.shape.middle, self.shape.inward
-        weights = edges.weights * (inward != 0)
-        dark, bright = edges.sides(self.scene, poses, SIDES_APART)
-        inside, outside = np.where(inward > 0, bright, dark), np.where(inward > 0, dark, bright)
-        known = weights * matched * np.isfinite(inside + outside)
-        part, ground = (np.vecdot(known, np.nan_to_num(each)) / (known.sum(1) + 1e-9) for each in (inside, outside))
-        bare = np.maximum(*(np.abs(each - ground[:, None]) for each in (inside, outside)))
-        return ((bare < np.abs(part - ground)[:, None] / 3) * (1 - matched)) @ weights / (weights.sum() + 1e-9)
-
 
 def find_copies(shapes: Sequence[Shape], scene: Scales, family: PartFamily, max_angle: float) -> list[Copy]:
     """The copies of any of the shapes, best first. `max_angle` is in radians."""
@@ -139,7 +111,7 @@ def find_copies(shapes: Sequence[Shape], scene: Scales, family: PartFamily, max_
     candidates = []
     for number, finder in enumerate(finders):
         matched = agreement(finder.shape.middle, scene, poses := finder.candidates())
-        good = finder.verified(poses, matched)
+        good = verified(finder.shape, scene, poses, matched, family) if len(poses) else []
         candidates += [(number, *each) for each in zip(poses[good], matched[good], strict=True)]
     candidates.sort(key=lambda each: -(each[2] @ shapes[each[0]].middle.weights))
     claims = _Claims(scene, max(shape.middle.step for shape in shapes))
@@ -167,7 +139,7 @@ class _Claims:
         x, y = places.clip(1, np.array(self._taken.shape[::-1]) - 2).T
         directions = (np.arctan2(*edges.normals.T[::-1]) + angle_of(pose)) * (_DIRECTIONS / (2 * math.pi))
         below, nearest = (1 << (each.astype(int) % _DIRECTIONS) for each in (np.floor(directions), directions.round()))
-        if (matched * (self._taken[y, x] & nearest == 0)) @ edges.weights < _ON_THE_WAY * _LEAST_SHARE:
+        if (matched * (self._taken[y, x] & nearest == 0)) @ edges.weights < _ON_THE_WAY:
             return False
         own, bits = matched > 0, ((below | below << 1 | below >> _DIRECTIONS - 1) & 255).astype(np.uint8)
         down, right = np.indices((3, 3)).reshape(2, -1, 1) - 1

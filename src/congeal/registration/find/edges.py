@@ -19,9 +19,9 @@ from congeal.imaging.filters import Plane
 from congeal.registration.find.scales import Scales, step_of
 
 _FAINT = 0.15  # Of the strong edges' slope. Fainter ones are shading, and change with the light.
-_FULL = 0.6  # An edge with this share of that slope has full weight.
 _ASKEW = math.tan(math.radians(27))  # How far a scene's edge may be turned from the part's.
 _ASIDE = 0.75  # Pixels between an edge point and each of the two lines along which it is read.
+_SIDES_APART = 1.5  # Pixels from an edge at which the levels on its two sides are read.
 _POINTS_AT_ONCE = 12_000
 
 
@@ -61,7 +61,7 @@ class Edges:
         slopes = slope[y, x]
         strong = np.sqrt(np.average(slopes**2, weights=slopes**2))
         kept = np.flatnonzero(slopes > _FAINT * strong)
-        weights = np.minimum(slopes[kept] / (_FULL * strong), 1)
+        weights = np.minimum(slopes[kept] / strong, 1)
         if len(kept) > most:  # Evenly by weight, so that the sample needs no weights of its own.
             shares = np.searchsorted(weights.cumsum(), (np.arange(most) + 0.5) * (weights.sum() / most))
             chosen, weights = np.unique(shares, return_counts=True)
@@ -84,12 +84,22 @@ class Edges:
             offsets[rows], slopes[rows] = _nearest_edges(lines, reach)
         return Readings(offsets, slopes)
 
-    def sides(self, scene: Scales, poses: Matrix, apart: float) -> Array:
+    def slopes_around(self, scene: Scales, poses: Matrix) -> tuple[Array, Array]:
+        """The scene's slope (C, N) at each point, or 0 if it faces another way, and the steepest within two pixels."""
+        here, steepest = np.zeros((2, len(poses), len(self.points)), np.float32)
+        for rows, level in self._batches(poses):
+            plane, from_full = scene.at(level)
+            lines = self._lines(plane, from_full @ poses[rows], np.arange(-3, 4), (-_ASIDE, _ASIDE))
+            slopes, facing = _slopes(lines)
+            here[rows], steepest[rows] = np.where(facing[2], slopes[2], 0), np.fmax.reduce(slopes, initial=0)
+        return here, steepest
+
+    def sides(self, scene: Scales, poses: Matrix) -> Array:
         """The levels (2, C, N) on each edge's dark side and on its bright side. NaN outside the scene."""
         levels = np.zeros((2, len(poses), len(self.points)), np.float32)
         for rows, level in self._batches(poses):
             plane, from_full = scene.at(level)
-            levels[:, rows] = self._lines(plane, from_full @ poses[rows], np.array([-apart, apart]), (0,))[0]
+            levels[:, rows] = self._lines(plane, from_full @ poses[rows], _SIDES_APART * np.array([-1, 1]), (0,))[0]
         return levels
 
     def _batches(self, poses: Matrix) -> list[tuple[Array, int]]:
@@ -140,12 +150,17 @@ def gradients(plane: Plane) -> tuple[Plane, Plane]:
     return dx, dy
 
 
-def _nearest_edges(lines: Array, reach: int) -> Readings:
+def _slopes(lines: Array) -> tuple[Array, Mask]:
+    """The slopes along two parallel lines, and where the gradient points along them."""
     profile = lines[0] + lines[1]
     slopes = (profile[2:] - profile[:-2]) / 4
+    return slopes, np.abs(lines[1, 1:-1] - lines[0, 1:-1]) < (2 * _ASIDE * _ASKEW) * slopes
+
+
+def _nearest_edges(lines: Array, reach: int) -> Readings:
+    slopes, facing = _slopes(lines)
     before, here, after = slopes[:-2], slopes[1:-1], slopes[2:]
-    across = np.abs(lines[1, 2:-2] - lines[0, 2:-2])
-    peaks = (here >= before) & (here > after) & (across < (2 * _ASIDE * _ASKEW) * here)
+    peaks = (here >= before) & (here > after) & facing[1:-1]
     nearness = 1 / (1 + np.square(np.arange(-reach, reach + 1, dtype=np.float32) / (reach + 1)))
     merits = np.where(peaks, here * nearness[:, None, None], np.float32(0))
     best = merits.max(0)

@@ -7,12 +7,14 @@ import numpy as np
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.families import flows
 from congeal.geometry.units import Array, similarity
-from congeal.registration.find.edges import Edges, Readings
+from congeal.registration.find.edges import Edges
 from congeal.registration.find.scales import Scales
 
 PartFamily = Literal["rigid", "similarity"]
 
-_NEAR, _FAR = 0.6, 1.6  # Pixels. An edge matches in full up to the first, and not at all past the second.
+# Of the steepest slope nearby. A point matches in full from the first, and not at all under the second. On a sharp edge
+# that is about 0.8 and 1.6 pixels from it, and on a soft one more.
+_ON, _OFF = 0.75, 0.35
 _WEAK = 0.25  # Of the contrast that a copy's other edges lead one to expect. A weaker edge is something else's.
 _DAMPING = 0.002  # So that the angle of a round part stays as it is.
 
@@ -23,7 +25,7 @@ def fitted(edges: Edges, scene: Scales, poses: Matrix, family: PartFamily, reach
     products, damping = _products(design), _DAMPING * np.eye(design.shape[1])
     for reach in reaches if len(poses) else ():
         readings = edges.read(scene, poses, reach)
-        trust = edges.weights * _contrast_fits(edges, readings)
+        trust = edges.weights * _contrast_fits(edges, readings.slopes)
         left, spread = readings.offsets, np.full((len(poses), 1), reach / 2)
         for _ in range(3):
             weights = trust / np.square(1 + np.square(left / (2 * spread)))  # Geman-McClure
@@ -39,8 +41,8 @@ def fitted(edges: Edges, scene: Scales, poses: Matrix, family: PartFamily, reach
 
 def agreement(edges: Edges, scene: Scales, poses: Matrix) -> Array:
     """How well each point (C, N) is matched, from 0 to 1."""
-    readings = edges.read(scene, poses, 1)
-    return ((_FAR - np.abs(readings.offsets)) / (_FAR - _NEAR)).clip(0, 1) * _contrast_fits(edges, readings)
+    here, steepest = edges.slopes_around(scene, poses)
+    return ((here / (steepest + 1e-30) - _OFF) / (_ON - _OFF)).clip(0, 1) * _contrast_fits(edges, here)
 
 
 def shares(edges: Edges, scene: Scales, poses: Matrix) -> Array:
@@ -60,8 +62,8 @@ def least_support(edges: Edges, matched: Array, family: PartFamily) -> Array:
     return 1 - np.linalg.eigvalsh(whiten @ missing @ whiten.T)[:, -1]
 
 
-def _contrast_fits(edges: Edges, readings: Readings) -> Array:
-    ratios = readings.slopes / edges.slopes
+def _contrast_fits(edges: Edges, slopes: Array) -> Array:
+    ratios = slopes / edges.slopes
     found = (ratios > 0) * edges.weights
     gains = np.square(np.vecdot(found, np.sqrt(ratios)) / (found.sum(1) + 1e-9))
     return ratios > _WEAK * gains[:, None]

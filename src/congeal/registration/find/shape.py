@@ -17,11 +17,9 @@ from congeal.registration.find.fitting import fitted, shares
 from congeal.registration.find.scales import Scales, level_for, step_of
 from congeal.registration.find.search import Search
 
-SIDES_APART = 2.0  # Pixels from an edge at which the levels on its two sides are read.
-
 # A part's radius, in the pixels of the level on which it is searched for, and of that on which a copy is verified.
 # The second trades siblings, whose fine detail differs, against other parts of a like outline.
-_SEARCHED, _VERIFIED = 16, 36
+_SEARCHED, _VERIFIED = 16, 28
 _POINTS = {"coarse": 96, "middle": 256, "fine": 1500}
 _SHORTEST = 24  # Pixels of edge. Fewer match somewhere in any scene.
 _NOISE_SLOPE = 0.2  # White noise of spread 1 has slopes of about this on the finest level, and 5 times that rarely.
@@ -42,7 +40,8 @@ class Shape:
     search: Search
     rivals: Matrix  # (K, 3, 3), after the identity.
     round: bool  # Whether it resembles itself at every angle.
-    inward: Array  # For each middle point: 1 if the part is its bright side, -1 if its dark side, 0 if both.
+    sides: Array  # The levels (2, N) beside the middle level's edges.
+    inward: Array  # For each coarse point: 1 if the part is its bright side, -1 if its dark side, 0 if both.
 
     @classmethod
     def of(cls, grey: Plane, wanted: Mask | None, max_angle: float) -> Shape:
@@ -77,7 +76,8 @@ class Shape:
         turned = np.unique(np.round(np.degrees(angle_of(rivals)) / 10) % 36)
         is_round = len(turned) > 30 and len(rivals) > _RIVAL_ANGLES / 2
         search = search if max_angle >= math.pi else Search.of(coarse, max_angle)
-        return cls(centre, radius, coarse, middle, fine, search, rivals, is_round, _inward(middle, scales, own))
+        sides, inward = middle.sides(scales, own[None])[:, 0], _inward(coarse, scales, own)
+        return cls(centre, radius, coarse, middle, fine, search, rivals, is_round, sides, inward)
 
     @property
     def outline(self) -> Matrix:
@@ -112,7 +112,7 @@ def _inward(edges: Edges, scales: Scales, own: Matrix) -> Array:
     plane = scales.at(edges.level).plane
     border = np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]])
     low, ground, high = np.quantile(border, [0.15, 0.5, 0.85])
-    dark, bright = edges.sides(scales, own[None], SIDES_APART)[:, 0]
+    dark, bright = edges.sides(scales, own[None])[:, 0]
     contrast = (bright - dark) / 3
     on_ground = [(np.abs(side - ground) < contrast) & (high - low < contrast) for side in (dark, bright)]
     return on_ground[0].astype(int) - on_ground[1]

@@ -1,0 +1,72 @@
+"""Whether a pose shows a copy of the part.
+
+Most of the edges are enough. Half of them can match in clutter, so a copy that is partly covered must also look like
+the part in its levels and its contrast.
+"""
+
+import math
+
+import numpy as np
+
+from congeal.geometry.arrays import Mask, Matrix
+from congeal.geometry.units import Array
+from congeal.registration.find.fitting import PartFamily, agreement, least_support
+from congeal.registration.find.scales import Scales
+from congeal.registration.find.shape import Shape
+
+LEAST_SHARE, _CLEAR_SHARE = 0.5, 0.72  # Of a part's edges.
+
+_LEAST_SUPPORT = 0.25
+_MOST_ABSENT = 0.12  # Of the outline.
+_CHANCE = 0.15  # That an edge in clutter lies near a point and faces its way.
+_EDGE_SAMPLE = 3  # Pixels of edge that match or fail together.
+_LEAST_CORRELATION = 0.7  # So that the part explains half of the variance.
+_CONTRAST_FACTOR = 1.6
+
+
+def verified(shape: Shape, scene: Scales, poses: Matrix, matched: Array, family: PartFamily) -> Mask:
+    """`matched` (C, N) is the agreement of the middle level's points."""
+    share = matched @ shape.middle.weights
+    sound = (share >= LEAST_SHARE) & _significant(shape, scene, share) & (_absent(shape, scene, poses) <= _MOST_ABSENT)
+    sound &= least_support(shape.middle, matched, family) >= _LEAST_SUPPORT
+    clear = sound & (share >= _CLEAR_SHARE)
+    return clear | (sound & _looks_alike(shape, scene, poses, matched, clear))
+
+
+def _significant(shape: Shape, scene: Scales, share: Array) -> Mask:
+    """Chernoff's bound on the chance of such a share, against the number of poses that were tried."""
+    edges, share = shape.middle, share.clip(1e-6, 1 - 1e-6)
+    surprise = share * np.log(share / _CHANCE) + (1 - share) * np.log((1 - share) / (1 - _CHANCE))
+    tried = scene.size[0] * scene.size[1] / edges.step**2 * (2 * math.pi * shape.radius / edges.step)
+    return surprise * edges.length / _EDGE_SAMPLE > math.log(tried)
+
+
+def _absent(shape: Shape, scene: Scales, poses: Matrix) -> Array:
+    """The share (C,) of the outline that has bare ground on both sides. What is merely covered does not."""
+    edges, inward = shape.coarse, shape.inward
+    weights, matched = edges.weights * (inward != 0), agreement(edges, scene, poses)
+    dark, bright = edges.sides(scene, poses)
+    inside, outside = np.where(inward > 0, bright, dark), np.where(inward > 0, dark, bright)
+    part, ground = (_mean(each, weights * matched) for each in (inside, outside))
+    bare = np.maximum(np.abs(inside - ground), np.abs(outside - ground)) < np.abs(part - ground) / 3
+    return (bare * (1 - matched)) @ weights / (weights.sum() + 1e-9)
+
+
+def _looks_alike(shape: Shape, scene: Scales, poses: Matrix, matched: Array, clear: Mask) -> Mask:
+    """Whether the levels beside the edges correlate, at the contrast of the clear copies or of the part's picture."""
+    sides = shape.middle.sides(scene, poses)
+    ours, theirs = np.broadcast_arrays(np.hstack(list(sides)), shape.sides.ravel())
+    known, weights = np.isfinite(ours + theirs), matched * shape.middle.weights
+    ours, theirs = (np.where(known, each - _mean(each, known), 0) for each in (ours, theirs))
+    correlation = np.vecdot(ours, theirs) / np.sqrt(np.vecdot(ours, ours) * np.vecdot(theirs, theirs) + 1e-30)
+    (dark, bright), (own_dark, own_bright) = _mean(sides, weights), _mean(shape.sides[:, None], weights)
+    gains, exposures = ((bright - dark) / (own_bright - own_dark + 1e-30))[:, 0], (bright / (own_bright + 1e-30))[:, 0]
+    expected = [exposures, np.full(len(poses), np.median(gains[clear]))] if clear.any() else [exposures]
+    usual = [(gains * _CONTRAST_FACTOR > each) & (gains < _CONTRAST_FACTOR * each) for each in expected]
+    return (correlation >= _LEAST_CORRELATION) & np.any(usual, axis=0)
+
+
+def _mean(values: Array, weights: Array) -> Array:
+    """Along the last axis, which is kept, and without the values that lie outside the scene."""
+    weights = weights * np.isfinite(values)
+    return (np.vecdot(weights, np.nan_to_num(values)) / (weights.sum(-1) + 1e-9))[..., None]
