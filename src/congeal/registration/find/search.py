@@ -13,13 +13,15 @@ import numpy as np
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.units import Array, similarity
 from congeal.imaging.filters import Plane, blur, sampled
+from congeal.parallel import in_parallel
 from congeal.registration.find.edges import Edges, gradients
 from congeal.registration.find.scales import Scales, step_of
 
 _ARC = 2.0  # Pixels that the furthest point moves from one angle to the next.
 _TILE = 128  # Small, so that the spectra of all angles fit in the processor's cache.
 _FAINT = 0.3  # Of the slopes nearby. Beside a strong edge, a fainter one fades.
-_NEIGHBOURS = np.array([each for each in product((-1, 0, 1), repeat=3) if any(each)])
+_TILES_FOR_THREADS = 8
+_NEIGHBOURS = sorted(filter(any, product((-1, 0, 1), repeat=3)), key=np.count_nonzero)  # The nearest rule most out.
 
 
 class Peaks(NamedTuple):
@@ -58,17 +60,27 @@ class Search:
         fields = [
             cv2.copyMakeBorder(each, margin, side, margin, side, cv2.BORDER_CONSTANT) for each in _directions(plane)
         ]
-        scores, found = np.empty((len(self.angles), side, side), np.float32), []
-        for top, left in product(rows, columns):
-            tiles = [cv2.dft(each[top : top + side, left : left + side]) for each in fields]
+
+        def in_tile(corner: tuple[int, int]) -> Matrix:
+            top, left = corner
             height, width = min(stride, plane.shape[0] - top) + 2, min(stride, plane.shape[1] - left) + 2
-            for both, score in zip(self.spectra, scores, strict=True):
-                x, y = (cv2.mulSpectrums(*pair, 0, conjB=True) for pair in zip(tiles, both, strict=True))
-                cv2.idft(cv2.add(x, y), score, cv2.DFT_SCALE | cv2.DFT_REAL_OUTPUT)
-            found.append(_local_maxima(scores[:, :height, :width], least) + np.array([0, top - 1, left - 1, 0]))
-        angle, y, x, heights = np.concatenate(found).T
+            scores = self._correlations([each[top : top + side, left : left + side] for each in fields], height, width)
+            return _local_maxima(scores, least) + np.array([0, top - 1, left - 1, 0])
+
+        corners = list(product(rows, columns))
+        found = in_parallel(in_tile, corners, None if len(corners) >= _TILES_FOR_THREADS else 1)
+        angle, y, x, heights = np.concatenate(list(found)).T
         places = np.c_[x, y, np.ones(len(x))] @ np.linalg.inv(from_full)[:2].T
         return Peaks(similarity(self.angles[angle.astype(int)], zoom, places), heights)
+
+    def _correlations(self, tiles: list[Plane], height: int, width: int) -> Array:
+        """The scores (angles, height, width) in one tile's first rows and columns."""
+        scores, (across, down) = np.empty((len(self.angles), height, width), np.float32), map(cv2.dft, tiles)
+        for (own_across, own_down), score in zip(self.spectra, scores, strict=True):
+            total = cv2.mulSpectrums(across, own_across, 0, conjB=True)
+            total += cv2.mulSpectrums(down, own_down, 0, conjB=True)
+            score[:] = cv2.idft(total, total, cv2.DFT_SCALE | cv2.DFT_REAL_OUTPUT, height)[:height, :width]
+        return scores
 
     @property
     def step(self) -> float:
@@ -95,11 +107,9 @@ def _directions(plane: Plane) -> tuple[Plane, Plane]:
 
 def _local_maxima(scores: Array, least: float) -> Matrix:
     """Rows of angle, y, x and height. The outermost places belong to other tiles, and the angles wrap around."""
-    y, x = np.nonzero(scores[:, 1:-1, 1:-1].max(0) >= least)
-    angle, which = np.nonzero(scores[:, y + 1, x + 1] >= least)
-    y, x = y[which] + 1, x[which] + 1
-    heights = scores[angle, y, x]
+    flat, (_, height, width) = scores.ravel(), scores.shape
+    places = np.flatnonzero(flat >= least)
     for turn, down, right in _NEIGHBOURS:
-        highest = heights >= scores[(angle + turn) % len(scores), y + down, x + right]
-        angle, y, x, heights = angle[highest], y[highest], x[highest], heights[highest]
-    return np.c_[angle, y, x, heights]
+        places = places[flat[places] >= flat.take(places + (turn * height + down) * width + right, mode="wrap")]
+    angle, y, x = np.unravel_index(places, scores.shape)
+    return np.c_[angle, y, x, flat[places]][(x > 0) & (x < width - 1) & (y > 0) & (y < height - 1)]

@@ -111,7 +111,7 @@ def _inward(edges: Edges, scales: Scales, own: Matrix) -> Array:
     """Which side of each edge is the part, where the other is the plain ground that the picture's border shows."""
     plane = scales.at(edges.level).plane
     border = np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]])
-    low, ground, high = np.quantile(border, [0.15, 0.5, 0.85])
+    low, ground, high = np.quantile(border, [0.25, 0.5, 0.75])
     dark, bright = edges.sides(scales, own[None])[:, 0]
     contrast = (bright - dark) / 3
     on_ground = [(np.abs(side - ground) < contrast) & (high - low < contrast) for side in (dark, bright)]

@@ -5,6 +5,7 @@ the part in its levels and its contrast.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,11 +18,19 @@ from congeal.registration.find.shape import Shape
 LEAST_SHARE, _CLEAR_SHARE = 0.5, 0.72  # Of a part's edges.
 
 _LEAST_SUPPORT = 0.25
-_MOST_ABSENT = 0.12  # Of the outline.
+_MOST_ABSENT = 0.05  # Of the outline.
 _CHANCE = 0.15  # That an edge in clutter lies near a point and faces its way.
 _EDGE_SAMPLE = 3  # Pixels of edge that match or fail together.
-_LEAST_CORRELATION = 0.7  # So that the part explains half of the variance.
-_CONTRAST_FACTOR = 1.6
+# For a covered copy and a clear one: the least correlation of the levels, and the factor by which contrast may differ.
+_COVERED, _CLEAR = (0.7, 1.6), (0.4, 6.0)
+
+
+class _Look(NamedTuple):
+    """How the levels beside the edges compare with those in the part's picture; each (C,)."""
+
+    correlations: Array
+    gains: Array  # The ratio of the contrasts.
+    exposures: Array  # The ratio of the bright sides, which is the gain if only the exposure differs.
 
 
 def verified(shape: Shape, scene: Scales, poses: Matrix, matched: Array, family: PartFamily) -> Mask:
@@ -29,8 +38,12 @@ def verified(shape: Shape, scene: Scales, poses: Matrix, matched: Array, family:
     share = matched @ shape.middle.weights
     sound = (share >= LEAST_SHARE) & _significant(shape, scene, share) & (_absent(shape, scene, poses) <= _MOST_ABSENT)
     sound &= least_support(shape.middle, matched, family) >= _LEAST_SUPPORT
-    clear = sound & (share >= _CLEAR_SHARE)
-    return clear | (sound & _looks_alike(shape, scene, poses, matched, clear))
+    look = _look(shape, scene, poses, matched)
+    clear = sound & (share >= _CLEAR_SHARE) & (look.correlations >= _CLEAR[0])
+    clear &= look.gains * _CLEAR[1] > np.minimum(look.exposures, look.gains[clear].max(initial=0))
+    expected = [look.exposures, np.median(look.gains[clear])] if clear.any() else [look.exposures]
+    usual = [(look.gains * _COVERED[1] > each) & (look.gains < _COVERED[1] * each) for each in expected]
+    return clear | (sound & (look.correlations >= _COVERED[0]) & np.logical_or.reduce(usual))
 
 
 def _significant(shape: Shape, scene: Scales, share: Array) -> Mask:
@@ -52,8 +65,7 @@ def _absent(shape: Shape, scene: Scales, poses: Matrix) -> Array:
     return (bare * (1 - matched)) @ weights / (weights.sum() + 1e-9)
 
 
-def _looks_alike(shape: Shape, scene: Scales, poses: Matrix, matched: Array, clear: Mask) -> Mask:
-    """Whether the levels beside the edges correlate, at the contrast of the clear copies or of the part's picture."""
+def _look(shape: Shape, scene: Scales, poses: Matrix, matched: Array) -> _Look:
     sides = shape.middle.sides(scene, poses)
     ours, theirs = np.broadcast_arrays(np.hstack(list(sides)), shape.sides.ravel())
     known, weights = np.isfinite(ours + theirs), matched * shape.middle.weights
@@ -61,9 +73,7 @@ def _looks_alike(shape: Shape, scene: Scales, poses: Matrix, matched: Array, cle
     correlation = np.vecdot(ours, theirs) / np.sqrt(np.vecdot(ours, ours) * np.vecdot(theirs, theirs) + 1e-30)
     (dark, bright), (own_dark, own_bright) = _mean(sides, weights), _mean(shape.sides[:, None], weights)
     gains, exposures = ((bright - dark) / (own_bright - own_dark + 1e-30))[:, 0], (bright / (own_bright + 1e-30))[:, 0]
-    expected = [exposures, np.full(len(poses), np.median(gains[clear]))] if clear.any() else [exposures]
-    usual = [(gains * _CONTRAST_FACTOR > each) & (gains < _CONTRAST_FACTOR * each) for each in expected]
-    return (correlation >= _LEAST_CORRELATION) & np.any(usual, axis=0)
+    return _Look(correlation, gains, exposures)
 
 
 def _mean(values: Array, weights: Array) -> Array:
