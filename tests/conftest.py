@@ -8,6 +8,8 @@ import pytest
 from drawn import clouds, congeal_command, parts, save_all
 from PIL import Image
 
+import congeal
+
 
 @pytest.fixture(scope="session")
 def aligned(tmp_path_factory):
@@ -25,13 +27,21 @@ def model(aligned):
     return aligned[1] / "model.safetensors"
 
 
+@pytest.fixture(scope="session")
+def trained_model(model, tmp_path_factory):
+    """The same model, once `module` has trained its encoder."""
+    (aligner := congeal.load(model)).module()
+    aligner.save(path := tmp_path_factory.mktemp("trained") / "model.safetensors")
+    return path
+
+
 @pytest.fixture
 def brief_training(monkeypatch):
     """An all but untrained encoder, so that the template's search has to find every pose."""
-    from congeal.collection import fitting
+    from congeal.collection import learning
 
-    config = fitting.template_config
-    monkeypatch.setattr(fitting, "template_config", lambda *args: replace(config(*args), steps=3))
+    config = learning.template_config
+    monkeypatch.setattr(learning, "template_config", lambda *args: replace(config(*args), steps=3))
 
 
 @pytest.fixture(scope="session")
@@ -39,11 +49,12 @@ def dinov2():
     import torch
 
     from congeal.collection.features import dino
+    from congeal.errors import UnavailableError
 
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # From transformers' imports.
             dino._backbone(torch.device("cpu"))
-    except dino.hub.UnavailableError as error:
+    except UnavailableError as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
 
 

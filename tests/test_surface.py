@@ -7,7 +7,7 @@ from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
-from drawn import clouds, records_of, save_all
+from drawn import clouds, parts, records_of, save_all
 
 import congeal
 import congeal.nn
@@ -18,8 +18,8 @@ from congeal.io.results.records import Record
 
 def test_the_public_names():
     assert set(congeal.__all__) == {
-        "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "InputError", "Region", "Transform",
-        "__version__", "compare", "fit", "load", "register", "stabilize",
+        "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "InputError", "Part", "Region",
+        "Transform", "__version__", "compare", "find", "fit", "load", "register", "stabilize",
     }  # fmt: skip
     assert set(congeal.nn.__all__) == {
         "AffineMatrix", "RateEncoder", "RecurrentAligner", "rate_loss", "BackboneEncoder", "STN", "ICSTN",
@@ -31,7 +31,7 @@ def test_the_public_names():
 
 def test_the_public_arguments():
     promised = {
-        congeal.fit: "images transform features method fixed_camera flips groups reference mask size seed device "
+        congeal.fit: "images transform features method fixed_camera flips groups reference mask datum size seed device "
         "max_angle progress",
         congeal.register: "reference moving transform channel mask moving_mask canvas interpolation fill "
         "max_shift max_angle min_score",
@@ -39,6 +39,8 @@ def test_the_public_arguments():
         "max_shift max_angle min_score progress",
         congeal.compare: "before after transform sensitivity mask pixel_size aligner min_area max_shift max_angle "
         "progress",
+        congeal.find: "part scene transform mask max_angle min_score interpolation fill",
+        congeal.Part: "image transform mask max_angle min_score",
         congeal.load: "path device",
         congeal.Aligner.align: "self image fast size interpolation fill max_angle min_score",
         congeal.Transform.warp: "self image size interpolation fill",
@@ -53,6 +55,7 @@ def test_the_attributes_of_results():
         congeal.Aligner: "align module save size",
         congeal.Alignment: "best_guess code group image mirrored note ok reason remedy score symmetry transform valid",
         congeal.Comparison: "alignment changed code compared note ok reason regions remedy",
+        congeal.Part: "size",
         congeal.Region: "area box from_json growth id length outline real_area real_growth real_length score to_json",
         congeal.Transform: "angle apply identity inverse matrix resizing sampling_grid shift similarity "
         "translation warp zoom",
@@ -65,7 +68,7 @@ def test_the_attributes_of_results():
 def test_the_keys_of_records_and_the_columns_of_tables(tmp_path):
     keys = (
         "file status frame score input_size size matrix symmetry group mirrored before visit compared regions output "
-        "code reason remedy best_guess note"
+        "code reason remedy best_guess note instance"
     )
     region = {"box": [1, 2, 3, 4], "area": 4, "length": 2.0, "score": 0.7, "outline": [[1, 2]], "id": 1, "growth": 4}
     region |= {"real_area": 1.0, "real_length": 1.0, "real_growth": 1.0}
@@ -75,7 +78,8 @@ def test_the_keys_of_records_and_the_columns_of_tables(tmp_path):
     write_regions(tmp_path, "mm")
     assert records_of(tmp_path) == [line]
     columns = {
-        "transforms.csv": "file,frame,status,score,angle,zoom,shift_x,shift_y,mirrored,group,code,reason,remedy,note",
+        "transforms.csv": "file,frame,status,score,angle,zoom,shift_x,shift_y,mirrored,group,code,reason,remedy,note,"
+        "instance",
         "regions.csv": "file,visit,id,score,x0,y0,x1,y1,area,length,growth,real_area,real_length,real_growth,unit",
     }
     assert {name: (tmp_path / name).read_text("utf-8-sig").splitlines()[0] for name in columns} == columns
@@ -132,7 +136,7 @@ def test_the_signatures_in_nn():
 def test_the_commands_and_their_options():
     written = "--format --interpolation --fill --valid-masks --overwrite --out --workers --scheduler --strip-metadata"
     learned = "--transform --features --method --fixed-camera --flips --groups --reference --mask --size --seed"
-    learned, limits = f"{learned} --max-angle", "--max-shift --max-angle"
+    learned, limits = f"{learned} --max-angle --datum", "--max-shift --max-angle"
     promised = {
         "demo": "--out --overwrite",
         "fit": f"{learned} --device --out --overwrite --workers",
@@ -141,6 +145,7 @@ def test_the_commands_and_their_options():
         f"--reference {limits} --min-score",
         "compare": f"{written} --transform --mask --sensitivity --pixel-size --model --fail-on-change "
         f"{limits} --min-area",
+        "find": f"{written} --transform --mask --max-angle --min-score --transforms-only",
         "apply": f"{written} --inverse --labels --from",
         "export": "--out --channels --overwrite",
     }
@@ -168,3 +173,10 @@ def test_an_easy_register_apply_and_compare_need_no_pytorch(tmp_path):
     assert heavy_imports("register", first, second, "-o", tmp_path / "run") == {"numpy", "cv2"}
     assert heavy_imports("apply", tmp_path / "run", second, "-o", tmp_path / "applied") == {"numpy", "cv2"}
     assert heavy_imports("compare", first, second, "-o", tmp_path / "compared") == {"numpy", "cv2"}
+
+
+def test_aligning_by_gradients_and_finding_need_no_pytorch(tmp_path):
+    folder, model = save_all(tmp_path / "in", parts(6)[0]), tmp_path / "run/model.safetensors"
+    assert heavy_imports("align", folder, "-o", tmp_path / "run") == {"numpy", "cv2"}
+    assert heavy_imports("align", folder, "--model", model, "--fast", "-o", tmp_path / "fast") == {"numpy", "cv2"}
+    assert heavy_imports("find", model, folder, "--transform", "similarity", "-o", tmp_path / "f") == {"numpy", "cv2"}

@@ -30,8 +30,8 @@ def test_the_search_reaches_zooms_that_the_fit_never_saw(aligner):
 
 
 @pytest.mark.parametrize("turn", [0.6, np.pi])
-def test_a_wrong_guess_is_mended_or_with_fast_rejected(aligner, monkeypatch, turn):
-    estimate = estimator.encoded_poses
+def test_an_encoders_wrong_guess_is_mended_or_with_fast_rejected(samples, monkeypatch, turn):
+    aligner, estimate = congeal.load(samples / "model-2.safetensors"), estimator.encoded_poses
     monkeypatch.setattr(estimator, "encoded_poses", lambda *args: estimate(*args) @ similarity(torch.tensor(turn)))
     images, poses = parts(4, seed=7)
     assert {aligner.align(image, fast=True).code for image in images} == {"unconfirmed"}

@@ -7,8 +7,9 @@ from drawn import LANDMARKS, clouds, draw, move, nut, parts, similarity, spread,
 from skimage import data
 
 import congeal
-from congeal.collection import fitting, sample, selection
+from congeal.collection import learning, sample, selection
 from congeal.collection.features import dino
+from congeal.errors import UnavailableError
 
 pytestmark = pytest.mark.usefixtures("brief_training")
 
@@ -154,7 +155,7 @@ def test_wrong_arguments_are_refused(wrong):
 
 def test_without_the_backbone_auto_goes_on_and_says_so(monkeypatch, caplog):
     def offline():
-        raise dino.hub.UnavailableError("it is not here")
+        raise UnavailableError("it is not here")
 
     monkeypatch.setattr(dino, "_weights", offline)
     monkeypatch.setattr(dino, "_backbone", lambda _: offline())
@@ -182,8 +183,8 @@ def test_dinov2_aligns_and_its_model_refuses_other_weights(tmp_path, monkeypatch
 
 
 def test_rate_alone_straightens_two_kinds_of_subject(monkeypatch):
-    config = fitting.rate_config(0, 64)
-    monkeypatch.setattr(fitting, "rate_config", lambda *_: type(config)(**vars(config) | {"steps": 250}))
+    config = learning.rate_config(0, 64)
+    monkeypatch.setattr(learning, "rate_config", lambda *_: type(config)(**vars(config) | {"steps": 250}))
 
     def bar(x, y):
         return np.maximum(abs(x) - 10, abs(y) - 36)

@@ -8,15 +8,24 @@ from drawn import LANDMARKS, move, parts, spread
 from scipy import ndimage
 
 import congeal
+from congeal.collection import learning
 
 
 @pytest.fixture(scope="module")
-def aligner(model):
-    return congeal.load(model)
+def aligner(trained_model):
+    return congeal.load(trained_model)
 
 
 def batch(images):
     return torch.from_numpy(np.stack(images))[:, None] / 255
+
+
+def test_training_the_encoder_later_changes_no_pose_and_is_done_once(aligner, model, monkeypatch):
+    monkeypatch.setattr(learning, "train_encoder", None)
+    (image,), untrained = parts(1, seed=7)[0], congeal.load(model)
+    aligner.module()
+    for fast in False, True:
+        assert aligner.align(image, fast=fast).transform == untrained.align(image, fast=fast).transform
 
 
 def test_it_gives_the_fast_pose_however_images_are_normalised(aligner):
@@ -84,7 +93,6 @@ def test_bytes_are_refused(aligner):
         aligner.module()(torch.zeros(1, 1, 9, 9, dtype=torch.uint8))
 
 
-@pytest.mark.usefixtures("brief_training")
 def test_a_tensor_and_a_labelled_dataset_fit_alike():
     images = batch(parts(5)[0])
     aligners = [congeal.fit(each) for each in (images, torch.utils.data.TensorDataset(images, torch.arange(5)))]
@@ -92,8 +100,8 @@ def test_a_tensor_and_a_labelled_dataset_fit_alike():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_geometry_stays_in_float32_under_autocast(model, dtype):
-    module, images = congeal.load(model).module(), torch.tensor(np.array(parts(3, seed=4)[0]))[:, None].float()
+def test_geometry_stays_in_float32_under_autocast(aligner, dtype):
+    module, images = aligner.module(), torch.tensor(np.array(parts(3, seed=4)[0]))[:, None].float()
     images = torch.nn.functional.interpolate(images, scale_factor=5).to(dtype)
     expected = module(images.float()), module.matrices(images.float()), module.restore(images.float(), images.float())
     with torch.autocast("cpu", torch.bfloat16):

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from drawn import by_name, clouds, congeal_command, parts, refusal, save_all, spread, tee
 from skimage import color, data, transform
 
@@ -105,9 +104,7 @@ def test_variants_place_an_unusual_member_and_survive_the_model_file(model, tmp_
     usual, other = congeal.load(model)._model, congeal.fit(images, features="gradients")._model.groups[0].estimator
     kind = usual.groups[0]
     fine = kind.estimator.fine.view
-    seen = fine.features.moved(
-        other.fine.maps, torch.diag(torch.tensor([fine.reach / other.fine.view.reach] * 2 + [1]))[None]
-    )
+    seen = fine.features.moved(other.fine.maps, np.diag([fine.reach / other.fine.view.reach] * 2 + [1])[None])
     limits = replace(kind.estimator.thresholds, least_score=0.8)
     for variants, ok in (None, False), (Variants(other.coarse.maps, seen), True):
         estimator = replace(kind.estimator, variants=variants, thresholds=limits)

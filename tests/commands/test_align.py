@@ -81,7 +81,7 @@ def test_names_stay_text(model, tmp_path, open_report):
     assert names[1] in open_report(tmp_path / "out").inner_text("#problems")
 
 
-def test_fit_writes_a_model_and_never_replaces_another_file(tmp_path, brief_training):
+def test_fit_writes_a_model_and_never_replaces_another_file(tmp_path):
     folder = save_all(tmp_path / "in", parts(5)[0])
     assert congeal_command("fit", folder, "-o", tmp_path / "m", "--transform", "rigid").exit_code == 0
     assert "--overwrite" in refusal(congeal_command("fit", folder, "-o", tmp_path / "m"))
@@ -116,7 +116,7 @@ def test_bad_input_gets_one_clear_line(tmp_path, monkeypatch, words, cause):
     assert not (tmp_path / "out").exists()
 
 
-def test_the_demo_aligns_every_part_and_can_be_run_again(tmp_path, brief_training):
+def test_the_demo_aligns_every_part_and_can_be_run_again(tmp_path):
     for _ in range(2):
         result = congeal_command("demo", "-o", tmp_path / "demo")
         assert result.exit_code == 0

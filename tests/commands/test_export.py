@@ -9,9 +9,9 @@ import congeal
 
 
 @pytest.fixture(scope="module")
-def graph(model, tmp_path_factory):
+def graph(trained_model, tmp_path_factory):
     path = tmp_path_factory.mktemp("export") / "parts.onnx"
-    assert congeal_command("export", model, "--channels", 1, "-o", path).exit_code == 0
+    assert congeal_command("export", trained_model, "--channels", 1, "-o", path).exit_code == 0
     return path
 
 

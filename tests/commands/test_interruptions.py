@@ -12,7 +12,7 @@ from processes import posix_only, running, wait_for, written
 from scenes import eight_bit, scene, view
 
 import congeal
-from congeal.collection import fitting
+from congeal.collection import learning
 from congeal.collection.encoder import checkpoint
 from congeal.io.atomic import beside
 from congeal.parallel import worker_count
@@ -101,22 +101,21 @@ def test_a_large_runs_processes_give_what_threads_give(tmp_path, model, monkeypa
 
 
 def test_a_killed_fit_carries_on_and_ends_as_a_whole_one_does(tmp_path, monkeypatch):
-    folder, file = save_all(tmp_path / "in", parts(5)[0]), tmp_path / "model.safetensors"
+    folder, file = save_all(tmp_path / "in", parts(20, size=(64, 64))[0]), tmp_path / "model.safetensors"
     shortened = (
-        "import dataclasses; from congeal.cli import main; from congeal.collection import fitting\n"
+        "import dataclasses; from congeal.cli import main; from congeal.collection import learning\n"
         "from congeal.collection.encoder import checkpoint\n"
-        "checkpoint._SECONDS_BETWEEN_SAVES, config = 0.1, fitting.template_config\n"
-        "fitting.template_config = lambda *given: dataclasses.replace(config(*given), steps=40)\n"
+        "checkpoint._SECONDS_BETWEEN_SAVES, config = 0.1, learning.rate_config\n"
+        "learning.rate_config = lambda *given: dataclasses.replace(config(*given), steps=40)\n"
     )
-    with running("-c", shortened + "main()", "fit", folder, "-o", file) as process:
-        wait_for(lambda: beside(file, "fit").exists() and beside(file, "fit").stat().st_size > 10**6, process)
-    for module, name in (checkpoint, "_SECONDS_BETWEEN_SAVES"), (fitting, "template_config"):
+    with running("-c", shortened + "main()", "fit", folder, "--method", "rate", "-o", file) as process:
+        wait_for(lambda: beside(file, "fit").exists() and beside(file, "fit").stat().st_size > 10**5, process)
+    for module, name in (checkpoint, "_SECONDS_BETWEEN_SAVES"), (learning, "rate_config"):
         monkeypatch.setattr(module, name, getattr(module, name))
     exec(shortened, {})
-    result = congeal_command("fit", folder, "-o", file)
+    result = congeal_command("fit", folder, "--method", "rate", "-o", file)
     assert "from step" in result.stderr
-    assert "Finding" not in result.stderr
-    congeal.fit(folder).save(tmp_path / "whole")
+    congeal.fit(folder, method="rate").save(tmp_path / "whole")
     assert file.read_bytes() == (tmp_path / "whole").read_bytes()
     assert not beside(file, "fit").exists()
 

@@ -103,7 +103,9 @@ def test_torchrun_survives_a_killed_process_and_finds_a_local_fits_poses(aligned
         psutil.Process(process.pid).children()[-1].kill()
         assert process.wait(60) != 0
     with running(*launch, "--master-port", free_port(), *words, GLOO_SOCKET_IFNAME="lo") as process:
-        assert "from step" in process.communicate()[1]
+        said = process.communicate()[1]
+    assert "from step" in said
+    assert "Finding" not in said
     assert process.returncode == 0
     for fast, pixels in (False, 0.5), (True, 3):
         found = [

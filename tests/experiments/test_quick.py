@@ -10,7 +10,7 @@ from drawn import save_all
 from safetensors.torch import load_file
 from skimage import data
 
-from congeal.collection import fitting
+from congeal.collection import learning
 from experiments.matcher import train
 from experiments.papers import ablation, grids, recurrence, relations, robustness, vit
 
@@ -33,8 +33,8 @@ def rows_of(experiment, faces, out, *words):
     ("experiment", "count"), [(robustness, 8), (ablation, 9), (grids, 3), (recurrence, 1), (relations, 17)]
 )
 def test_it_runs_and_saves_every_row(faces, tmp_path, monkeypatch, experiment, count):
-    config = fitting.rate_config
-    monkeypatch.setattr(fitting, "rate_config", lambda *given: replace(config(*given), steps=4))
+    config = learning.rate_config
+    monkeypatch.setattr(learning, "rate_config", lambda *given: replace(config(*given), steps=4))
     monkeypatch.setattr(relations, "_TEST_PAIRS", 100)
     rows = rows_of(experiment, faces, tmp_path)
     assert len(rows) == count

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from congeal.geometry.arrays import Matrix, Pixels, Size
-from congeal.geometry.mapping import Grid, Mapping, as_shift, is_projective
+from congeal.geometry.mapping import Grid, Mapping, as_shift, is_affine, is_projective
 
 EDGE_ONLY = -1
 """A border mode for a caller that fills the outside itself: the edge is repeated only as far as the kernel reaches."""
@@ -20,12 +20,12 @@ EDGE_ONLY = -1
 _PADDING, _MOST_TO_PAD = 3, 2**25  # Pixels, and bytes. A larger image's copy would cost more memory than it saves time.
 _KEYS = -0.75
 _POSITION_ERROR = 0.0476  # Pixels. The error is nearly a sine of the position, with this amplitude.
-_STRIP_PIXELS = 2**18  # A sampling grid is made for this many pixels at a time, so that it takes little memory.
+_STRIP_PIXELS = 2**15  # So that a sampling grid stays in the cache. Threads need longer strips to repay their start.
 
 
 def interpolate(image: Pixels, mapping: Mapping, size: Size, method: int, border: int) -> Pixels:
     """An image of up to four channels on a canvas of `size`, by OpenCV's interpolation `method` and `border` mode."""
-    affine = is_projective(mapping) and not mapping.matrix[2, :2].any()
+    affine = is_affine(mapping)
     padded = border == EDGE_ONLY and method == cv2.INTER_CUBIC and affine and image.nbytes <= _MOST_TO_PAD
     border = cv2.BORDER_REPLICATE if border == EDGE_ONLY else border
     if method == cv2.INTER_CUBIC and (shift := as_shift(mapping)) is not None:
@@ -40,14 +40,18 @@ def interpolate(image: Pixels, mapping: Mapping, size: Size, method: int, border
             cv2.BORDER_CONSTANT,
         )
     (width, height), image = size, np.ascontiguousarray(image)
-    moved, step = np.empty((height, width, *image.shape[2:]), image.dtype), max(_STRIP_PIXELS // width, 1)
+    moved = np.empty((height, width, *image.shape[2:]), image.dtype)
+    step = max(_STRIP_PIXELS * min(cv2.getNumThreads(), 4) ** 2 // width, 1)
+    if affine:
+        down, across = _corrected_affine_grid(np.linalg.inv(mapping.matrix), size, _PADDING * padded)
     for top in range(0, height, step):
-        columns, rows, strip = np.arange(width), np.arange(top, min(top + step, height)), moved[top : top + step]
+        strip = moved[top : top + step]
         if affine:
-            x, y = _corrected_affine_grid(np.linalg.inv(mapping.matrix), columns, rows, _PADDING * padded)
+            x, y = down[:, top : top + step] @ across
             cv2.remap(image, x, y, method, strip, border)
         else:
-            strip[:] = remap(image, mapping.sampling_grid(columns, rows), method, border).reshape(strip.shape)
+            grid = mapping.sampling_grid(np.arange(width), np.arange(top, top + len(strip)))
+            strip[:] = remap(image, grid, method, border).reshape(strip.shape)
     return moved
 
 
@@ -65,15 +69,19 @@ def _corrected(positions: NDArray[Any]) -> NDArray[Any]:
     return np.subtract(positions, error, out=error)
 
 
-def _corrected_affine_grid(backward: NDArray[Any], columns: NDArray[Any], rows: NDArray[Any], offset: int) -> Pixels:
-    """The same for an affine map. A position is a sum of two terms, so its sine is a sum of two products."""
+def _corrected_affine_grid(backward: NDArray[Any], size: Size, offset: int) -> tuple[Pixels, Pixels]:
+    """The same for an affine map, as two factors (2, H, 4) and (2, 4, W).
+
+    A position is a sum of two terms, so its sine is a sum of two products.
+    """
+    columns, rows = map(np.arange, size)
     across, down = backward[:2, :1] * columns + (backward[:2, 2:] + offset), backward[:2, 1:2] * rows
     left, right = np.ones((2, len(rows), 4), np.float32), np.ones((2, 4, len(columns)), np.float32)
     left[..., 0], right[:, 1] = down, across
     down, across = ((2 * math.pi * (each - np.floor(each))).astype(np.float32) for each in (down, across))
     left[..., 2], left[..., 3] = -_POSITION_ERROR * np.sin(down), -_POSITION_ERROR * np.cos(down)
     right[:, 2], right[:, 3] = np.cos(across), np.sin(across)
-    return left @ right
+    return left, right
 
 
 def _shifted(image: Pixels, shift: Matrix, size: Size, border: int) -> Pixels:

@@ -41,6 +41,10 @@ def is_projective(mapping: Mapping) -> bool:
     return hasattr(mapping, "__array__")
 
 
+def is_affine(mapping: Mapping) -> bool:
+    return is_projective(mapping) and mapping.matrix[2].tolist() == [0, 0, 1]
+
+
 def as_shift(mapping: Mapping) -> Matrix | None:
     """The shift (x, y), if the map does nothing else."""
     is_shift = is_projective(mapping) and mapping.matrix[:, :2].tolist() == [[1, 0], [0, 1], [0, 0]]

@@ -24,7 +24,7 @@ from congeal.runs.runner import Job, Outputs, Runner, RunOptions, start_run
 
 _QUICK_BATCH, _CAREFUL_BATCH = 64, 16
 _BATCH_BYTES = 64 * 2**20  # A worker holds about this much of decoded pixels, or one image.
-_MANY = 8000  # From this many quick images on, processes repay their start, since threads wait for the GIL.
+_MANY = 600  # From this many quick images on, processes repay their start, since threads wait for the GIL.
 _OVERSAMPLING = 2  # A JPEG that is decoded small keeps this many pixels to each of a thumbnail's.
 
 
@@ -135,8 +135,5 @@ class _Job(Job):
         verdicts = model.verdicts(*zip(*held.values(), strict=True)) if held else []
         for (source, (picture, _)), verdict in zip(held.items(), verdicts, strict=True):
             record = record_of(source.name, verdict, picture.metadata.full_size or picture.size, model.size)
-            yield (
-                Outputs([record], {})
-                if self._command.transforms_only
-                else deliver(self._writer, source, picture, record)
-            )
+            wanted = not self._command.transforms_only
+            yield deliver(self._writer, source, picture, record) if wanted else Outputs([record], {})

@@ -19,7 +19,7 @@ from congeal.report.applied import write_applied_report
 from congeal.report.summary import Summary
 from congeal.runs.earlier import EarlierRun, reversed_record, without_transform
 from congeal.runs.folder import fingerprint
-from congeal.runs.output import deliver, outputs_of
+from congeal.runs.output import deliver, deliver_copies, outputs_of
 from congeal.runs.runner import Job, Outputs, RunOptions, start_run
 
 
@@ -27,7 +27,7 @@ def apply_to_images(
     run: Path, path: Path, chosen: dict[str, Any], options: RunOptions, *, inverse: bool, labels: bool
 ) -> Summary:
     """Move a file or a folder as `run` moved the files of the same names. Settings not `chosen` are the run's."""
-    earlier, sources = EarlierRun(run), list_inputs([path], skip=options.out)
+    earlier, sources = EarlierRun(run, copies=not inverse), list_inputs([path], skip=options.out)
     fill = earlier.settings["fill"]
     inherited = {
         "interpolation": earlier.settings["interpolation"],
@@ -64,7 +64,7 @@ class _Job(Job):
     def process(self, source: Source) -> Outputs:
         found = self.earlier.records_for(source.name, alone=self.alone, path=source.path)
         records = [self._as_own(each, source) for each in found]
-        return self._frames(source, records) if self.earlier.is_stack else self._image(source, records[0])
+        return self._frames(source, records) if self.earlier.is_stack else self._image(source, records)
 
     def _as_own(self, record: Record, source: Source) -> Record:
         namesakes = len({Path(name).name.partition(".")[0] for name in (record.file, source.name)}) == 1
@@ -72,7 +72,8 @@ class _Job(Job):
         record = reversed_record(record) if self.inverse else record
         return replace(record, file=source.name, output=None, regions=None, note=note)
 
-    def _image(self, source: Source, record: Record) -> Outputs:
+    def _image(self, source: Source, records: list[Record]) -> Outputs:
+        record = records[0]
         guessed = record.best_guess is not None and self.earlier.settings.get("rejected") == "best-guess"
         if record.status == "error" or not (record.ok or guessed or self.earlier.is_sequence):
             return Outputs([without_transform(record)], {})
@@ -80,6 +81,8 @@ class _Job(Job):
         if self.labels and picture.metadata.format == "JPEG" and self.writer.settings.format == "same":
             raise ImageError("saving labels as JPEG would change their values; add --format png", "unwritable")
         size = self._checked(picture.size, record)
+        if record.instance is not None:
+            return deliver_copies(self.writer, source, picture, records)
         if not self.earlier.is_sequence:
             return deliver(self.writer, source, picture, record, guessed=guessed)
         moved = self.writer.moved_frame(picture, self._placement(record), size)

@@ -18,13 +18,17 @@ from congeal.runs.frames import placements
 
 
 class EarlierRun:
-    """The records of an output folder, by file."""
+    """The records of an output folder, by file. Only a caller that can use several `copies` may open a find's."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, copies: bool = False) -> None:
         if (run := read_run(path)) is None:
             raise InputError(f"{path} is not an output folder of congeal: it has no run.json")
         if run["counts"] is None:
             raise InputError(f"the run in {path} did not finish; give its command again first")
+        if run["command"] == "find" and not copies:
+            raise InputError(
+                f"the run in {path} has a transform for each copy of a part, so apply can only cut them out of images"
+            )
         self.settings, self._found = run["settings"], run["found"]
         self.files: dict[str, list[Record]] = defaultdict(list)
         self._aliases: dict[str, set[str]] = defaultdict(set)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from congeal.collection.finding import prepared_part
 from congeal.hints import Hints
@@ -14,7 +14,7 @@ from congeal.registration.find.part import PreparedPart
 from congeal.report.copies import write_copies_report
 from congeal.report.summary import Summary
 from congeal.runs.folder import fingerprint
-from congeal.runs.output import record_of
+from congeal.runs.output import deliver_copies, record_of
 from congeal.runs.runner import Job, Outputs, RunOptions, start_run
 
 
@@ -61,18 +61,9 @@ class _Job(Job):
     task = "Finding"
 
     def process(self, source: Source) -> Outputs:
-        scene, outputs = read_picture(source.path), Outputs([], {})
-        for instance, verdict in enumerate(self.part.find(scene)):
-            record = record_of(source.name, verdict, scene.size, self.part.size)
-            if verdict.transform is not None:
-                record = replace(record, instance=instance)
-            if verdict.transform is not None and self.writer is not None:
-                # In a folder named as the scene, which no other input's output can be.
-                name = f"{source.name}/{instance}{PurePosixPath(source.name).suffix}"
-                written = self.writer.write(
-                    source._replace(name=name), *self.writer.moved(scene, verdict.transform, self.part.size)
-                )
-                record = replace(written.added_to(record), output=written.output or name)
-                outputs.files.update(written.files)
-            outputs.records.append(record)
-        return outputs
+        scene = read_picture(source.path)
+        records = [record_of(source.name, verdict, scene.size, self.part.size) for verdict in self.part.find(scene)]
+        copies = [replace(record, instance=instance) for instance, record in enumerate(records) if record.ok]
+        if copies and self.writer is not None:
+            return deliver_copies(self.writer, source, scene, copies)
+        return Outputs(copies or records, {})

@@ -57,6 +57,8 @@ class RunFolder:
         if afresh or not self.resumes:
             for name in self._journal:
                 self._remove(self._outputs(name))
+                if earlier.get("command") == "find":
+                    self._remove_empty(f"{folder}/{name}" for folder in protection.IMAGE_FOLDERS)
             self._journal.clear()
             self._remove([results.MODEL] if _has_learned(earlier) else [])
         self._remove([*_SUMMARIES, *([results.REGIONS] if earlier.get("command") == "compare" else [])])
@@ -128,6 +130,11 @@ class RunFolder:
         for name in names:
             if protection.is_inside(name) and identity(self.path / name) not in self._inputs:
                 (self.path / name).unlink(missing_ok=True)
+
+    def _remove_empty(self, folders: Iterable[str]) -> None:
+        for name in filter(protection.is_inside, folders):
+            with suppress(OSError):
+                (self.path / name).rmdir()
 
 
 @contextmanager

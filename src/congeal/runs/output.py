@@ -1,6 +1,8 @@
 """From an input and its verdict to an output image and a record."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
@@ -11,7 +13,7 @@ from congeal.io.results.records import Record
 from congeal.runs.runner import Outputs
 from congeal.verdict import Verdict
 
-__all__ = ["GUESSED", "OutputSettings", "deliver", "outputs_of", "record_of"]
+__all__ = ["GUESSED", "OutputSettings", "deliver", "deliver_copies", "outputs_of", "record_of"]
 
 GUESSED = "the match failed verification, and the output follows the best guess, which may be wrong"
 
@@ -43,6 +45,18 @@ def deliver(writer: ImageWriter, source: Source, picture: Picture, record: Recor
         return Outputs([record], {})
     moved = writer.moved(picture, mapping, record.size)
     return outputs_of([record.noting(GUESSED) if guessed else record], lambda: writer.write(source, *moved))
+
+
+def deliver_copies(writer: ImageWriter, source: Source, scene: Picture, records: Sequence[Record]) -> Outputs:
+    """Write each copy's cut-out into a folder that is named as the scene, which no other input's output can be."""
+    outputs = Outputs([], {})
+    for record in records:
+        assert record.mapping is not None and record.size is not None
+        name = f"{source.name}/{record.instance}{PurePosixPath(source.name).suffix}"
+        written = writer.write(source._replace(name=name), *writer.moved(scene, record.mapping, record.size))
+        outputs.records.append(replace(written.added_to(record), output=written.output or name))
+        outputs.files.update(written.files)
+    return outputs
 
 
 def outputs_of(records: Sequence[Record], write: Callable[[], Written]) -> Outputs:

@@ -70,11 +70,14 @@ def _begun(out: Path, sources: Sequence[Source], journal: Journal) -> set[str]:
 
 
 def _input_names(output: str) -> tuple[str, ...]:
-    """The names that the input of an output may have: a change of format adds a suffix, and a mask one more."""
+    """The names that the input of an output may have: a change of format adds a suffix, and a mask one more.
+
+    A cut-out lies in a folder that is named as its scene.
+    """
     names = [output.partition("/")[2]]
     while len(names) < 3 and names[-1].endswith(ADDED_SUFFIXES):
         names.append(without_suffix(names[-1]))
-    return tuple(names)
+    return *names, names[0].rpartition("/")[0]
 
 
 def is_inside(name: str) -> bool:

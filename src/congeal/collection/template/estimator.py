@@ -163,7 +163,11 @@ class TemplateEstimator:
         """At the `zooms`, or at all, unless the images' sizes fix them."""
         features, fixed = self.coarse.view.features, thumbnails.limits.zooms
         search = self.coarse.prepared(Search.of, features, zooms_for(zooms if fixed is None else fixed))
-        return search.peaks(RotatedMaps.of(thumbnails, features))
+        peaks, heights = search.peaks(rotated := RotatedMaps.of(thumbnails, features))
+        if features is GRADIENTS:  # The maps at hand are good enough for the first steps, which saves an iteration.
+            limits = thumbnails.limits.without_stretch()
+            peaks[:, 0] = self.coarse.improve(rotated.at(best := limits.nearest(peaks[:, 0])), best, limits)
+        return peaks, heights
 
     def _estimate_quickly(self, thumbnails: Thumbnails) -> Estimates:
         """An encoder's guess, or else a search at the sample's usual zooms that is refined at low resolution."""

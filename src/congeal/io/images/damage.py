@@ -1,6 +1,6 @@
 """Damaged files: their errors, and the kinds of damage that decoders accept without one."""
 
-import mmap
+import os
 import struct
 import zlib
 from collections.abc import Iterator
@@ -44,7 +44,9 @@ def decoding(path: Path) -> Iterator[None]:
 
 def require_whole_jpeg(image: Any) -> None:
     """The decoder fills in whatever a file lacks, and reads a tail of zeros as pixels. `image` was just opened."""
-    with mmap.mmap(image.fp.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        ends_in_zeros = content[-1] == 0 and content.rfind(_JPEG_END, image.fp.tell()) < 0
-        if ends_in_zeros or image.width * image.height > _JPEG_PIXELS_A_BYTE * len(content):
-            raise ImageError(CUT_SHORT)
+    start, length = image.fp.tell(), image.fp.seek(-1, os.SEEK_END) + 1
+    ends_in_zeros = image.fp.read(1) == b"\0"
+    image.fp.seek(start)
+    unfinished = ends_in_zeros and _JPEG_END not in image.fp.read()
+    if unfinished or image.width * image.height > _JPEG_PIXELS_A_BYTE * length:
+        raise ImageError(CUT_SHORT)
