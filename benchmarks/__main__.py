@@ -10,6 +10,8 @@ parser.add_argument("data", type=Path, help="a folder that holds screws, oxford 
 data = parser.parse_args().data
 for name, *folders in [
     ("align", "screws"),
+    ("exact", "oxford/boat/1.jpg"),
+    ("find", "screws"),
     ("scale", "screws"),
     ("register", "oxford"),
     ("large",),

@@ -11,9 +11,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks.measuring import Cost, matrices_in, print_row, run_module
+from benchmarks.measuring import Cost, matrices_in, one_core_busy, print_row, run_module
 
 _FITTED = 60
+_BUSY = "congeal, one core busy"
 
 
 def heading(path: Path) -> complex:
@@ -53,6 +54,9 @@ def main() -> None:
                 "OpenCV": run_module("benchmarks.peers", *peer, "-o", work / f"{name}-OpenCV"),
                 "congeal": run_module("congeal", "align", work / name, *options, "-o", work / f"{name}-congeal"),
             }
+            if not options:
+                with one_core_busy():
+                    costs[_BUSY] = run_module("congeal", "align", work / name, "-o", work / f"{name}-{_BUSY}")
             for tool, cost in costs.items():
                 gaps = errors(work / f"{name}-{tool}", group)
                 accuracy = f"{np.mean(gaps < 5):.0%}", f"{np.nanmedian(gaps):.2f}°", int(np.sum(gaps > 30))

@@ -4,7 +4,9 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+import timeit
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +43,21 @@ def run_module(module: str, *words: object) -> Cost:
     if code not in (0, 3):
         raise SystemExit(f"{module} {words[0]} failed:\n{done.stderr}")
     return Cost(time.perf_counter() - begun, peak / (2**20 if sys.platform == "darwin" else 2**10))
+
+
+@contextmanager
+def one_core_busy() -> Iterator[None]:
+    """Within the block, another program keeps one core busy."""
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinning:
+        try:
+            yield
+        finally:
+            spinning.kill()
+
+
+def milliseconds(call: Callable[[], object], repeats: int) -> float:
+    """The median time of a call in this process."""
+    return 1000 * float(np.median(timeit.repeat(call, number=1, repeat=repeats)))
 
 
 def records_in(out: Path) -> list[dict]:

@@ -10,7 +10,10 @@ from functools import partial
 from itertools import cycle
 from pathlib import Path
 
-from benchmarks.measuring import print_row, run_module
+import cv2
+
+import congeal
+from benchmarks.measuring import milliseconds, print_row, run_module
 
 
 def copies(paths: list[Path], folder: Path, count: int) -> Path:
@@ -27,6 +30,13 @@ def start_up() -> None:
         for words in commands
     )
     print(f"\n`congeal --help` takes {ours:.2f} s, {ours / numpy:.1f} times as long as importing NumPy.")
+
+
+def one_image(model: Path, path: Path) -> None:
+    aligner, image = congeal.load(model), cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
+    careful, fast = (milliseconds(partial(aligner.align, image, fast=each), 200) for each in (False, True))
+    warp = milliseconds(partial(aligner.align(image).transform.warp, image, aligner.size), 200)
+    print(f"\nOne image's pose takes {careful:.1f} ms, or {fast:.1f} ms with `fast`. Its warp takes {warp:.1f} ms.")
 
 
 def main() -> None:
@@ -47,6 +57,7 @@ def main() -> None:
                 costs[f"`{flags}`"] = run_module("congeal", *words)
             for name, cost in costs.items():
                 print_row([f"{count:,}", name, round(count / cost.seconds), *cost.beside(costs["The floor"])])
+        one_image(model, paths[-1])
     start_up()
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from benchmarks.measuring import Matrix, move
@@ -53,3 +54,15 @@ def drifting_stack(photo: Matrix, count: int, side: int = 384) -> tuple[Matrix, 
         light = np.fft.irfft2(ndimage.fourier_shift(spectrum, -shift[::-1], side + 128))
         frame[:] = rng.poisson(light[64:-64, 64:-64].clip(0))
     return frames, shifts
+
+
+def rigid(degrees: float, source: ArrayLike, target: ArrayLike) -> Matrix:
+    """The matrix that turns about the point `source`, and takes that to `target`."""
+    turn = cv2.getRotationMatrix2D((0, 0), degrees, 1)[:, :2]
+    return np.vstack([np.c_[turn, target - turn @ source], [0, 0, 1]])
+
+
+def photographed(image: Matrix, pose: Matrix, size: tuple[int, int]) -> Matrix:
+    """An image where `pose` puts it, by SciPy's cubic spline. Its edge is repeated outside."""
+    backward = np.linalg.inv(pose)[[1, 0, 2]][:, [1, 0, 2]]
+    return ndimage.affine_transform(image, backward, output_shape=size[::-1], mode="nearest")

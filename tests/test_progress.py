@@ -19,12 +19,12 @@ CALLS = {
 @pytest.mark.parametrize(
     ("call", "last"),
     [
-        ("fit", ("Training the encoder", 3, 3)),
+        ("fit", ("Reading a sample", 5, 5)),
         ("stabilize", ("Finding the motion", 4, 4)),
         ("compare", ("Comparing", 3, 3)),
     ],
 )
-def test_progress_counts_up_in_the_callers_thread(call, last, brief_training):
+def test_progress_counts_up_in_the_callers_thread(call, last):
     heard, threads = [], set()
 
     def listen(task, done, total):

@@ -27,7 +27,7 @@ def test_five_images_are_enough_and_zoom_does_not_collapse(seed):
 
 
 def test_the_seed_decides_everything(tmp_path):
-    images, _ = parts(5)
+    images, _ = parts(12)
     state = torch.random.get_rng_state()
     for name, seed in ("a", 3), ("b", 3), ("c", 4):
         congeal.fit(iter(images), seed=seed).save(tmp_path / name)

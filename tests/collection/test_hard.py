@@ -1,6 +1,7 @@
 """Fixed cameras, mirror images, several kinds, and clutter. Each goes through a model file."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -91,10 +92,8 @@ def test_groups_get_a_pose_a_number_and_a_mean_image_each(tmp_path, open_report)
     assert "For 3 images, the subject faced the other way" in page.inner_text("header")
 
 
-def test_the_module_mirrors_when_the_mirror_image_matches(model):
-    from dataclasses import replace
-
-    aligner = congeal.Aligner(replace(congeal.load(model)._model, flips=True))
+def test_the_module_mirrors_when_the_mirror_image_matches(trained_model):
+    aligner = congeal.Aligner(replace(congeal.load(trained_model)._model, flips=True))
     images, poses = facing_both_ways(6)
     assert spread(aligner.module().matrices(torch.from_numpy(np.stack(images))[:, None].float()).numpy(), poses) < 3
 

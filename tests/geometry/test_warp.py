@@ -164,5 +164,6 @@ def test_opencv_is_never_given_more_bytes_than_it_can_address(dtype, monkeypatch
         return remap(source, *arguments, **options)
 
     monkeypatch.setattr("congeal.geometry.warp._OPENCV_BYTES", limit)
+    monkeypatch.setattr("congeal.geometry.interpolation._MOST_TO_PAD", 0)
     monkeypatch.setattr(cv2, "remap", limited)
     np.testing.assert_allclose(move.warp(image, (30, 20)), expected, atol=1, strict=True)

@@ -63,6 +63,9 @@ class _Finder:
         rough = (shares(shape.middle, self.scene, rivals) * self._allowed(rivals)).reshape(count, -1)
         rough -= _UPRIGHT * np.abs(angle_of(rivals)).reshape(count, -1) / math.pi
         order = np.argsort(-rough, axis=1, stable=True)[:, :_RIVALS_REFINED]
+        if shape.round:  # Its best rivals are neighbours, which cannot show whether the angle is free.
+            opposite = np.cos(angle_of(shape.rivals) - angle_of(shape.rivals[order[:, :1]])) < 0
+            order[:, -1] = np.where(opposite, rough, -1).argmax(1)
         close = np.take_along_axis(rough, order, 1) >= rough.max(1, keepdims=True) - 5 * _TIED
         chosen = np.take_along_axis(rivals.reshape(count, -1, 3, 3), order[..., None, None], 1)
         scores = np.full(order.shape, -1.0)

@@ -15,10 +15,11 @@ import numpy as np
 from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.families import project
 from congeal.geometry.units import Array, invert, zoom_of
-from congeal.imaging.filters import Plane
+from congeal.imaging.filters import Plane, blur
 from congeal.registration.find.scales import Scales, step_of
 
 _FAINT = 0.15  # Of the strong edges' slope. Fainter ones are shading, and change with the light.
+_SHADING = 4.0  # Pixels. An edge must be steeper than the slope over this distance, which uneven light also has.
 _ASKEW = math.tan(math.radians(27))  # How far a scene's edge may be turned from the part's.
 _ASIDE = 0.75  # Pixels between an edge point and each of the two lines along which it is read.
 _SIDES_APART = 1.5  # Pixels from an edge at which the levels on its two sides are read.
@@ -55,7 +56,8 @@ class Edges:
             return None
         whole_x, whole_y = ((each * (2**14 / slope.max())).clip(-(2**14), 2**14).astype(np.int16) for each in (dx, dy))
         thin = cv2.Canny(whole_x, whole_y, 1, 1, L2gradient=True)
-        y, x = np.nonzero((thin > 0) & (slope > least_slope))
+        shading = cv2.magnitude(blur(dx, _SHADING), blur(dy, _SHADING))
+        y, x = np.nonzero((thin > 0) & (slope - shading > least_slope))
         if not len(x):
             return None
         slopes = slope[y, x]
