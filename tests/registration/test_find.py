@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from drawn import clouds, hook, move, nut, parts, similarity, tee, washer
+from drawn import clouds, draw, hook, move, nut, parts, similarity, tee, washer
 from drawn_collections import facing_both_ways
 from trays import PART_POSE, misses, part_picture, scattered, tray
 
@@ -38,6 +38,21 @@ def test_copies_that_cross_or_leave_the_picture(part):
     copies = congeal.find(part, tray(hooks(poses)))
     assert len(copies) == 3
     assert misses(transforms(copies), poses).max() < 0.5
+
+
+@pytest.mark.parametrize("margin", [2, 5, 30])
+def test_a_long_part_may_be_cropped_tightly(margin):
+    def strip(x, y):
+        return np.maximum.reduce(
+            [abs(x) - 150, abs(y) - 16, 9 - np.hypot(x + 40, y - 16), 14 - np.hypot(x - 150, y + 16)]
+        )
+
+    own = similarity(shift=(150 + margin, 16 + margin))
+    part = draw(np.random.default_rng(0), own, (300 + 2 * margin, 32 + 2 * margin), strip)
+    poses = [similarity(4, 1, (200, 50)), similarity(200, 1, (260, 190)), similarity(-3, 1, (280, 310))]
+    copies = congeal.find(part, tray([(strip, pose) for pose in poses]))
+    assert len(copies) == 3
+    assert misses(transforms(copies), poses, own).max() < 0.15
 
 
 def test_other_zooms_need_similarity(part):

@@ -96,11 +96,15 @@ class _Finder:
         return exact, (shares(middle, self.scene, poses) + shares(fine, self.scene, exact)) / 2
 
     def _symmetry(self, turns: Array) -> float | None:
+        """The smallest step, in degrees, of which every multiple is among the `turns`."""
         if self.shape.round:
             return 0.0
-        turns = np.abs(np.angle(np.exp(1j * turns)))
-        turns = turns[turns * self.shape.radius > 2 * self.shape.middle.step]
-        return 360 / round(2 * math.pi / turns.min()) if len(turns) else None
+        tolerance = self.shape.middle.step / self.shape.radius
+        for order in range(int(math.pi / tolerance / 2), 1, -1):
+            gaps = np.arange(order)[:, None] * (2 * math.pi / order) - turns
+            if (np.cos(gaps).max(1) > math.cos(tolerance)).all():
+                return 360 / order
+        return None
 
     def _allowed(self, poses: Matrix) -> Mask:
         zooms = zoom_of(poses)
@@ -124,7 +128,8 @@ def find_copies(shapes: Sequence[Shape], scene: Scales, family: PartFamily, max_
         if own := [pose for shape, pose, _ in candidates if shape == number]:
             poses, scores, symmetries = finder.settled(np.array(own))
             from_picture = poses @ similarity(0.0, 1.0, -finder.shape.centre)
-            copies += [Copy(number, *each) for each in zip(from_picture, scores.tolist(), symmetries, strict=True)]
+            kept = distinct(poses, scores, finder.shape.radius, finder.shape.middle.step)  # Two may settle on one copy.
+            copies += [Copy(number, from_picture[each], float(scores[each]), symmetries[each]) for each in kept]
     return sorted(copies, key=lambda copy: -copy.score)
 
 

@@ -45,13 +45,12 @@ class Edges:
     length: int  # Of all the edges, in the level's pixels. The points may be a sample of those.
 
     @classmethod
-    def of(cls, scales: Scales, level: int, wanted: Mask | None, least_slope: float, most: int) -> Edges | None:
-        """Canny's edges within `wanted`, to a fraction of a pixel. None if there are none."""
+    def of(cls, scales: Scales, level: int, wanted: Scales, least_slope: float, most: int) -> Edges | None:
+        """Canny's edges where `wanted` is 1, to a fraction of a pixel. None if there are none."""
         plane, from_full = scales.at(level)
         dx, dy = gradients(plane)
         slope = cv2.magnitude(dx, dy)
-        if wanted is not None:
-            slope[cv2.resize(wanted.astype(np.float32), plane.shape[::-1], interpolation=cv2.INTER_AREA) < 0.3] = 0
+        slope[wanted.at(level).plane < 0.3] = 0
         if slope.max() <= least_slope:
             return None
         whole_x, whole_y = ((each * (2**14 / slope.max())).clip(-(2**14), 2**14).astype(np.int16) for each in (dx, dy))
@@ -141,6 +140,7 @@ class Edges:
                 normals=edges.normals[found],
                 slopes=slopes[found],
                 weights=weights / weights.sum(),
+                length=round(edges.length * float(weights.sum())),
             )
         return edges
 

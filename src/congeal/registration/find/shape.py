@@ -21,6 +21,7 @@ from congeal.registration.find.search import Search
 # The second trades siblings, whose fine detail differs, against other parts of a like outline.
 _SEARCHED, _VERIFIED = 16, 28
 _POINTS = {"coarse": 96, "middle": 256, "fine": 1500}
+_MARGIN = 5  # Pixels of the coarsest level.
 _SHORTEST = 24  # Pixels of edge. Fewer match somewhere in any scene.
 _NOISE_SLOPE = 0.2  # White noise of spread 1 has slopes of about this on the finest level, and 5 times that rarely.
 _LEAST_CONTRAST = 0.3  # A coarse level must keep this share of the finest one's slopes, or the part is blurred away.
@@ -46,11 +47,14 @@ class Shape:
     @classmethod
     def of(cls, grey: Plane, wanted: Mask | None, max_angle: float) -> Shape:
         """Only edges within `wanted` count. Raises InputError if there are too few."""
-        scales, noise = Scales(grey), _noise(grey)
+        # A part is often cropped tightly, and its outline could not be read on a coarse level without a margin.
+        margin, noise = _MARGIN * math.ceil(max(grey.shape) / (2 * _SEARCHED)), _noise(grey)
+        scales = Scales(np.pad(grey, margin, "edge"))
+        within = Scales(np.pad(np.ones(grey.shape) if wanted is None else wanted, margin).astype(np.float32))
 
         def edges(level: int, kind: str) -> Edges | None:
             least = 5 * _NOISE_SLOPE * noise / step_of(level) + 1e-5 * float(np.abs(grey).max())
-            found = Edges.of(scales, level, wanted, least, _POINTS[kind])
+            found = Edges.of(scales, level, within, least, _POINTS[kind])
             return found if found is not None and found.length >= _SHORTEST else None
 
         levels = range(0, level_for(max(grey.shape) / (2 * _SEARCHED)) + 1)
@@ -77,7 +81,7 @@ class Shape:
         is_round = len(turned) > 30 and len(rivals) > _RIVAL_ANGLES / 2
         search = search if max_angle >= math.pi else Search.of(coarse, max_angle)
         sides, inward = middle.sides(scales, own[None])[:, 0], _inward(coarse, scales, own)
-        return cls(centre, radius, coarse, middle, fine, search, rivals, is_round, sides, inward)
+        return cls(centre - margin, radius, coarse, middle, fine, search, rivals, is_round, sides, inward)
 
     @property
     def outline(self) -> Matrix:

@@ -16,7 +16,7 @@ from congeal.imaging.pyramid import Pyramid
 
 _MOST_POINTS = 6000
 _MOST_TILTED_POINTS = 500  # In each direction.
-_ROWS_AT_ONCE = 2000
+_ROWS_AT_ONCE = 256  # So that their likenesses stay in the cache.
 _DISTINCT = 0.85  # A match counts when the second nearest descriptor is this much further.
 _TOLERANCE = 2.5  # Pixels of the level.
 _FEWEST_MATCHES = 6
