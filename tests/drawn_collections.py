@@ -1,9 +1,11 @@
-"""Drawn collections that need more than one template of gradients. The frozen models were fitted on these."""
+"""Drawn collections that need more than a template of gradients. The frozen models were fitted on these."""
 
 import cv2
 import numpy as np
 from drawn import clouds, draw, hook, move, parts, similarity
 
+SIDE = 256
+SPOTS = np.random.default_rng(0).uniform((-60, -34), (60, 34), (60, 2))
 _TRUCK = [(-60, -26), (18, -26), (18, -12), (42, -12), (60, 4), (60, 20), (-60, 20)]
 _WINDOW = [(24, -7), (40, -7), (52, 4), (24, 4)]
 
@@ -58,3 +60,28 @@ def trucks_in_clutter(count, seed=0, mirrored=()):
         images.append(image)
         poses.append(pose)
     return images, poses
+
+
+def plate(pose, rng, slide=0.0):
+    """A plate with a hook and spots on it. Its right half is `slide` further along, as if mounted inexactly."""
+    y, x = np.indices((SIDE, SIDE))
+    x, y = move(np.linalg.inv(pose), np.c_[x.ravel(), y.ravel()]).T
+    x = np.where(x > -15, x - slide, x)
+    spots = sum(np.exp(-((x - a) ** 2 + (y - b) ** 2) / 8) for a, b in SPOTS)
+    edge = np.maximum(abs(x) - 70, abs(y) - 42)
+    light = 0.15 + 0.6 / (1 + np.exp(edge.clip(-30, 30))) - 0.3 / (1 + np.exp(hook(x, y).clip(-30, 30))) - 0.15 * spots
+    levels = 255 * light.clip(0.01) ** rng.uniform(0.8, 1.2) + rng.normal(0, 1, x.shape)
+    return levels.clip(0, 255).astype(np.uint8).reshape(SIDE, SIDE)
+
+
+def plates(count, seed=0, slide=0.0, mirrored=()):
+    rng = np.random.default_rng(seed)
+    poses = [similarity(rng.uniform(-180, 180), 1, rng.uniform(115, 140, 2)) for _ in range(count)]
+    poses = [pose @ np.diag([1, -1 if index in mirrored else 1, 1]) for index, pose in enumerate(poses)]
+    return [plate(pose, rng, rng.uniform(-slide, slide)) for pose in poses], poses
+
+
+def left_end(pose):
+    y, x = np.indices((SIDE, SIDE))
+    x, y = move(np.linalg.inv(pose), np.c_[x.ravel(), y.ravel()]).T.reshape(2, SIDE, SIDE)
+    return (abs(x + 50) < 26) & (abs(y) < 48)

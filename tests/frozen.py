@@ -12,11 +12,17 @@ from pathlib import Path
 import numpy as np
 import tifffile
 from drawn import clouds, congeal_command, parts, save_all, tee
-from drawn_collections import facing_both_ways, fixed_camera_frames, trucks_in_clutter
+from drawn_collections import facing_both_ways, fixed_camera_frames, left_end, plates, trucks_in_clutter
 
 import congeal
 
 MODIFIED = 1_700_000_000  # Of every input, since the journal knows an input by its size and time.
+
+
+def on_datum():
+    (reference,), (pose,) = plates(1)
+    return {"transform": "rigid", "reference": reference, "datum": left_end(pose)}
+
 
 # For each kind of model: `count` images drawn from a seed, how many to fit on, and the settings.
 MODELS = {
@@ -28,6 +34,8 @@ MODELS = {
         9,
         {"groups": 2, "flips": True},
     ),
+    "exact": (lambda count, seed: plates(count, seed)[0], 5, {"transform": "rigid"}),
+    "datum": (lambda count, seed: plates(count, seed, slide=3)[0], 5, on_datum()),
     "rate": (
         lambda count, seed: parts(count, seed, (40, 40), angles=(-20, 20), zooms=(0.3, 0.4))[0],
         40,
@@ -43,7 +51,12 @@ RUNS = {
     "compare": "compare inputs/frames/0.png inputs/scratched/0.png --pixel-size 0.2mm",
     "apply": "apply output-1-frames inputs/frames --labels",
     "apply-from": "apply output-1-frames inputs/scratched/0.png --from 0.png",
+    "find": "find inputs/part/0.png inputs/frames",
 }
+
+
+def model_name(kind):
+    return f"model-{4 if kind in ('exact', 'datum') else 2}-{kind}"
 
 
 def answers(aligner, kind, fast):
@@ -70,6 +83,8 @@ def _draw_inputs(folder):
 def _freeze():
     if not Path("inputs").exists():
         _draw_inputs(Path("inputs"))
+    if not Path("inputs/part").exists():
+        save_all(Path("inputs/part"), [clouds(0, (140, 140), 2)[30:90, 35:95]])
     for path in Path("inputs").rglob("*"):
         os.utime(path, (MODIFIED, MODIFIED))
     for name, words in RUNS.items():
@@ -78,9 +93,10 @@ def _freeze():
             run = out / "run.json"
             run.write_text(run.read_text().replace(f"{Path.cwd().as_posix()}/", ""))
     for kind, (images, count, settings) in MODELS.items():
-        if not (path := Path(f"model-2-{kind}.safetensors")).exists():
+        if not (path := Path(f"{model_name(kind)}.safetensors")).exists():
             congeal.fit(images(count, 0), **settings).save(path)
-            stored = {mode: answers(congeal.load(path), kind, mode == "fast") for mode in ("careful", "fast")}
+            modes = ["careful"] if kind == "datum" else ["careful", "fast"]
+            stored = {mode: answers(congeal.load(path), kind, mode == "fast") for mode in modes}
             path.with_suffix(".json").write_text(json.dumps(stored) + "\n")
     if not (path := Path("module-weights.json")).exists():
         path.write_text(json.dumps(list(congeal.load("model-2-groups.safetensors").module().state_dict())) + "\n")

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from drawn import LANDMARKS, congeal_command, move, parts, records_of, refusal, save_all
-from frozen import MODELS, MODIFIED, RUNS, answers
+from frozen import MODELS, MODIFIED, RUNS, answers, model_name
 
 import congeal
 from congeal.io.models import read_model, write_model
@@ -31,9 +31,9 @@ def test_a_stored_model_gives_the_pose_that_it_gave(samples, version, fast):
 def test_each_kind_of_stored_model_gives_its_answers_also_when_saved_again(samples, kind, tmp_path, request):
     if MODELS[kind][2].get("features") == "dinov2":
         request.getfixturevalue("dinov2")
-    congeal.load(samples / f"model-2-{kind}.safetensors").save(tmp_path / "again")
-    stored = json.loads((samples / f"model-2-{kind}.json").read_text())
-    for path in samples / f"model-2-{kind}.safetensors", tmp_path / "again":
+    congeal.load(samples / f"{model_name(kind)}.safetensors").save(tmp_path / "again")
+    stored = json.loads((samples / f"{model_name(kind)}.json").read_text())
+    for path in samples / f"{model_name(kind)}.safetensors", tmp_path / "again":
         aligner = congeal.load(path)
         outline = np.array([[0.25, 0.25], [0.75, 0.25], [0.5, 0.75]]) * aligner.size
         for mode, expected in stored.items():

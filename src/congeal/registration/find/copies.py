@@ -14,7 +14,7 @@ from congeal.geometry.units import Array, angle_of, similarity, zoom_of
 from congeal.registration.find.fitting import PartFamily, agreement, fitted, shares
 from congeal.registration.find.scales import Scales, level_for
 from congeal.registration.find.shape import Shape, distinct
-from congeal.registration.find.verify import verified
+from congeal.registration.find.verify import LEAST_SCORE, verified
 
 ZOOMS = 2 ** (np.arange(-6, 7) / 6)
 
@@ -130,7 +130,7 @@ def find_copies(shapes: Sequence[Shape], scene: Scales, family: PartFamily, max_
             from_picture = poses @ similarity(0.0, 1.0, -finder.shape.centre)
             kept = distinct(poses, scores, finder.shape.radius, finder.shape.middle.step)  # Two may settle on one copy.
             copies += [Copy(number, from_picture[each], float(scores[each]), symmetries[each]) for each in kept]
-    return sorted(copies, key=lambda copy: -copy.score)
+    return sorted((copy for copy in copies if copy.score > LEAST_SCORE), key=lambda copy: -copy.score)
 
 
 class _Claims:

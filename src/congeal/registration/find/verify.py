@@ -20,6 +20,7 @@ LEAST_SHARE, _CLEAR_SHARE = 0.5, 0.72  # Of a part's edges.
 _LEAST_SUPPORT = 0.25
 _MOST_ABSENT = 0.05  # Of the outline.
 _CHANCE = 0.15  # That an edge in clutter lies near a point and faces its way.
+LEAST_SCORE = (LEAST_SHARE + _CHANCE) / 2  # That share on the middle level, and only chance on the finest.
 _EDGE_SAMPLE = 3  # Pixels of edge that match or fail together.
 # For a covered copy and a clear one: the least correlation of the levels, and the factor by which contrast may differ.
 _COVERED, _CLEAR = (0.7, 1.6), (0.4, 6.0)
