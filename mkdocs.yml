@@ -32,6 +32,7 @@ nav:
       - tutorial-classifier.md
   - Guides:
       - align.md
+      - find.md
       - register.md
       - compare.md
       - verdicts.md
