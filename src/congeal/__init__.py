@@ -11,6 +11,7 @@ if _TYPE_CHECKING:
     from congeal.api.alignment import Alignment
     from congeal.api.comparison import Comparison, compare
     from congeal.api.finding import Part, find
+    from congeal.api.inspector import Inspection, Inspector
     from congeal.api.pairs import register
     from congeal.api.sequences import stabilize
     from congeal.geometry.transform import Transform
@@ -21,6 +22,8 @@ _HOMES = {
     "Aligner": "api.aligner",
     "Alignment": "api.alignment",
     "Comparison": "api.comparison",
+    "Inspection": "api.inspector",
+    "Inspector": "api.inspector",
     "Part": "api.finding",
     "Region": "imaging.region",
     "Transform": "geometry.transform",
@@ -33,8 +36,8 @@ _HOMES = {
 }
 
 __all__ = [
-    "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "InputError", "Part", "Region",
-    "Transform", "__version__", "compare", "find", "fit", "load", "register", "stabilize",
+    "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "InputError", "Inspection", "Inspector",
+    "Part", "Region", "Transform", "__version__", "compare", "find", "fit", "load", "register", "stabilize",
 ]  # fmt: skip
 
 

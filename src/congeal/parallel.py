@@ -63,14 +63,15 @@ def limit_torch_threads() -> None:
         torch.set_num_threads(most)
 
 
-def _after_fork() -> None:
-    """A forked child has none of its parent's OpenMP threads, and PyTorch would wait for them for ever."""
+def one_torch_thread() -> None:
+    """For a worker, since the workers fill the cores already."""
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    # A forked child has none of its parent's OpenMP threads, and PyTorch would wait for them for ever.
+    os.register_at_fork(after_in_child=one_torch_thread)
 
 
 def workers_for(size: tuple[int, int]) -> int:

@@ -1,7 +1,9 @@
 """Progress of long work, for the terminal and for the callers of the Python functions."""
 
 import logging
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from congeal.errors import InputError
@@ -44,3 +46,18 @@ class CallbackProgress(Progress):
 
 
 SILENT = Progress()
+
+
+@contextmanager
+def without_notices() -> Iterator[None]:
+    """Within the block, this thread's notices are dropped."""
+    own = threading.get_ident()
+
+    def from_elsewhere(record: logging.LogRecord) -> bool:
+        return record.thread != own or record.levelno < logging.WARNING
+
+    log.addFilter(from_elsewhere)
+    try:
+        yield
+    finally:
+        log.removeFilter(from_elsewhere)

@@ -32,6 +32,10 @@ class Verdict:
     ) -> Verdict:
         return cls(score, None, code, reason, remedy=remedy, best_guess=best_guess)
 
+    def noting(self, note: str) -> Verdict:
+        """The verdict with one more note."""
+        return replace(self, note=note if self.note is None else f"{self.note}; {note}")
+
     def then(self, motion: Mapping) -> Verdict:
         """The same verdict, with `motion` applied after its transform or its best guess."""
         transform, guess = (None if each is None else motion @ each for each in (self.transform, self.best_guess))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from congeal.api.alignment import Alignment, Rendering
-from congeal.api.arguments import held, indexable
+from congeal.api.arguments import held, indexable, picture_of
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.fitting import Guides, fit_model
 from congeal.collection.model import Model
@@ -16,7 +16,6 @@ from congeal.collection.settings import FeatureChoice, FitSettings, Method, chec
 from congeal.collection.storage import PortableModel, load_model, save_model
 from congeal.geometry.arrays import Size
 from congeal.geometry.warp import Fill, Interpolation, as_size, check_resampling
-from congeal.imaging.picture import Picture
 from congeal.io.images.reading import as_mask, as_picture, as_region
 from congeal.progress import SILENT, CallbackProgress, ProgressCallback
 
@@ -186,18 +185,11 @@ def fit(
         None if mask is None else as_mask(mask),
         None if datum is None else as_region(datum),
     )
-    return Aligner(fit_model(len(items), lambda i: _picture(items[i]), settings, guides, listener))
+    return Aligner(fit_model(len(items), lambda i: picture_of(items[i]), settings, guides, listener))
 
 
 def _unpickled(portable: PortableModel) -> Aligner:
     return Aligner(portable.model)
-
-
-def _picture(item: Any) -> Picture:
-    """A Dataset's item may be an image and its label."""
-    if isinstance(item, Mapping):
-        item = item.get("image", item)
-    return as_picture(item[0] if isinstance(item, tuple | list) else item)[0]
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto") -> Aligner:

@@ -122,3 +122,36 @@ class Alignment:
     def __repr__(self) -> str:
         outcome = "ok" if self.ok else f"rejected: {self.reason}"
         return f"<Alignment {outcome}, score {self.score:.2f}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What the results share that are built on an alignment."""
+
+    alignment: Alignment
+    """The picture, laid on the earlier one or in the good parts' pose."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether the picture could be examined. Finding a change or a fault is ok."""
+        return self.alignment.ok
+
+    @property
+    def code(self) -> str | None:
+        """A stable word for why the picture was rejected, or None."""
+        return self.alignment.code
+
+    @property
+    def reason(self) -> str | None:
+        """Why the picture was rejected, for people, or None."""
+        return self.alignment.reason
+
+    @property
+    def remedy(self) -> str | None:
+        """What to try if the picture was rejected, or None."""
+        return self.alignment.remedy
+
+    @property
+    def note(self) -> str | None:
+        """Something to know about the result, or None."""
+        return self.alignment.note

@@ -28,6 +28,13 @@ def indexable(images: str | os.PathLike[str] | Iterable[Any]) -> Any:
     return images if _has_index(images) else list(map(_copied, images))
 
 
+def picture_of(item: Any) -> Picture:
+    """A Dataset's item may be an image and its label."""
+    if isinstance(item, Mapping):
+        item = item.get("image", item)
+    return as_picture(item[0] if isinstance(item, tuple | list) else item)[0]
+
+
 def held(image: Any) -> Any:
     """The image as it is now, for a result to resample later. A file is read, since it may be replaced."""
     return as_picture(image)[0] if isinstance(image, str | os.PathLike) else snapshot(image)

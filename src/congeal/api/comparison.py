@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from congeal.api.alignment import Alignment, Rendering
+from congeal.api.alignment import Alignment, Outcome, Rendering
 from congeal.api.arguments import held_or_path
 from congeal.errors import AlignmentError, InputError
 from congeal.geometry.arrays import Mask
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class Comparison(Outcome):
     """What changed in one later picture. Check `ok` first: a pair that was not compared has no `regions`.
 
     It is neither true nor false, so that a rejected pair cannot be mistaken for "no change".
@@ -31,34 +31,7 @@ class Comparison:
         []
     """
 
-    alignment: Alignment
-    """The later picture, registered to the earlier one."""
     _changes: Changes | None = field(repr=False)
-
-    @property
-    def ok(self) -> bool:
-        """Whether the pair could be compared. Finding a change is ok."""
-        return self.alignment.ok
-
-    @property
-    def code(self) -> str | None:
-        """A stable word for why the pair was rejected, or None."""
-        return self.alignment.code
-
-    @property
-    def reason(self) -> str | None:
-        """Why the pair was rejected, for people, or None."""
-        return self.alignment.reason
-
-    @property
-    def remedy(self) -> str | None:
-        """What to try if the pair was rejected, or None."""
-        return self.alignment.remedy
-
-    @property
-    def note(self) -> str | None:
-        """Something to know about the result, or None."""
-        return self.alignment.note
 
     @property
     def regions(self) -> list[Region]:

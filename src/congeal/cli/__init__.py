@@ -16,12 +16,13 @@ from congeal.cli.demo import demo
 from congeal.cli.export import export
 from congeal.cli.find import find
 from congeal.cli.fit import fit
+from congeal.cli.inspect import inspect
 from congeal.cli.register import register
 from congeal.cores import keep_freed_memory
 
 
 @click.group(
-    commands=[demo, align, fit, register, compare, find, apply, export],
+    commands=[demo, align, fit, register, compare, find, inspect, apply, export],
     context_settings={"show_default": True, "max_content_width": 120},
 )
 @click.version_option(__version__, message="congeal %(version)s", help="Show the version.")

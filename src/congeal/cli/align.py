@@ -7,7 +7,6 @@ import click
 
 from congeal.cli import options
 from congeal.cli.terminal import conclude, reporting
-from congeal.errors import InputError
 
 
 @click.command()
@@ -26,11 +25,8 @@ def align(folder: Path, out: Path, model: Path | None, fast: bool, **chosen: Any
     The images in FOLDER's subfolders count too.
     """
     with reporting() as progress:
-        for name in (*options.FIXED_BY_A_FIT, "reference", "datum") if model is not None else ():
-            if chosen[name] is not None and chosen[name] is not False:
-                raise InputError(
-                    f"--{name.replace('_', '-')} is fixed when a model is fitted; leave it out, or leave out --model"
-                )
+        if model is not None:
+            options.refuse_with_model(chosen, (*options.FIXED_BY_A_FIT, "reference", "datum"))
         fit, output = options.fit_options(chosen), options.output_settings(chosen)
 
         from congeal.hints import Hints

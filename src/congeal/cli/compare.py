@@ -1,14 +1,12 @@
 """`congeal compare`"""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import click
 
 from congeal.cli import options
-from congeal.cli.terminal import CHANGED, NAMED, NOT_ALL_OK, reporting, say, summarise
-from congeal.errors import InputError
+from congeal.cli.terminal import FLAGGED, NAMED, NOT_ALL_OK, reporting, say, summarise
 from congeal.text import counted
 
 
@@ -33,7 +31,7 @@ def compare(before: Path, afters: tuple[Path, ...], out: Path, fail_on_change: b
     BEFORE is the earlier picture, or a folder of them. AFTER is a file or a folder for each later visit, oldest first.
     """
     with reporting() as progress:
-        size, unit = _parse_pixel_size(chosen["pixel_size"])
+        size, unit = options.parse_pixel_size(chosen["pixel_size"])
 
         from congeal.runs.compare import CompareCommand, CompareSettings
 
@@ -52,14 +50,6 @@ def compare(before: Path, afters: tuple[Path, ...], out: Path, fail_on_change: b
         say(f"  and {len(missing) - NAMED:,} more are missing, listed in run.json")
     summarise(summary, out)
     if fail_on_change and summary.changed:
-        raise SystemExit(CHANGED)
+        raise SystemExit(FLAGGED)
     if missing or not summary.all_ok:
         raise SystemExit(NOT_ALL_OK)
-
-
-def _parse_pixel_size(text: str | None) -> tuple[float | None, str | None]:
-    if text is None:
-        return None, None
-    if not (found := re.fullmatch(r"([0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?)\s*([^\W\d_]{1,12})?", text.strip())):
-        raise InputError(f"--pixel-size must be like 0.2 or 0.2mm, not {text!r}")
-    return float(found[1]), found[2]

@@ -22,6 +22,8 @@ Decorator = Callable[[Any], Any]
 
 PATH = click.Path(path_type=Path, readable=False)  # A command says better what is wrong with a path.
 PAIR_FAMILIES = click.Choice(["translation", "rigid", "similarity", "affine", "homography"])
+POSE_FAMILIES = click.Choice(["rigid", "similarity", "affine"])
+FEATURES = click.Choice(["auto", "gradients", "dinov2"])
 FILTERS = click.Choice(["nearest", "linear", "cubic", "lanczos"])
 
 
@@ -58,16 +60,18 @@ max_shift = click.option(
 )
 max_angle = click.option("--max-angle", type=float, metavar="DEG", help="An image is turned by at most this angle.")
 min_score = click.option("--min-score", type=float, metavar="S", help="Reject what scores less, from 0 to 1.")
+seed = click.option("--seed", type=int, help="The same seed gives the same result.  [default: 0]")
+device = click.option("--device", default="auto", metavar="NAME", help="auto, cpu, cuda or cuda:N.")
 
 fitting = together(
     click.option(
         "--transform",
-        type=click.Choice(["rigid", "similarity", "affine"]),
+        type=POSE_FAMILIES,
         help="rigid keeps the pixel size, for measuring.  [default: similarity]",
     ),
     click.option(
         "--features",
-        type=click.Choice(["auto", "gradients", "dinov2"]),
+        type=FEATURES,
         help="auto fetches DINOv2 only when gradients are not enough.  [default: auto]",
     ),
     click.option(
@@ -83,8 +87,8 @@ fitting = together(
     image("--datum", "White where the pose is to be measured, drawn on the reference or on an aligned image."),
     max_angle,
     click.option("--size", metavar="WxH", help="The output's size, such as 640x480, or 224 for a square."),
-    click.option("--seed", type=int, help="The same seed gives the same result.  [default: 0]"),
-    click.option("--device", default="auto", metavar="NAME", help="auto, cpu, cuda or cuda:N."),
+    seed,
+    device,
 )
 
 format = click.option(
@@ -105,6 +109,15 @@ writing = together(
 
 
 FIXED_BY_A_FIT = "transform", "features", "method", "groups", "seed", "fixed_camera", "flips"
+
+
+def refuse_with_model(chosen: dict[str, Any], names: tuple[str, ...]) -> None:
+    """For the options that a model fixes."""
+    for name in names:
+        if chosen[name] is not None and chosen[name] is not False:
+            raise InputError(
+                f"--{name.replace('_', '-')} is fixed when a model is fitted; leave it out, or leave out --model"
+            )
 
 
 def fit_options(chosen: dict[str, Any]) -> FitOptions:
@@ -155,3 +168,11 @@ def parse_fill(text: str) -> float | Literal["edge", "mirror"]:
 def given(**options: object) -> dict[str, Any]:
     """The options that the user set."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+def parse_pixel_size(text: str | None) -> tuple[float | None, str | None]:
+    if text is None:
+        return None, None
+    if not (found := re.fullmatch(r"([0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?)\s*([^\W\d_]{1,12})?", text.strip())):
+        raise InputError(f"--pixel-size must be like 0.2 or 0.2mm, not {text!r}")
+    return float(found[1]), found[2]

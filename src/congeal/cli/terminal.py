@@ -17,7 +17,7 @@ from congeal.text import counted, printable
 if TYPE_CHECKING:
     from congeal.report.summary import Summary
 
-FAILED, BAD_INPUT, NOT_ALL_OK, CHANGED, INTERRUPTED = 1, 2, 3, 4, 130
+FAILED, BAD_INPUT, NOT_ALL_OK, FLAGGED, INTERRUPTED = 1, 2, 3, 4, 130
 NAMED = 10  # Files that a summary names.
 _SECONDS_BETWEEN_LINES = 15
 

@@ -18,7 +18,7 @@ from congeal.collection.mean import MeanImage
 from congeal.collection.model import CommonPose, Model
 from congeal.errors import InputError
 from congeal.geometry.transform import Transform
-from congeal.io.models import Arrays, read_model, write_model
+from congeal.io.models import Arrays, as_damage, read_model, write_model
 
 # By their tags, which are also their packages' names. Two of them import PyTorch, so each is imported when needed.
 _ESTIMATORS = {"template": "TemplateEstimator", "parts": "PartsEstimator", "encoder": "EncoderEstimator"}
@@ -31,26 +31,25 @@ class PortableModel:
     model: Model
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (*_pack_model(self.model), self.model.device)
+        return _received, (*pack_model(self.model), self.model.device)
 
 
 def save_model(model: Model, path: Path) -> None:
-    settings, arrays = _pack_model(model)
+    settings, arrays = pack_model(model)
     write_model(path, settings, arrays, _oldest_format(settings, arrays))
 
 
 def load_model(path: Path, device: str) -> Model:
+    """The pose in a model file, which may be an inspector's."""
     settings, arrays = read_model(path)
-    try:
-        if "groups" not in settings:
+    with as_damage(path):
+        if "inspector" in settings:
+            if "pose" not in settings["inspector"]:
+                raise InputError(f"{path} is an inspector's model of parts with no common pose; use it with inspect")
+            settings, arrays = settings["inspector"]["pose"], under(arrays, "pose.")
+        elif "groups" not in settings:
             settings, arrays = _from_format_1(settings, arrays)
-        return _unpack_model(settings, arrays, device)
-    except InputError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        if "out of memory" in str(error):  # Of a GPU.
-            raise
-        raise InputError(f"{path} has settings that congeal did not write; fit the model again") from error
+        return unpack_model(settings, arrays, device)
 
 
 def pack_estimator(estimator: PoseEstimator) -> Packed:
@@ -67,7 +66,7 @@ def unpack_estimator(packed: Packed, family: PoseFamily, device: str) -> PoseEst
     )
 
 
-def _pack_model(model: Model) -> tuple[Settings, Arrays]:
+def pack_model(model: Model) -> tuple[Settings, Arrays]:
     settings: Settings = {"transform": model.family, "median_side": model.median_side, "flips": model.flips}
     arrays = {} if model.embeddings is None else {"gists": model.embeddings}
     for number, group in enumerate(model.groups):
@@ -89,7 +88,7 @@ def _pack_model(model: Model) -> tuple[Settings, Arrays]:
     return settings, arrays
 
 
-def _unpack_model(settings: Settings, arrays: Arrays, device: str) -> Model:
+def unpack_model(settings: Settings, arrays: Arrays, device: str) -> Model:
     ignored = background = marks = None
     if "mask" in arrays:
         ignored = np.unpackbits(arrays.pop("mask"), axis=1, count=settings["mask_width"]).astype(bool)
@@ -146,7 +145,7 @@ def _oldest_format(settings: Settings, arrays: Arrays) -> int:
 
 
 def _received(settings: Settings, arrays: Arrays, device: str) -> PortableModel:
-    return PortableModel(_unpack_model(settings, arrays, device))
+    return PortableModel(unpack_model(settings, arrays, device))
 
 
 def _tag_in_older_file(packed: Packed) -> str:

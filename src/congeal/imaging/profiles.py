@@ -10,10 +10,10 @@ from congeal.imaging.picture import Picture
 
 def in_one_profile(first: Picture, second: Picture) -> tuple[Picture, Picture]:
     """Both in sRGB if their profiles differ. A picture without a profile is taken to be in sRGB already."""
-    return (first, second) if first.metadata.icc == second.metadata.icc else (_in_srgb(first), _in_srgb(second))
+    return (first, second) if first.metadata.icc == second.metadata.icc else (in_srgb(first), in_srgb(second))
 
 
-def _in_srgb(picture: Picture) -> Picture:
+def in_srgb(picture: Picture) -> Picture:
     """A grey picture's profile is only a tone curve, and measurements in floating point have none."""
     if not picture.metadata.icc or picture.colour != "rgb" or picture.pixels.dtype not in (np.uint8, np.uint16):
         return picture

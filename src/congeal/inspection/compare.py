@@ -23,7 +23,7 @@ from congeal.imaging.region import Region
 from congeal.inspection.areas import Areas, unlike_areas
 from congeal.inspection.clipping import find_clipping
 from congeal.inspection.evidence import change_evidence
-from congeal.inspection.regions import find_regions
+from congeal.inspection.regions import check_pixel_size, find_regions
 from congeal.registration.candidates import Pair
 from congeal.registration.pair import register_pair
 from congeal.registration.proposals.sources import Proposal
@@ -64,8 +64,7 @@ class CompareSettings:
         require_choice("transform", self.transform, get_args(Family))
         if not 0.1 <= self.sensitivity <= 10:
             raise InputError(f"the sensitivity must be from 0.1 to 10, not {self.sensitivity}")
-        if self.pixel_size is not None and not (isinstance(self.pixel_size, Real) and 0 < self.pixel_size < math.inf):
-            raise InputError(f"the pixel size must be a positive number, not {self.pixel_size}")
+        check_pixel_size(self.pixel_size)
         if self.min_area is not None and not (isinstance(self.min_area, Real) and 0 <= self.min_area < math.inf):
             raise InputError(f"the min area must be a number of pixels, 0 or more, not {self.min_area!r}")
         self.hints()

@@ -1,10 +1,12 @@
 """From evidence at each pixel to regions that are worth a look."""
 
 import math
+from numbers import Real
 
 import cv2
 import numpy as np
 
+from congeal.errors import InputError
 from congeal.geometry.arrays import Mask
 from congeal.imaging.filters import Plane, blur
 from congeal.imaging.region import Region
@@ -41,8 +43,13 @@ def find_regions(evidence: Evidence, areas: Areas, sensitivity: float, min_area:
             continue
         mass = float((residual[window][found] - _COUNTING).clip(min=0).sum())
         changed[window] |= pixels
-        regions.append(_measured(pixels, (left, top), score=1 / (1 + math.sqrt(_LEAST_MASS / mass))))
+        regions.append(measured(pixels, (left, top), score=1 / (1 + math.sqrt(_LEAST_MASS / mass))))
     return sorted(regions, key=lambda region: -region.score), changed
+
+
+def check_pixel_size(size: float | None) -> None:
+    if size is not None and not (isinstance(size, Real) and 0 < size < math.inf):
+        raise InputError(f"the pixel size must be a positive number, not {size}")
 
 
 def _widened(mask: Mask, side: int) -> Plane:
@@ -60,7 +67,9 @@ def _true_extent(difference: Plane, found: Mask, core: Mask) -> Mask:
     return pixels if pixels.any() else core
 
 
-def _measured(pixels: Mask, origin: tuple[int, int], score: float) -> Region:
+def measured(pixels: Mask, origin: tuple[int, int], score: float) -> Region:
+    """The region of a window's `pixels`, whose top left lies at `origin`."""
+
     def outlines(mask: Plane) -> list[Plane]:
         contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=origin)
         return [cv2.approxPolyDP(contour, 1.0, closed=True) for contour in contours]

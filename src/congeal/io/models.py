@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from congeal._version import __version__
 from congeal.errors import InputError
 from congeal.io.atomic import write_whole
 
-MODEL_FORMAT = 4  # The newest.
+MODEL_FORMAT = 5  # The newest.
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -49,6 +51,19 @@ def read_model(path: Path) -> tuple[dict[str, Any], Arrays]:
     if not whole:
         raise InputError(f"{path} is damaged: its checksum does not match; copy it again, or fit anew")
     return header["settings"], arrays
+
+
+@contextmanager
+def as_damage(path: Path) -> Iterator[None]:
+    """For a block that interprets what was read from `path`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        if "out of memory" in str(error):  # Of a GPU.
+            raise
+        raise InputError(f"{path} has settings that congeal did not write; fit the model again") from error
 
 
 def is_model(path: Path) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import random
 from array import array
+from bisect import insort
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ class Summary:
     regions: int = 0  # and how many those have.
     problems: list[Record] = field(default_factory=list)  # The first that are not ok.
     weakest: list[Record] = field(default_factory=list)
+    most_unusual: list[Record] = field(default_factory=list)  # By their anomaly.
     samples: dict[int | None, list[Record]] = field(default_factory=dict)  # Ok ones at random, by group.
     numbers: array[float] = field(default_factory=lambda: array("d"))
 
@@ -58,7 +60,7 @@ class Summary:
 
     def column(self, name: str) -> NDArray[np.float64]:
         """One value for each ok record."""
-        columns = ("index", "score", "angle", "zoom", "shift_x", "shift_y")
+        columns = ("index", "score", "angle", "zoom", "shift_x", "shift_y", "anomaly")
         return np.array(self.numbers).reshape(-1, len(columns))[:, columns.index(name)]
 
     def _add(self, record: Record, chance: random.Random) -> None:
@@ -82,7 +84,10 @@ class Summary:
             if len(self.problems) < _LISTED:
                 self.problems.append(record)
             return
-        self.numbers.extend([index, record.score or 0, *motion])
+        self.numbers.extend([index, record.score or 0, *motion, record.anomaly or 0])
+        if record.anomaly is not None:
+            insort(self.most_unusual, record, key=lambda each: -(each.anomaly or 0))
+            del self.most_unusual[_LISTED:]
         if len(self.weakest) < _WEAKEST or (record.score or 0) < (self.weakest[-1].score or 0):
             self.weakest = heapq.nsmallest(_WEAKEST, [*self.weakest, record], key=lambda each: each.score or 0)
         sample = self.samples.setdefault(record.group, [])

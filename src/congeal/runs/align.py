@@ -15,6 +15,7 @@ from congeal.io.listing import Source, list_images
 from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.io.results.layout import MODEL
 from congeal.io.results.records import Record
+from congeal.parallel import one_torch_thread
 from congeal.report.collection import write_collection_report
 from congeal.report.summary import Summary
 from congeal.runs.fit import FitOptions
@@ -114,8 +115,7 @@ class _Job(Job):
         return model.faster() if self._command.fast else model
 
     def process_batch(self, sources: Sequence[Source]) -> Iterator[Outputs]:
-        if torch := sys.modules.get("torch"):
-            torch.set_num_threads(1)  # The workers fill the cores already.
+        one_torch_thread()
         model, held = self.model(), {}
         enough = _OVERSAMPLING * side if self._command.transforms_only and (side := model.input_side) else None
         for source in sources:

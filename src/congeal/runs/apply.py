@@ -70,7 +70,9 @@ class _Job(Job):
         namesakes = len({Path(name).name.partition(".")[0] for name in (record.file, source.name)}) == 1
         note = None if namesakes else f"the transform is that of {record.file}, the run's only file"
         record = reversed_record(record) if self.inverse else record
-        return replace(record, file=source.name, output=None, regions=None, note=note)
+        return replace(
+            record, file=source.name, output=None, regions=None, note=note, anomaly=None, verdict=None, nearest=None
+        )
 
     def _image(self, source: Source, records: list[Record]) -> Outputs:
         record = records[0]

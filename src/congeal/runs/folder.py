@@ -18,7 +18,7 @@ from congeal.errors import InputError, RunError
 from congeal.io.atomic import write_whole
 from congeal.io.listing import STATE_FOLDER, Source, identity
 from congeal.io.results import layout as results
-from congeal.io.results.journal import Checksum, Entry, Journal
+from congeal.io.results.journal import Checksum, Entry, Journal, stamp_of
 from congeal.io.results.records import Record
 from congeal.runs import protection
 
@@ -61,7 +61,7 @@ class RunFolder:
                     self._remove_empty(f"{folder}/{name}" for folder in protection.IMAGE_FOLDERS)
             self._journal.clear()
             self._remove([results.MODEL] if _has_learned(earlier) else [])
-        self._remove([*_SUMMARIES, *([results.REGIONS] if earlier.get("command") == "compare" else [])])
+        self._remove([*_SUMMARIES, *([results.REGIONS] if _has_regions(earlier) else [])])
         write_whole(self.path / protection.BEGUN, json.dumps([source.name for source in self._sources]).encode())
         results.write_run(self.path, self.command, self.settings, self.found, None)
 
@@ -80,7 +80,7 @@ class RunFolder:
     def reserve(self, name: str) -> None:
         """Refuse to write a model or a table of regions over a file of that name that no run made."""
         earlier = results.read_run(self.path) or {}
-        ours = _has_learned(earlier) if name == results.MODEL else earlier.get("command") == "compare"
+        ours = _has_learned(earlier) if name == results.MODEL else _has_regions(earlier)
         if not ours:
             _refuse_to_replace(self.path, [name])
 
@@ -190,6 +190,11 @@ def fingerprint(path: Path | None) -> dict[str, str] | None:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
+def fingerprint_of_all(sources: Sequence[Source]) -> str:
+    """The same for many files, by their names, sizes and times of change."""
+    return hashlib.sha256(json.dumps([(each.name, stamp_of(each.path)) for each in sources]).encode()).hexdigest()
+
+
 def _carries_on(path: Path, command: str, settings: dict[str, Any], free: list[str]) -> bool:
     """Whether `path` holds this same run. Raises if it holds another, unless only the `free` settings differ."""
     run = results.read_run(path)
@@ -219,7 +224,11 @@ def _holds_some_of(path: Path, sources: Sequence[Source]) -> bool:
 
 
 def _has_learned(run: dict[str, Any]) -> bool:
-    return run.get("command") == "align" and run["settings"]["model"] is None
+    return run.get("command") in ("align", "inspect") and run["settings"]["model"] is None
+
+
+def _has_regions(run: dict[str, Any]) -> bool:
+    return run.get("command") in ("compare", "inspect")
 
 
 def _refuse_to_replace(path: Path, names: Iterable[str]) -> None:

@@ -10,9 +10,9 @@ from congeal.io.images.reading import read_picture
 from congeal.io.images.writing import ADDED_SUFFIXES
 from congeal.io.listing import STATE_FOLDER, Source, identity, walk, without_suffix
 from congeal.io.results.journal import Journal
-from congeal.io.results.layout import CHANGES, IMAGES, REFERENCE, VALID, read_records, read_run
+from congeal.io.results.layout import CHANGES, IMAGES, MAPS, REFERENCE, VALID, read_records, read_run
 
-IMAGE_FOLDERS = (IMAGES, VALID, REFERENCE, CHANGES)
+IMAGE_FOLDERS = (IMAGES, VALID, REFERENCE, CHANGES, MAPS)
 BEGUN = f"{STATE_FOLDER}/begun.json"  # The inputs of an unfinished run, whose outputs the journal may not list yet.
 
 

@@ -104,6 +104,12 @@ def embeddings(thumbnails: Thumbnails, device: str) -> Array:
     return all_tokens(on(choose_device(device), views)).embedding.numpy(force=True)
 
 
+def patch_tokens(image: Array, device: str) -> Array:
+    """The middle layer's tokens (rows, columns, 384) for RGB levels (H, W, 3) from 0 to 1."""
+    tokens = _middle_tokens(on(choose_device(device), image).permute(2, 0, 1)[None])[0]
+    return tokens.unflatten(0, (len(image) // PATCH, -1)).numpy(force=True)
+
+
 def weights_sha256() -> str:
     with _loading:
         return _weights()[1]

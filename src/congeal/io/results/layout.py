@@ -15,7 +15,7 @@ from congeal.io.results.records import CSV_COLUMNS, Record, as_cell
 
 RUN_FORMAT = 1
 RUN, RECORDS, TABLE, REGIONS = "run.json", "transforms.jsonl", "transforms.csv", "regions.csv"
-IMAGES, VALID, REFERENCE, CHANGES = "images", "valid", "reference", "changes"
+IMAGES, VALID, REFERENCE, CHANGES, MAPS = "images", "valid", "reference", "changes", "maps"
 REPORT, MODEL = "report.html", "model.safetensors"
 
 REGION_COLUMNS = (

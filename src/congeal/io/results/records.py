@@ -14,7 +14,7 @@ from congeal.imaging.region import Region
 Status = Literal["ok", "rejected", "error"]
 CSV_COLUMNS = (
     "file", "frame", "status", "score", "angle", "zoom", "shift_x", "shift_y", "mirrored", "group", "code", "reason",
-    "remedy", "note", "instance",
+    "remedy", "note", "instance", "verdict", "anomaly",
 )  # fmt: skip
 _MAPPINGS = {"mapping": "matrix", "best_guess": "best_guess"}  # The fields, and their keys in a file.
 
@@ -44,6 +44,9 @@ class Record:
     best_guess: Mapping | None = None
     note: str | None = None
     instance: int | None = None
+    anomaly: float | None = None
+    verdict: str | None = None
+    nearest: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -97,6 +100,8 @@ class Record:
             self.code,
             *(as_cell(text or "") for text in (self.reason, self.remedy, self.note)),
             self.instance,
+            self.verdict,
+            self.anomaly,
         ]
 
 

@@ -118,7 +118,7 @@ def find_copies(shapes: Sequence[Shape], scene: Scales, family: PartFamily, max_
     candidates = []
     for number, finder in enumerate(finders):
         matched = agreement(finder.shape.middle, scene, poses := finder.candidates())
-        good = verified(finder.shape, scene, poses, matched, family) if len(poses) else []
+        good = verified(finder.shape, scene, poses, matched, family) if len(poses) else np.zeros(0, bool)
         candidates += [(number, *each) for each in zip(poses[good], matched[good], strict=True)]
     candidates.sort(key=lambda each: -(each[2] @ shapes[each[0]].middle.weights))
     claims = _Claims(scene, max(shape.middle.step for shape in shapes))

@@ -78,7 +78,7 @@ class Search:
         scores, (across, down) = np.empty((len(self.angles), height, width), np.float32), map(cv2.dft, tiles)
         for (own_across, own_down), score in zip(self.spectra, scores, strict=True):
             total = cv2.mulSpectrums(across, own_across, 0, conjB=True)
-            total += cv2.mulSpectrums(down, own_down, 0, conjB=True)
+            cv2.add(total, cv2.mulSpectrums(down, own_down, 0, conjB=True), total)
             score[:] = cv2.idft(total, total, cv2.DFT_SCALE | cv2.DFT_REAL_OUTPUT, height)[:height, :width]
         return scores
 

@@ -1,0 +1,233 @@
+"""The Python calls for judging parts: `Inspector` and its `Inspection`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from congeal.api.alignment import Alignment, Outcome, Rendering
+from congeal.api.arguments import held, indexable, picture_of
+from congeal.collection.estimator import Packed
+from congeal.collection.features.limits import PoseFamily
+from congeal.collection.settings import FeatureChoice, check_device
+from congeal.errors import AlignmentError, InputError
+from congeal.imaging.filters import Plane
+from congeal.imaging.region import Region
+from congeal.inspection.defects import storage
+from congeal.inspection.defects.learning import Lot, learn
+from congeal.inspection.defects.model import Finding, InspectionModel
+from congeal.inspection.defects.settings import RESOLUTION, JudgingSettings, LearningSettings
+from congeal.io.images.reading import as_mask, as_picture
+from congeal.io.models import as_damage, read_model, write_model
+from congeal.progress import CallbackProgress, ProgressCallback
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection(Outcome):
+    """One part's result. Ask for `passed`: a part that could not be placed is not `ok`, and has not passed.
+
+    It is neither true nor false, so that "inspected" cannot be mistaken for "good".
+
+    Examples:
+        >>> result = congeal.Inspector.load("good.safetensors").inspect(np.zeros((128, 128)))
+        >>> result.ok, result.passed, result.code
+        (False, False, 'blank')
+    """
+
+    _finding: Finding | None = field(repr=False)
+
+    @property
+    def passed(self) -> bool:
+        """Whether the part was inspected, and is within the limit."""
+        return self._finding is not None and self._finding.passed
+
+    @property
+    def anomaly(self) -> float:
+        """How unusual the part's worst place is: 0 or more, and 1 is the limit."""
+        return self._found.anomaly
+
+    @property
+    def regions(self) -> list[Region]:
+        """The faults in the input's pixels, worst first. A part that passed has none."""
+        return list(self._found.regions)
+
+    @cached_property
+    def heat_map(self) -> Plane:
+        """A float NumPy array (H, W) of the anomaly at each of the input's pixels; 0 where it was not inspected."""
+        return self._found.heat()
+
+    @property
+    def nearest(self) -> str:
+        """The good example that the part resembles most: its file's name, or its index as text."""
+        return self._found.nearest
+
+    @property
+    def _found(self) -> Finding:
+        if self._finding is None:
+            raise AlignmentError(f"this part was not inspected ({self.code}): {self.reason}")
+        return self._finding
+
+    def __bool__(self) -> bool:
+        raise TypeError("an Inspection is neither true nor false: ask for .passed")
+
+    def __repr__(self) -> str:
+        if not self.ok:
+            return f"<Inspection rejected: {self.reason}>"
+        return f"<Inspection {'pass' if self.passed else 'fail'}, anomaly {self.anomaly:.2f}>"
+
+
+class Inspector:
+    """Judges parts against good ones. Get one from `Inspector.fit` or `Inspector.load`. Threads may share one.
+
+    Examples:
+        >>> congeal.Inspector.load("good.safetensors")
+        <Inspector gradients, aligned, ... good parts>
+    """
+
+    def __init__(self, model: InspectionModel) -> None:
+        self._portable = storage.PortableInspection(model)
+
+    @classmethod
+    def fit(
+        cls,
+        images: str | os.PathLike[str] | Iterable[Any],
+        *,
+        all_good: bool = True,
+        false_alarms: float | None = None,
+        transform: PoseFamily = "rigid",
+        features: FeatureChoice = "auto",
+        resolution: int = RESOLUTION,
+        mask: Any = None,
+        max_angle: float | None = None,
+        seed: int = 0,
+        device: str = "auto",
+        progress: ProgressCallback | None = None,
+    ) -> Inspector:
+        """Learn what a good part looks like.
+
+        The parts are aligned if they have a common pose. Each patch is then compared with the good parts' patches, as
+        in PaDiM (Defard, Setkov, Loesch and Audigier, 2021) and PatchCore (Roth and others, 2022).
+
+        Args:
+            images: A folder, or a batch, iterable or Dataset of paths, arrays, PIL images or tensors.
+            all_good: False if some may be faulty. Most must still be good.
+            false_alarms: The share of good parts that may fail. By default 0.02, or more with under 24 good parts.
+            transform: "rigid", or "similarity" or "affine" if the camera's distance or angle varies.
+            features: "dinov2" is a pretrained network, and "gradients" need no download. "auto" prefers the first.
+            resolution: The part is judged at the area of a square of this side. Raise it for small faults.
+            mask: An image that is white where every input is to be ignored.
+            max_angle: Reject a part that is turned further than this from the good ones, in degrees.
+            seed: The same seed gives the same result on the same machine.
+            device: "auto", "cpu", "cuda" or "cuda:N".
+            progress: Called with the name of the current task, the steps done and the most steps that there will be.
+                An exception that it raises cancels the call.
+
+        Returns:
+            An inspector for later parts, and for these.
+
+        Raises:
+            InputError: There are under 4 usable good parts or under 10 unlabelled ones, or an argument is wrong.
+
+        Examples:
+            >>> inspector = congeal.Inspector.fit("good", features="gradients", false_alarms=0.1)
+            >>> print(inspector.promise)
+            At most 10% of good parts are expected to fail, by ... held-out ones.
+        """
+        settings = LearningSettings(transform, features, resolution, max_angle, seed, device)
+        rate, items = JudgingSettings(false_alarms).false_alarms, indexable(images)
+        paths = isinstance(items, list | tuple) and all(isinstance(item, str | os.PathLike) for item in items)
+        names = [Path(item).name for item in items] if paths else list(map(str, range(len(items))))
+        names = names if len(set(names)) == len(names) else list(map(os.fspath, items))
+        lot = Lot(names, lambda index: picture_of(items[index]), all_good)
+        return cls(learn(lot, settings, None if mask is None else as_mask(mask), rate, CallbackProgress(progress)))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> Inspector:
+        """Open a model file that `Inspector.save` or `congeal inspect` wrote.
+
+        Args:
+            path: The model file, from this release or any earlier one.
+            device: "auto", "cpu", "cuda" or "cuda:N".
+
+        Returns:
+            The inspector that was saved.
+
+        Raises:
+            InputError: The file is missing, damaged, not an inspector's, or from a later release.
+
+        Examples:
+            >>> congeal.Inspector.load("good.safetensors").left_out
+            {}
+        """
+        return cls(load_inspection_model(Path(path), check_device(device)))
+
+    @property
+    def promise(self) -> str:
+        """What is known of the share of good parts that will fail, as a sentence."""
+        return self._portable.model.limit().promise()
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The good examples that were not used, by name or index, each with the reason."""
+        return dict(self._portable.model.left_out)
+
+    def inspect(self, image: Any, *, false_alarms: float | None = None, pixel_size: float | None = None) -> Inspection:
+        """Judge one part. One that was learned from is judged against the other examples.
+
+        Args:
+            image: A path, NumPy array, PIL image or tensor.
+            false_alarms: The share of good parts that may fail. It replaces the fit's.
+            pixel_size: The width of one of the image's pixels, in any unit, for the regions' `real_` fields.
+
+        Returns:
+            The result. A part that cannot be placed is rejected, and nothing is raised.
+
+        Raises:
+            InputError: The image cannot be read, or an argument is wrong.
+
+        Examples:
+            >>> part = imread("good/0.png")
+            >>> part[58:70, 58:70] = 255
+            >>> result = congeal.Inspector.load("good.safetensors").inspect(part)
+            >>> result.passed, len(result.regions)
+            (False, 1)
+        """
+        settings, model = JudgingSettings(false_alarms, pixel_size), self._portable.model
+        picture, _ = as_picture(image := held(image))
+        verdict, finding = model.judge(picture, settings)
+        return Inspection(Alignment(verdict, Rendering(image, model.viewer.canvas(picture.size), "cubic", 0)), finding)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file, for `Inspector.load` and for `congeal inspect --model`.
+
+        Args:
+            path: The file to write. An existing file is replaced, once the new one is complete.
+
+        Raises:
+            OSError: The file cannot be written.
+
+        Examples:
+            >>> congeal.Inspector.load("good.safetensors").save("copy.safetensors")
+        """
+        save_inspection_model(self._portable.model, Path(path))
+
+    def __repr__(self) -> str:
+        model = self._portable.model
+        aligned = "not aligned" if model.viewer.pose is None else "aligned"
+        return f"<Inspector {model.features.name}, {aligned}, {len(model.scores)} good parts>"
+
+
+def save_inspection_model(model: InspectionModel, path: Path) -> None:
+    write_model(path, *storage.pack(model), storage.FORMAT)
+
+
+def load_inspection_model(path: Path, device: str) -> InspectionModel:
+    packed = Packed(*read_model(path))
+    if "inspector" not in packed.settings:
+        raise InputError(f"{path} holds a pose, and no good parts; make a model with `congeal inspect --good`")
+    with as_damage(path):
+        return storage.unpack(packed, device)

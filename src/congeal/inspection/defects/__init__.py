@@ -1,0 +1,1 @@
+"""Anomaly detection: judging each part against a model of good ones."""

@@ -1,0 +1,116 @@
+"""Choosing the view from some examples: whether they have a common pose, where the part is, and their levels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from congeal.collection.fitting import Guides, fit_model
+from congeal.collection.model import Model
+from congeal.errors import AlignmentError
+from congeal.geometry.arrays import Mask
+from congeal.geometry.transform import Transform, corners, fitted_within, global_part
+from congeal.geometry.units import Array
+from congeal.imaging.filters import sampled
+from congeal.imaging.picture import Picture, full_scale
+from congeal.inspection.defects import ground
+from congeal.inspection.defects.features import PATCH
+from congeal.inspection.defects.settings import LearningSettings
+from congeal.inspection.defects.view import Viewer, view_size
+from congeal.parallel import in_parallel
+from congeal.progress import Progress, without_notices
+from congeal.verdict import Verdict
+
+_STIFF = 0.8  # The median score from which good parts are placed reliably. Parts that vary by nature score less.
+_PLACED = 0.75  # Of the examples.
+_AVERAGED = 16
+_MARGIN = 0.03  # Of the part's length.
+_WORTH_TURNING = 0.75  # Of the upright box's area.
+_CLIPPED = 0.001
+
+
+class Framing(NamedTuple):
+    viewer: Viewer
+    placed: list[Verdict]  # For each example.
+
+
+def frame(
+    count: int, load: Callable[[int], Picture], settings: LearningSettings, ignored: Mask | None, progress: Progress
+) -> Framing:
+    """All `count` examples must be readable."""
+    some = range(min(count, _AVERAGED))
+    sizes, levels = zip(*in_parallel(lambda index: _size_and_levels(load(index)), some), strict=True)
+    whole = Viewer(view_size(np.median(sizes, axis=0), settings.resolution), _shown(np.array(levels)), ignored)
+    if (pose := _pose(count, load, settings, ignored, progress)) is not None:
+        posed = replace(whole, pose=pose)
+        placed = list(in_parallel(lambda index: posed.place(load(index)), range(count)))
+        good = [(index, global_part(each.transform)) for index, each in enumerate(placed) if each.transform]
+        if len(good) >= _PLACED * count and np.median([verdict.score for verdict in placed]) >= _STIFF:
+            return Framing(_cropped(posed, good[:_AVERAGED], load, settings), placed)
+    placed = list(in_parallel(lambda index: whole.place(load(index)), range(count)))
+    return Framing(whole, placed)
+
+
+def _pose(
+    count: int, load: Callable[[int], Picture], settings: LearningSettings, ignored: Mask | None, progress: Progress
+) -> Model | None:
+    try:
+        with without_notices():  # They are advice on `align`.
+            return fit_model(count, load, settings.for_pose(), Guides(ignored=ignored), progress)
+    except AlignmentError:
+        return None
+
+
+def _cropped(
+    viewer: Viewer,
+    averaged: Sequence[tuple[int, Transform]],
+    load: Callable[[int], Picture],
+    settings: LearningSettings,
+) -> Viewer:
+    assert viewer.pose is not None
+    canvas, (group,) = viewer.pose.size, viewer.pose.groups
+    size = fitted_within(canvas, ground.SIDE)
+    to_small = Transform.resizing(canvas, size)
+    small = replace(viewer, size=size)
+    views = in_parallel(lambda each: small.pixels(load(each[0]), to_small @ each[1]), averaged)
+    subject = (to_small @ group.canvas.from_base).apply(group.estimator.extent()).round().astype(np.int32)
+    core = cv2.fillConvexPoly(np.zeros(size[::-1], np.uint8), cv2.convexHull(subject), 1) > 0
+    part = ground.part_in(np.array(list(views), np.float32).mean(0), core)
+
+    low, high, turn = _box(part | core)
+    viewed = view_size((high - low) / to_small.zoom, settings.resolution)
+    zoom = np.divide(viewed, high - low)
+    from_small = Transform(np.c_[np.diag(zoom), -0.5 - zoom * low]) @ turn
+    shown = from_small.warp(part, viewed, interpolation="nearest", fill="edge")
+    on_ground = shown.reshape(viewed[1] // PATCH, PATCH, -1, PATCH).mean(axis=(1, 3)) < 0.5
+    return replace(
+        viewer, size=viewed, from_canvas=from_small @ to_small, ground=on_ground if on_ground.any() else None
+    )
+
+
+def _box(part: Mask) -> tuple[Array, Array, Transform]:
+    """Two corners of a box around the part, after a turn that makes the box smaller if one does."""
+    hull = cv2.convexHull(cv2.findNonZero(part.view(np.uint8)))[:, 0]
+    _, sides, angle = cv2.minAreaRect(hull)
+    slanted = np.prod(sides) < _WORTH_TURNING * np.prod(np.ptp(hull, axis=0))
+    turn = Transform.similarity(-((angle + 45) % 90 - 45) if slanted else 0)
+    outline, whole = turn.apply(hull), turn.apply(corners(part.shape[::-1]))
+    margin = _MARGIN * np.ptp(outline, axis=0).max()
+    return np.maximum(outline.min(0) - margin, whole.min(0)), np.minimum(outline.max(0) + margin, whole.max(0)), turn
+
+
+def _size_and_levels(picture: Picture) -> tuple[tuple[int, int], Array]:
+    return picture.size, np.quantile(sampled(picture.grey()), [_CLIPPED, 1 - _CLIPPED]) / full_scale(picture.pixels)
+
+
+def _shown(levels: Array) -> tuple[float, float]:
+    """The full scale if the examples use half of it. Otherwise their own range, with room for a brighter fault."""
+    low, high = float(levels.min()), float(levels.max())
+    if low >= 0 and high <= 1 and high - low >= 0.5:
+        return 0.0, 1.0
+    room = (high - low) / 4 or 1.0
+    return (max(low - room, 0.0) if low >= 0 else low - room), high + room

@@ -1,0 +1,33 @@
+"""Telling a part from the plain ground around it, in the mean of some aligned examples."""
+
+import cv2
+import numpy as np
+
+from congeal.geometry.arrays import Mask
+from congeal.geometry.units import Array
+from congeal.imaging.filters import pieces
+
+SIDE = 256  # Of the mean.
+
+# A place is plain if its detail is under this many times the border's, within these shares of the part's edges'.
+_OVER_BORDER, _FAINTEST, _CLEAR = 4, 0.06, 0.2
+_SURROUNDING = 0.6  # The share of the border that a ground must take.
+_GAPS = np.ones((5, 5), np.uint8)
+
+
+def part_in(mean: Array, core: Mask) -> Mask:
+    """All that is joined to the `core` or enclosed by edges. Without a plain ground around it, everything."""
+    detail = cv2.GaussianBlur(mean, (0, 0), 1) - cv2.GaussianBlur(mean, (0, 0), 2)  # Soft shadows have none.
+    slopes = cv2.dilate(np.hypot(*np.gradient(detail, axis=(0, 1))).max(2), _GAPS)
+    border = np.pad(np.zeros(np.subtract(slopes.shape, 2), bool), 1, constant_values=True)
+    edges = np.quantile(slopes[core], 0.98)
+    plain = slopes <= np.clip(_OVER_BORDER * np.median(slopes[border]), _FAINTEST * edges, _CLEAR * edges)
+    if plain[border].mean() < _SURROUNDING:
+        return np.ones(slopes.shape, bool)
+    things = ~_touching(plain, border)
+    return _touching(things, core) if (things & core).any() else np.ones(slopes.shape, bool)
+
+
+def _touching(mask: Mask, seeds: Mask) -> Mask:
+    labels = pieces(mask)
+    return np.isin(labels, labels[mask & seeds])

@@ -1,0 +1,34 @@
+"""A map of anomalies in the input's pixels, and its regions."""
+
+import cv2
+import numpy as np
+
+from congeal.geometry.arrays import Size
+from congeal.geometry.transform import Transform
+from congeal.imaging.filters import Plane
+from congeal.imaging.region import Region
+from congeal.inspection.defects.features import PATCH
+from congeal.inspection.regions import measured
+from congeal.inspection.tracking import track_regions
+
+_JOINING = 0.8  # Of the limit. Places over the limit are one region if the map stays this high between them.
+_EXTENT = 0.55  # Of its peak. Features spread a fault over the patches around it, and more so a strong one.
+
+
+def heat_map(anomalies: Plane, view_from_input: Transform, size: Size) -> Plane:
+    """Values for patches (rows, columns) at an input's pixels. It is 0 where the input was not inspected."""
+    view = cv2.resize(anomalies, None, fx=PATCH, fy=PATCH, interpolation=cv2.INTER_CUBIC).clip(min=0)
+    heat = view_from_input.inverse().warp(view, size, interpolation="linear")
+    return heat * (anomalies.max() / max(heat.max(), 1e-9))  # Interpolation must not change the verdict.
+
+
+def regions_of(heat: Plane, pixel_size: float | None) -> tuple[Region, ...]:
+    """Where the map is over the limit of 1, worst first."""
+    _, labels, boxes, _ = cv2.connectedComponentsWithStats((heat > _JOINING).view(np.uint8))
+    regions = []
+    for label, (left, top, width, height, _) in enumerate(boxes.tolist()[1:], start=1):
+        window = np.s_[top : top + height, left : left + width]
+        own = np.where(labels[window] == label, heat[window], 0)
+        if (peak := float(own.max())) >= min(1, heat.max()):
+            regions.append(measured(own > _EXTENT * peak, (left, top), peak / (1 + peak)))
+    return track_regions([sorted(regions, key=lambda region: -region.score)], pixel_size)[0] or ()

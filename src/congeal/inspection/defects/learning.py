@@ -1,0 +1,147 @@
+"""Learning what a good part looks like, from good examples or from parts that are mostly good."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from congeal.errors import ImageError, InputError, UnavailableError
+from congeal.geometry.arrays import Mask
+from congeal.geometry.transform import Transform
+from congeal.geometry.units import Array
+from congeal.imaging.masks import usable
+from congeal.imaging.picture import Picture
+from congeal.inspection.defects.features import PATCH, PatchFeatures
+from congeal.inspection.defects.framing import frame
+from congeal.inspection.defects.limit import in_the_tail, typical
+from congeal.inspection.defects.model import UNLIKE, Examples, InspectionModel, digest
+from congeal.inspection.defects.scoring import Described, combined, held_out_maps
+from congeal.inspection.defects.settings import FEWEST_EXAMPLES, FEWEST_UNLABELLED, LearningSettings
+from congeal.inspection.defects.view import Viewer
+from congeal.progress import Progress, log
+
+# Limits on the examples, for the time that learning takes and for the model's memory.
+_MOST_EXAMPLES, _MOST_PATCHES = 100, 130_000
+_TRUSTED = 0.6  # The share of unlabelled parts, the most ordinary, that the others are first judged against.
+_FEW = 16  # Fewer examples do not show how DINOv2's features change with a shift, so a shifted view of each is added.
+
+
+@dataclass(frozen=True)
+class Lot:
+    """Parts to learn from. `load` takes an index into `names`, and may raise ImageError."""
+
+    names: Sequence[str]
+    load: Callable[[int], Picture]
+    labelled: bool  # Whether all are known to be good.
+
+
+def learn(
+    lot: Lot, settings: LearningSettings, ignored: Mask | None, false_alarms: float | None, progress: Progress
+) -> InspectionModel:
+    """Good examples that cannot be used are named in notices, and in the model."""
+    left_out: dict[str, str] = {}
+    digests = _sample(lot, settings, ignored, left_out, progress)
+    _require_enough(len(digests), lot, left_out)
+    features, indices = _features(settings, progress), list(digests)
+    framing = frame(len(indices), lambda member: lot.load(indices[member]), settings, ignored, progress)
+    verdicts = dict(zip(indices, framing.placed, strict=True))
+    left_out |= {lot.names[index]: str(verdict.reason) for index, verdict in verdicts.items() if not verdict.ok}
+    indices = [index for index in indices if verdicts[index].ok]
+    _require_enough(len(indices), lot, left_out)
+
+    progress.begin("Describing the parts", len(indices))
+    described, few = [], len(indices) < _FEW and features.weights_sha256 is not None
+    for index in indices:
+        view = framing.viewer.view(picture := lot.load(index), verdicts[index])
+        shifted = Transform.translation(PATCH / 2, PATCH / 2) @ view.from_input
+        views = [view.pixels, *([framing.viewer.pixels(picture, shifted)] if few else [])]
+        jpeg = cv2.imencode(".jpg", view.pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
+        described.append((np.array(list(map(features.describe, views)), np.float16), view.wanted, jpeg))
+        progress.advance()
+    patches, wanted, pictures = zip(*described, strict=True)
+    parts = Described(np.array(patches), np.array(wanted))
+
+    used, maps, scales = _calibrated(parts, framing.viewer, progress, labelled=lot.labelled)
+    left_out |= {lot.names[index]: UNLIKE for index in np.compress(~used, indices)}
+    if not maps[used].any():
+        raise InputError("the good parts do not differ at all, so no limit can be set; photograph each one")
+    for name, reason in left_out.items() if lot.labelled else ():
+        log.warning("%s is left out of the good parts: %s.", name, reason)
+    kept = np.compress(used, indices).tolist()
+    examples = Examples(
+        [lot.names[index] for index in kept],
+        [digests[index] for index in kept],
+        parts.patches[used],
+        maps[used],
+        [picture for picture, keep in zip(pictures, used, strict=True) if keep],
+    )
+    named = left_out if lot.labelled else {}
+    return InspectionModel(framing.viewer, features, examples, scales, lot.labelled, false_alarms, named)
+
+
+def _sample(
+    lot: Lot, settings: LearningSettings, ignored: Mask | None, left_out: dict[str, str], progress: Progress
+) -> dict[int, str]:
+    """The digests of a random choice of usable, distinct images, by their indices."""
+    wanted = min(_MOST_EXAMPLES, _MOST_PATCHES // (settings.resolution // PATCH) ** 2)
+    found: dict[str, int] = {}
+    progress.begin("Reading the parts", min(wanted, len(lot.names)))
+    for index in np.random.default_rng(settings.seed).permutation(len(lot.names)).tolist():
+        try:
+            seen = usable(picture := lot.load(index), ignored)
+            if (seen is not None and not seen.any()) or not np.ptp(picture.grey()):
+                raise ImageError("the image is blank")
+            if (first := found.setdefault(digest(picture), index)) != index:
+                raise ImageError(f"it is a copy of {lot.names[first]}")
+        except ImageError as error:
+            left_out[lot.names[index]] = str(error)
+            continue
+        progress.advance()
+        if len(found) == wanted:
+            break
+    return {index: own for own, index in found.items()}
+
+
+def _require_enough(count: int, lot: Lot, left_out: dict[str, str]) -> None:
+    faults = "".join(f"; {name}: {reason}" for name, reason in list(left_out.items())[:3])
+    if lot.labelled and count < FEWEST_EXAMPLES:
+        raise InputError(f"inspecting needs at least {FEWEST_EXAMPLES} good parts, and {count} can be used{faults}")
+    if not lot.labelled and count < FEWEST_UNLABELLED:
+        raise InputError(
+            f"without labels, inspecting needs at least {FEWEST_UNLABELLED} parts, and {count} can be used{faults}; "
+            f"give {FEWEST_EXAMPLES} or more good ones with --good"
+        )
+
+
+def _features(settings: LearningSettings, progress: Progress) -> PatchFeatures:
+    if settings.features != "gradients":
+        progress.begin("Loading DINOv2", 1)
+        try:
+            return PatchFeatures.pretrained(settings.device)
+        except UnavailableError as error:
+            if settings.features == "dinov2":
+                raise
+            log.warning("Inspecting on pixels and gradients, which miss more faults than DINOv2, since %s.", error)
+    return PatchFeatures(None, settings.device)
+
+
+def _calibrated(parts: Described, viewer: Viewer, progress: Progress, *, labelled: bool) -> tuple[Mask, Array, Array]:
+    """Which parts serve as examples, each part's held-out map against those, and the detectors' scales."""
+    used, rounds = np.ones(len(parts.patches), bool), 2 if labelled else 3
+    progress.begin("Setting the limit", rounds)
+    for left in reversed(range(rounds)):
+        separate = held_out_maps(parts, used, viewer)
+        peaks = separate.max((2, 3)).T
+        scales = np.array([in_the_tail(each[typical(each, labelled=labelled)]) for each in peaks], np.float32)
+        maps = combined(separate, scales)
+        scores = maps.max((1, 2))
+        progress.advance()
+        # Several parts with one fault make each other look ordinary, so most of those must be taken out first.
+        ordinary = scores <= np.quantile(scores, _TRUSTED) if left == 2 else typical(scores, labelled=labelled)
+        if not left or ordinary.sum() < FEWEST_EXAMPLES - 1 or (ordinary == used).all():
+            break
+        used = ordinary
+    return (used if labelled else typical(scores, labelled=False)), maps, scales

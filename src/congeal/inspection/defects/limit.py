@@ -1,0 +1,80 @@
+"""The score over which a part fails, from the scores of good parts that were held out of the model."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from congeal.geometry.arrays import Mask
+from congeal.geometry.units import Array
+
+_USUAL_RATE = 0.02
+_REACH = 2  # By default the rate is at most this many times lower than the examples can show.
+# Good parts' scores are roughly log-normal. This spread is assumed, with the weight of that many examples.
+_PRIOR_SPREAD, _PRIOR_WEIGHT = 0.13, 6
+_UNLIKE, _UNLIKE_UNLABELLED = 3.5, 2.5  # Standard deviations. Faults are expected only among unlabelled parts.
+_CLIPPINGS = 10
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A score, and what is known of the share of good parts that exceed it."""
+
+    score: float
+    rate: float  # That was aimed at.
+    count: int  # Of the held-out scores.
+    unlike: int  # Further good examples, whose scores were too high to be believed.
+    labelled: bool
+
+    @classmethod
+    def of(cls, scores: Array, rate: float | None, unlike: int = 0, *, labelled: bool) -> Limit:
+        """By conformal prediction if there are enough good parts, and otherwise from a log-normal tail."""
+        count = len(scores)
+        rate = max(_USUAL_RATE, 1 / (_REACH * (count + 1))) if rate is None else rate
+        rank = math.ceil((count + 1) * (1 - rate) - 1e-9)
+        ranked, tail = float(np.sort(scores)[min(rank, count) - 1]), in_the_tail(scores, rate)
+        return cls(ranked if labelled and rank <= count else max(ranked, tail), rate, count, unlike, labelled)
+
+    def promise(self) -> str:
+        """A sentence for the user."""
+        aim = f"The limit aims at {_percent(self.rate)} false alarms"
+        if not self.labelled:
+            return f"{aim}. Without parts that are known to be good, that is an estimate."
+        promised = max(self.rate, 1 / (self.count + 1))
+        if promised <= self.rate + 1e-9:
+            text = f"At most {_percent(promised)} of good parts are expected to fail, by {self.count} held-out ones."
+        else:
+            text = f"{aim}, but {self.count} good parts can promise only {_percent(promised)}."
+            text += f" To promise that rate, give {math.ceil(1 / self.rate - 1 - 1e-9):,}."
+        if self.unlike:
+            with_them = (promised * (self.count + 1) + self.unlike) / (self.count + self.unlike + 1)
+            text += f" If those left out as unlike are good too, expect up to {_percent(with_them)}."
+        return text
+
+
+def in_the_tail(scores: Array, rate: float = _USUAL_RATE) -> float:
+    """The score that the share `rate` exceed, if they are log-normal."""
+    logs = np.log(scores + 1e-9)
+    return math.exp(logs.mean() + NormalDist().inv_cdf(1 - rate) * _pooled(float(logs.std(ddof=1)), len(logs)))
+
+
+def typical(scores: Array, *, labelled: bool) -> Mask:
+    """Which scores are not far above most. Among unlabelled parts, the faults' own share of the spread is taken out."""
+    logs = np.log(scores + 1e-9)
+    kept = np.ones(len(logs), bool)
+    for _ in range(1 if labelled else _CLIPPINGS):
+        middle = np.median(logs[kept])
+        spread = _pooled(float(np.median(np.abs(logs[kept] - middle))) / NormalDist().inv_cdf(0.75), int(kept.sum()))
+        kept = logs <= middle + (_UNLIKE if labelled else _UNLIKE_UNLABELLED) * spread
+    return kept
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.2g}%"
+
+
+def _pooled(spread: float, count: int) -> float:
+    return math.sqrt((_PRIOR_WEIGHT * _PRIOR_SPREAD**2 + (count - 1) * spread**2) / (_PRIOR_WEIGHT + count - 1))

@@ -1,0 +1,67 @@
+"""From a part's patches to a map of scores, whose highest value is the part's score."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from congeal.geometry.arrays import Mask
+from congeal.geometry.units import Array
+from congeal.imaging.filters import blur
+from congeal.inspection.defects.detectors import AnyPlace, Detector, SamePlace
+from congeal.inspection.defects.view import Viewer
+from congeal.parallel import in_parallel, worker_count
+
+_GROUND = 0.5  # How much a patch of the ground counts. Dust there then passes, and a foreign object does not.
+_SMOOTHING = 0.8  # Patches.
+_OVERALL = 0.5  # The share of a part's median distance that is put down to its finish or the light, and taken off.
+_FOLDS = 10
+_FOLD_BYTES = 400 * 2**20
+
+
+class Described(NamedTuple):
+    """Parts' vectors (N, views, patches, D), and which of their patches (N, rows, columns) count."""
+
+    patches: Array
+    wanted: Mask
+
+
+class Scorer:
+    """The detectors that suit a viewer, fitted to some examples. Threads may share one."""
+
+    def __init__(self, examples: Array, viewer: Viewer) -> None:
+        examples = examples.reshape(-1, *examples.shape[2:])
+        # Without a pose, or on a round part, a detail may be anywhere.
+        fixed = viewer.pose is not None and viewer.pose.groups[0].estimator.symmetry is None
+        self._detectors: list[Detector] = [SamePlace(examples), *([] if fixed else [AnyPlace(examples)])]
+        self._part, self._weights = viewer.part, np.where(viewer.part, 1, _GROUND).astype(np.float32)
+
+    def maps(self, patches: Array, wanted: Mask) -> Array:
+        """One for each detector; (detectors, rows, columns)."""
+        maps, counted = [], self._part & wanted
+        for detector in self._detectors:
+            distances = detector.distances(patches).reshape(wanted.shape)
+            overall = np.median(distances[counted]) if counted.any() else 0
+            smooth = blur(np.where(wanted, distances, overall) * self._weights, _SMOOTHING)
+            maps.append(np.maximum(smooth - _OVERALL * overall, 0) * wanted)
+        return np.array(maps, np.float32)
+
+
+def held_out_maps(parts: Described, used: Mask, viewer: Viewer) -> Array:
+    """Each part's maps (N, detectors, rows, columns), against the `used` ones of the other folds."""
+    count = min(_FOLDS, int(used.sum()))
+    folds = np.where(used, used.cumsum(), (~used).cumsum()) % count
+
+    def in_fold(fold: int) -> list[tuple[int, Array]]:
+        scorer = Scorer(parts.patches[used & (folds != fold)], viewer)
+        return [(i, scorer.maps(parts.patches[i, 0], parts.wanted[i])) for i in np.flatnonzero(folds == fold).tolist()]
+
+    workers = min(worker_count(), max(_FOLD_BYTES // (2 * parts.patches.nbytes), 1))
+    maps = dict(each for fold in in_parallel(in_fold, range(count), workers) for each in fold)
+    return np.array([maps[index] for index in range(len(used))])
+
+
+def combined(maps: Array, scales: Array) -> Array:
+    """The detectors' maps (..., detectors, rows, columns) as one, each in units of its own scale."""
+    return (maps / scales[:, None, None]).max(-3)

@@ -1,0 +1,52 @@
+"""A user's choices for learning what a good part looks like, and for judging one."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import get_args
+
+from congeal.collection.features.limits import PoseFamily
+from congeal.collection.settings import FeatureChoice, FitSettings
+from congeal.errors import InputError, require_choice
+from congeal.inspection.regions import check_pixel_size
+
+FEWEST_EXAMPLES = 4
+FEWEST_UNLABELLED = 10
+RESOLUTION = 392  # About 800 patches, which two cores describe in a quarter of a second.
+_RESOLUTIONS = range(112, 1121)
+
+
+@dataclass(frozen=True)
+class LearningSettings:
+    """`congeal.Inspector.fit` describes each."""
+
+    transform: PoseFamily = "rigid"
+    features: FeatureChoice = "auto"
+    resolution: int = RESOLUTION
+    max_angle: float | None = None
+    seed: int = 0
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        require_choice("features", self.features, get_args(FeatureChoice))
+        if not isinstance(self.resolution, Integral) or self.resolution not in _RESOLUTIONS:
+            limits = f"from {_RESOLUTIONS[0]} to {_RESOLUTIONS[-1]} pixels"
+            raise InputError(f"the resolution must be {limits}, not {self.resolution!r}")
+        self.for_pose()
+
+    def for_pose(self) -> FitSettings:
+        """A part that gradients cannot place is not stiff enough for a pose to help."""
+        return FitSettings(self.transform, "gradients", seed=self.seed, device=self.device, max_angle=self.max_angle)
+
+
+@dataclass(frozen=True)
+class JudgingSettings:
+    """`congeal.Inspector.inspect` describes each. Without `false_alarms`, the model's own rate holds."""
+
+    false_alarms: float | None = None
+    pixel_size: float | None = None
+
+    def __post_init__(self) -> None:
+        rate = self.false_alarms
+        if rate is not None and not (isinstance(rate, Real) and 0 < rate <= 0.5):
+            raise InputError(f"false alarms is a share of the good parts, over 0 and up to 0.5; not {rate!r}")
+        check_pixel_size(self.pixel_size)

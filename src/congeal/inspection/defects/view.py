@@ -1,0 +1,107 @@
+"""The picture that is judged: a part in its common pose if it has one, cropped, and at the features' resolution."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from congeal.collection.model import Model
+from congeal.geometry.arrays import Mask, Size
+from congeal.geometry.transform import Transform, global_part
+from congeal.geometry.units import Array
+from congeal.geometry.warp import coverage, resize
+from congeal.imaging.masks import usable
+from congeal.imaging.picture import Picture, full_scale
+from congeal.imaging.profiles import in_srgb
+from congeal.inspection.defects.features import PATCH
+from congeal.verdict import BLANK, Verdict
+
+_NO_POSE = "the good parts share no exact pose, so it was inspected as it lies"
+_UNPLACED = "check that the part is in view, of the right kind and the right way up, and inspect it by eye"
+_MOST_ZOOM = 3.5  # Past this, a patch holds too few of the input's pixels.
+_FEWEST_PATCHES = 4  # Along a side.
+
+
+class View(NamedTuple):
+    """8-bit RGB pixels, how they lie in the input, and which of their patches (rows, columns) count."""
+
+    pixels: Array
+    from_input: Transform
+    wanted: Mask
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """Without a `pose`, the view is the whole picture."""
+
+    size: Size  # A whole number of patches.
+    levels: tuple[float, float]  # Black and white, as shares of the pixels' full scale.
+    ignored: Mask | None = None
+    pose: Model | None = None
+    from_canvas: Transform | None = None
+    ground: Mask | None = None  # The patches that show mostly a plain ground, if there is one.
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The rows and columns of patches."""
+        return self.size[1] // PATCH, self.size[0] // PATCH
+
+    @property
+    def part(self) -> Mask:
+        return np.ones(self.grid, bool) if self.ground is None else ~self.ground
+
+    def place(self, picture: Picture) -> Verdict:
+        """Where the picture goes on the canvas, or why it cannot be placed."""
+        if self.pose is None:
+            seen = usable(picture, self.ignored)
+            levels = picture.grey() if seen is None else picture.grey()[seen]
+            return Verdict(1.0, Transform.identity(), note=_NO_POSE) if levels.size and np.ptp(levels) else BLANK
+        (verdict,) = self.pose.verdicts([picture])
+        if verdict.code in ("no_match", "ambiguous"):
+            return replace(verdict, reason="it cannot be placed as the good parts can", remedy=_UNPLACED)
+        return replace(verdict, note=None)
+
+    def canvas(self, input_size: Size) -> Size:
+        return input_size if self.pose is None else self.pose.size
+
+    def from_input(self, placed: Transform, input_size: Size) -> Transform:
+        return Transform.resizing(input_size, self.size) if self.from_canvas is None else self.from_canvas @ placed
+
+    def view(self, picture: Picture, placed: Verdict) -> View:
+        assert placed.transform is not None
+        from_input = self.from_input(global_part(placed.transform), picture.size)
+        return View(self.pixels(picture, from_input), from_input, self._wanted(from_input, picture.size))
+
+    def pixels(self, picture: Picture, from_input: Transform) -> Array:
+        light, (low, high) = in_srgb(picture).light(), full_scale(picture.pixels) * np.array(self.levels, np.float32)
+        levels = (from_input.warp(light, self.size, fill="edge") - low) * (255 / (high - low))
+        pixels = np.broadcast_to(levels.clip(0, 255).round(), (*self.size[::-1], 3)).astype(np.uint8)
+        if (seen := usable(picture, self.ignored)) is not None:
+            pixels[~from_input.warp(seen, self.size, interpolation="nearest", fill="edge")] = 128
+        return pixels
+
+    def _wanted(self, from_input: Transform, input_size: Size) -> Mask:
+        """Not what is masked or lies outside the input, unless that cuts off a part that lies on a ground."""
+        wanted = ~self._near(~coverage(input_size, from_input, self.size))
+        if self.ground is not None:
+            wanted |= self.part
+        if self.ignored is not None:
+            from_mask = from_input @ Transform.resizing((self.ignored.shape[1], len(self.ignored)), input_size)
+            wanted &= ~self._near(from_mask.warp(self.ignored, self.size, interpolation="nearest"))
+        return wanted
+
+    def _near(self, pixels: Mask) -> Mask:
+        """The patches that hold some of these pixels, or see their edge."""
+        widened = cv2.dilate(pixels.view(np.uint8), np.ones((2 * PATCH + 1,) * 2, np.uint8))
+        return resize(widened.astype(np.float32), self.grid[::-1]) > 0.5
+
+
+def view_size(extent: Array, resolution: int) -> Size:
+    """Whole patches of about the area of a square of `resolution`, in the proportions of `extent` (width, height)."""
+    zoom = min(resolution / math.sqrt(extent[0] * extent[1]), _MOST_ZOOM)
+    width, height = PATCH * np.maximum(np.round(extent * zoom / PATCH), _FEWEST_PATCHES).astype(int)
+    return int(width), int(height)
