@@ -33,6 +33,7 @@ nav:
   - Guides:
       - align.md
       - find.md
+      - inspect.md
       - register.md
       - compare.md
       - verdicts.md

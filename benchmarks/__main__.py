@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("data", type=Path, help="a folder that holds screws, oxford and willow")
+parser.add_argument("data", type=Path, help="a folder that holds screws, parts, oxford and willow")
 data = parser.parse_args().data
 for name, *folders in [
     ("align", "screws"),
     ("exact", "oxford/boat/1.jpg"),
     ("find", "screws"),
+    ("defects", "parts"),
     ("scale", "screws"),
     ("register", "oxford"),
     ("large",),

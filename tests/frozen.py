@@ -13,6 +13,7 @@ import numpy as np
 import tifffile
 from drawn import clouds, congeal_command, parts, save_all, tee
 from drawn_collections import facing_both_ways, fixed_camera_frames, left_end, plates, trucks_in_clutter
+from faulty import drilled, empty, hooks, pebbles
 
 import congeal
 
@@ -51,6 +52,7 @@ RUNS = {
     "compare": "compare inputs/frames/0.png inputs/scratched/0.png --pixel-size 0.2mm",
     "apply": "apply output-1-frames inputs/frames --labels",
     "apply-from": "apply output-1-frames inputs/scratched/0.png --from 0.png",
+    "inspect": "inspect inputs/faulty --good inputs/good --features gradients --resolution 112",
     "find": "find inputs/part/0.png inputs/frames",
 }
 
@@ -69,6 +71,11 @@ def answers(aligner, kind, fast):
     ]
 
 
+def anomalies(inspector):
+    """What an inspector says of two good pebbles and two cracked ones."""
+    return [inspector.inspect(image).anomaly for image in pebbles(2, 11)[0] + pebbles(2, 11, cracked=True)[0]]
+
+
 def _draw_inputs(folder):
     scene = clouds(0, (140, 140), 2)
     frames = [scene[y : y + 96, x : x + 96] for x, y in ((10, 10), (14, 7), (21, 16))]
@@ -85,6 +92,9 @@ def _freeze():
         _draw_inputs(Path("inputs"))
     if not Path("inputs/part").exists():
         save_all(Path("inputs/part"), [clouds(0, (140, 140), 2)[30:90, 35:95]])
+    if not Path("inputs/good").exists():
+        save_all(Path("inputs/good"), hooks(5)[0])
+        save_all(Path("inputs/faulty"), [hooks(1, 2, drilled)[0][0], empty()])
     for path in Path("inputs").rglob("*"):
         os.utime(path, (MODIFIED, MODIFIED))
     for name, words in RUNS.items():
@@ -98,6 +108,9 @@ def _freeze():
             modes = ["careful"] if kind == "datum" else ["careful", "fast"]
             stored = {mode: answers(congeal.load(path), kind, mode == "fast") for mode in modes}
             path.with_suffix(".json").write_text(json.dumps(stored) + "\n")
+    if not (path := Path("model-5-dinov2.safetensors")).exists():
+        congeal.Inspector.fit(pebbles(4)[0], resolution=112).save(path)
+        path.with_suffix(".json").write_text(json.dumps(anomalies(congeal.Inspector.load(path))) + "\n")
     if not (path := Path("module-weights.json")).exists():
         path.write_text(json.dumps(list(congeal.load("model-2-groups.safetensors").module().state_dict())) + "\n")
 

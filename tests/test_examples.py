@@ -8,7 +8,9 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from skimage import data
+from drawn import save_all
+from faulty import hooks
+from skimage import data, io
 
 import congeal
 import congeal.nn
@@ -31,7 +33,14 @@ def public():
 
 
 PUBLIC = {each.__qualname__: each for each in public()}
-RESULTS = "Aligner", "Alignment", "Comparison", "Region"  # Users get these, and do not construct them.
+RESULTS = (
+    "Aligner",
+    "Alignment",
+    "Comparison",
+    "Inspection",
+    "Inspector",
+    "Region",
+)  # Users get these, and do not construct them.
 
 
 @pytest.mark.parametrize("name", [name for name in PUBLIC if name not in RESULTS])
@@ -51,6 +60,8 @@ def example_files(aligned, model, tmp_path_factory):
     home = tmp_path_factory.mktemp("examples")
     shutil.copytree(aligned[0], home / "parts")
     shutil.copy(model, home / "parts.safetensors")
+    good = save_all(home / "good", hooks(12)[0])
+    congeal.Inspector.fit(good, features="gradients").save(home / "good.safetensors")
     tiny = ViTConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8, image_size=32)
     ViTModel(tiny, add_pooling_layer=False).save_pretrained(home / "my-vit")
     return home
@@ -61,6 +72,6 @@ def test_the_examples_give_what_they_show(example_files, monkeypatch, brief_trai
     monkeypatch.chdir(example_files)
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
     for name, each in PUBLIC.items():
-        names = {"congeal": congeal, "np": np, "torch": torch, "data": data}
+        names = {"congeal": congeal, "np": np, "torch": torch, "data": data, "io": io}
         runner.run(doctest.DocTestParser().get_doctest(inspect.getdoc(each), names, name, None, 0))
     assert runner.failures == 0 < runner.tries

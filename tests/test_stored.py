@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from drawn import LANDMARKS, congeal_command, move, parts, records_of, refusal, save_all
-from frozen import MODELS, MODIFIED, RUNS, answers, model_name
+from frozen import MODELS, MODIFIED, RUNS, anomalies, answers, model_name
 
 import congeal
 from congeal.io.models import read_model, write_model
@@ -42,6 +42,18 @@ def test_each_kind_of_stored_model_gives_its_answers_also_when_saved_again(sampl
                 if then["matrix"] is not None:
                     gap = move(now["matrix"] @ np.linalg.inv(then["matrix"]), outline) - outline
                     assert np.abs(gap).max() < (2 if kind == "parts" else 0.5)  # DINOv2 may run in bfloat16.
+
+
+@pytest.mark.usefixtures("dinov2")
+def test_a_stored_inspector_of_dinov2_gives_its_anomalies(samples):
+    then = json.loads((samples / "model-5-dinov2.json").read_text())
+    assert anomalies(congeal.Inspector.load(samples / "model-5-dinov2.safetensors")) == pytest.approx(then, rel=0.05)
+
+
+def test_the_model_of_a_stored_inspection_gives_its_records(samples, tmp_path):
+    stored = samples / "output-1-inspect"
+    congeal_command("inspect", samples / "inputs/faulty", "--model", stored / "model.safetensors", "-o", tmp_path)
+    assert_same_records(tmp_path, stored)
 
 
 def test_the_weights_of_a_module_keep_their_names(samples):

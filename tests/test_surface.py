@@ -18,8 +18,8 @@ from congeal.io.results.records import Record
 
 def test_the_public_names():
     assert set(congeal.__all__) == {
-        "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "InputError", "Part", "Region",
-        "Transform", "__version__", "compare", "find", "fit", "load", "register", "stabilize",
+        "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "InputError", "Inspection", "Inspector",
+        "Part", "Region", "Transform", "__version__", "compare", "find", "fit", "load", "register", "stabilize",
     }  # fmt: skip
     assert set(congeal.nn.__all__) == {
         "AffineMatrix", "RateEncoder", "RecurrentAligner", "rate_loss", "BackboneEncoder", "STN", "ICSTN",
@@ -41,6 +41,10 @@ def test_the_public_arguments():
         "progress",
         congeal.find: "part scene transform mask max_angle min_score interpolation fill",
         congeal.Part: "image transform mask max_angle min_score",
+        congeal.Inspector.fit: "images all_good false_alarms transform features resolution mask max_angle seed device "
+        "progress",
+        congeal.Inspector.load: "path device",
+        congeal.Inspector.inspect: "self image false_alarms pixel_size",
         congeal.load: "path device",
         congeal.Aligner.align: "self image fast size interpolation fill max_angle min_score",
         congeal.Transform.warp: "self image size interpolation fill",
@@ -55,6 +59,8 @@ def test_the_attributes_of_results():
         congeal.Aligner: "align module save size",
         congeal.Alignment: "best_guess code group image mirrored note ok reason remedy score symmetry transform valid",
         congeal.Comparison: "alignment changed code compared note ok reason regions remedy",
+        congeal.Inspection: "alignment anomaly code heat_map nearest note ok passed reason regions remedy",
+        congeal.Inspector: "fit inspect left_out load promise save",
         congeal.Part: "size",
         congeal.Region: "area box from_json growth id length outline real_area real_growth real_length score to_json",
         congeal.Transform: "angle apply identity inverse matrix resizing sampling_grid shift similarity "
@@ -68,7 +74,7 @@ def test_the_attributes_of_results():
 def test_the_keys_of_records_and_the_columns_of_tables(tmp_path):
     keys = (
         "file status frame score input_size size matrix symmetry group mirrored before visit compared regions output "
-        "code reason remedy best_guess note instance"
+        "code reason remedy best_guess note instance anomaly verdict nearest"
     )
     region = {"box": [1, 2, 3, 4], "area": 4, "length": 2.0, "score": 0.7, "outline": [[1, 2]], "id": 1, "growth": 4}
     region |= {"real_area": 1.0, "real_length": 1.0, "real_growth": 1.0}
@@ -79,7 +85,7 @@ def test_the_keys_of_records_and_the_columns_of_tables(tmp_path):
     assert records_of(tmp_path) == [line]
     columns = {
         "transforms.csv": "file,frame,status,score,angle,zoom,shift_x,shift_y,mirrored,group,code,reason,remedy,note,"
-        "instance",
+        "instance,verdict,anomaly",
         "regions.csv": "file,visit,id,score,x0,y0,x1,y1,area,length,growth,real_area,real_length,real_growth,unit",
     }
     assert {name: (tmp_path / name).read_text("utf-8-sig").splitlines()[0] for name in columns} == columns
@@ -146,6 +152,8 @@ def test_the_commands_and_their_options():
         "compare": f"{written} --transform --mask --sensitivity --pixel-size --model --fail-on-change "
         f"{limits} --min-area",
         "find": f"{written} --transform --mask --max-angle --min-score --transforms-only",
+        "inspect": f"{written} --good --model --false-alarms --fail-on-defect --pixel-size --resolution --mask "
+        "--transform --features --max-angle --seed --device",
         "apply": f"{written} --inverse --labels --from",
         "export": "--out --channels --overwrite",
     }

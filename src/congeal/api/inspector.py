@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +54,7 @@ class Inspection(Outcome):
         """The faults in the input's pixels, worst first. A part that passed has none."""
         return list(self._found.regions)
 
-    @cached_property
+    @property
     def heat_map(self) -> Plane:
         """A float NumPy array (H, W) of the anomaly at each of the input's pixels; 0 where it was not inspected."""
         return self._found.heat()
@@ -190,7 +189,7 @@ class Inspector:
             InputError: The image cannot be read, or an argument is wrong.
 
         Examples:
-            >>> part = imread("good/0.png")
+            >>> part = io.imread("good/0.png")
             >>> part[58:70, 58:70] = 255
             >>> result = congeal.Inspector.load("good.safetensors").inspect(part)
             >>> result.passed, len(result.regions)

@@ -60,9 +60,7 @@ def inspect(folder: Path, out: Path, good: Path | None, model: Path | None, **ch
     rest = f", {unjudged:,} could not be judged" if unjudged else ""
     say(f"Of {counted(summary.total, 'part')}, {passed:,} passed, {summary.changed:,} failed{rest}.")
     for record in summary.most_unusual[: min(summary.changed, NAMED)]:
-        say(
-            f"  fail      {record.file}: anomaly {record.anomaly:.2f}, in {counted(len(record.regions or ()), 'region')}"
-        )
+        say(f"  fail      {record.file}: anomaly {record.anomaly:.2f}")
     if summary.changed > NAMED:
         say(f"  and {summary.changed - NAMED:,} more failed, listed in transforms.csv")
     say(promise)

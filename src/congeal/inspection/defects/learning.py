@@ -18,13 +18,14 @@ from congeal.inspection.defects.features import PATCH, PatchFeatures
 from congeal.inspection.defects.framing import frame
 from congeal.inspection.defects.limit import in_the_tail, typical
 from congeal.inspection.defects.model import UNLIKE, Examples, InspectionModel, digest
-from congeal.inspection.defects.scoring import Described, combined, held_out_maps
+from congeal.inspection.defects.scoring import Described, combined, held_out_maps, scores_from_median
 from congeal.inspection.defects.settings import FEWEST_EXAMPLES, FEWEST_UNLABELLED, LearningSettings
 from congeal.inspection.defects.view import Viewer
 from congeal.progress import Progress, log
 
 # Limits on the examples, for the time that learning takes and for the model's memory.
 _MOST_EXAMPLES, _MOST_PATCHES = 100, 130_000
+_ROUNDS = 3  # Of taking out the examples that are unlike the rest.
 _TRUSTED = 0.6  # The share of unlabelled parts, the most ordinary, that the others are first judged against.
 _FEW = 16  # Fewer examples do not show how DINOv2's features change with a shift, so a shifted view of each is added.
 
@@ -130,18 +131,22 @@ def _features(settings: LearningSettings, progress: Progress) -> PatchFeatures:
 
 def _calibrated(parts: Described, viewer: Viewer, progress: Progress, *, labelled: bool) -> tuple[Mask, Array, Array]:
     """Which parts serve as examples, each part's held-out map against those, and the detectors' scales."""
-    used, rounds = np.ones(len(parts.patches), bool), 2 if labelled else 3
-    progress.begin("Setting the limit", rounds)
-    for left in reversed(range(rounds)):
+    used = np.ones(len(parts.patches), bool)
+    progress.begin("Setting the limit", _ROUNDS)
+    for number in range(_ROUNDS):
         separate = held_out_maps(parts, used, viewer)
         peaks = separate.max((2, 3)).T
         scales = np.array([in_the_tail(each[typical(each, labelled=labelled)]) for each in peaks], np.float32)
         maps = combined(separate, scales)
-        scores = maps.max((1, 2))
+        scores, before = maps.max((1, 2)), used
         progress.advance()
-        # Several parts with one fault make each other look ordinary, so most of those must be taken out first.
-        ordinary = scores <= np.quantile(scores, _TRUSTED) if left == 2 else typical(scores, labelled=labelled)
-        if not left or ordinary.sum() < FEWEST_EXAMPLES - 1 or (ordinary == used).all():
-            break
-        used = ordinary
-    return (used if labelled else typical(scores, labelled=False)), maps, scales
+        used = typical(scores, labelled=labelled) if labelled or number else _most_ordinary(parts, viewer, scores)
+        if used.sum() < FEWEST_EXAMPLES - 1 or (used == before).all():
+            return before, maps, scales
+    return used, maps, scales
+
+
+def _most_ordinary(parts: Described, viewer: Viewer, scores: Array) -> Mask:
+    """Parts with one fault make each other look ordinary, but they do not move the median."""
+    ranks = np.array([scores, scores_from_median(parts, viewer)]).argsort(1).argsort(1).max(0)
+    return ranks <= np.quantile(ranks, _TRUSTED)

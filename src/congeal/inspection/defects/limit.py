@@ -12,6 +12,7 @@ from congeal.geometry.arrays import Mask
 from congeal.geometry.units import Array
 
 _USUAL_RATE = 0.02
+_MOST_UNPROMISED = 0.1  # A limit from the log-normal tail never fails more than this share of the examples.
 _REACH = 2  # By default the rate is at most this many times lower than the examples can show.
 # Good parts' scores are roughly log-normal. This spread is assumed, with the weight of that many examples.
 _PRIOR_SPREAD, _PRIOR_WEIGHT = 0.13, 6
@@ -25,6 +26,7 @@ class Limit:
 
     score: float
     rate: float  # That was aimed at.
+    promised: float
     count: int  # Of the held-out scores.
     unlike: int  # Further good examples, whose scores were too high to be believed.
     labelled: bool
@@ -34,16 +36,20 @@ class Limit:
         """By conformal prediction if there are enough good parts, and otherwise from a log-normal tail."""
         count = len(scores)
         rate = max(_USUAL_RATE, 1 / (_REACH * (count + 1))) if rate is None else rate
-        rank = math.ceil((count + 1) * (1 - rate) - 1e-9)
-        ranked, tail = float(np.sort(scores)[min(rank, count) - 1]), in_the_tail(scores, rate)
-        return cls(ranked if labelled and rank <= count else max(ranked, tail), rate, count, unlike, labelled)
+        score = _conformal(scores, rate)
+        if not labelled:
+            score = max(score, in_the_tail(scores, rate))
+        elif rate * (count + 1) < 1 - 1e-9:  # The highest of so few scores says more about that part than of the rest.
+            score = max(_conformal(scores, _MOST_UNPROMISED), in_the_tail(scores, rate))
+        promised = max(rate, (1 + int((scores > score).sum())) / (count + 1))
+        return cls(score, rate, promised, count, unlike, labelled)
 
     def promise(self) -> str:
         """A sentence for the user."""
         aim = f"The limit aims at {_percent(self.rate)} false alarms"
         if not self.labelled:
             return f"{aim}. Without parts that are known to be good, that is an estimate."
-        promised = max(self.rate, 1 / (self.count + 1))
+        promised = self.promised
         if promised <= self.rate + 1e-9:
             text = f"At most {_percent(promised)} of good parts are expected to fail, by {self.count} held-out ones."
         else:
@@ -70,6 +76,11 @@ def typical(scores: Array, *, labelled: bool) -> Mask:
         spread = _pooled(float(np.median(np.abs(logs[kept] - middle))) / NormalDist().inv_cdf(0.75), int(kept.sum()))
         kept = logs <= middle + (_UNLIKE if labelled else _UNLIKE_UNLABELLED) * spread
     return kept
+
+
+def _conformal(scores: Array, rate: float) -> float:
+    """The lowest score that a new good part exceeds with at most that chance, or else the highest."""
+    return float(np.sort(scores)[min(math.ceil((len(scores) + 1) * (1 - rate) - 1e-9), len(scores)) - 1])
 
 
 def _percent(share: float) -> str:

@@ -35,17 +35,25 @@ class Scorer:
         # Without a pose, or on a round part, a detail may be anywhere.
         fixed = viewer.pose is not None and viewer.pose.groups[0].estimator.symmetry is None
         self._detectors: list[Detector] = [SamePlace(examples), *([] if fixed else [AnyPlace(examples)])]
-        self._part, self._weights = viewer.part, np.where(viewer.part, 1, _GROUND).astype(np.float32)
+        self._part = viewer.part
 
     def maps(self, patches: Array, wanted: Mask) -> Array:
         """One for each detector; (detectors, rows, columns)."""
-        maps, counted = [], self._part & wanted
-        for detector in self._detectors:
-            distances = detector.distances(patches).reshape(wanted.shape)
-            overall = np.median(distances[counted]) if counted.any() else 0
-            smooth = blur(np.where(wanted, distances, overall) * self._weights, _SMOOTHING)
-            maps.append(np.maximum(smooth - _OVERALL * overall, 0) * wanted)
-        return np.array(maps, np.float32)
+        return np.array([_as_map(each.distances(patches), self._part, wanted) for each in self._detectors])
+
+
+def _as_map(distances: Array, part: Mask, wanted: Mask) -> Array:
+    distances, counted = distances.reshape(part.shape), part & wanted
+    overall = np.median(distances[counted]) if counted.any() else 0
+    smooth = blur(np.where(wanted, distances, overall) * np.where(part, 1, _GROUND), _SMOOTHING)
+    return (np.maximum(smooth - _OVERALL * overall, 0) * wanted).astype(np.float32)
+
+
+def scores_from_median(parts: Described, viewer: Viewer) -> Array:
+    """Each part's score (N,), by its patches' plain distances from the median of their places."""
+    median = np.median(parts.patches[:, 0].astype(np.float32), axis=0, overwrite_input=True)
+    distances = (np.linalg.norm(each - median, axis=1) for each in parts.patches[:, 0])
+    return np.array([_as_map(each, viewer.part, own).max() for each, own in zip(distances, parts.wanted, strict=True)])
 
 
 def held_out_maps(parts: Described, used: Mask, viewer: Viewer) -> Array:

@@ -1,0 +1,95 @@
+import csv
+import shutil
+
+import numpy as np
+import pytest
+from drawn import by_name, congeal_command, refusal, save_all
+from faulty import drilled, empty, holds, hole_in, hooks
+from PIL import Image
+from processes import written
+
+QUICK = "--features", "gradients", "--resolution", 168
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Two of the good parts, a drilled one and an empty picture: (home, the hole's place, result)."""
+    home, ((faulty,), (pose,)) = tmp_path_factory.mktemp("inspect"), hooks(1, seed=2, shape=drilled)
+    good = save_all(home / "good", hooks(12)[0])
+    folder = save_all(home / "parts", [*hooks(12)[0][:2], faulty, empty()])
+    (folder / "2.png").rename(folder / "=<b>2.png")
+    words = "inspect", folder, "--good", good, *QUICK, "--pixel-size", "0.1mm"
+    return home, hole_in(pose), congeal_command(*words, "-o", home / "out")
+
+
+def test_records_maps_and_tables(run):
+    home, hole, result = run
+    assert (result.exit_code, result.stdout.splitlines()[0]) == (
+        3,
+        "Of 4 parts, 2 passed, 1 failed, 1 could not be judged.",
+    )
+    records = by_name(home / "out")
+    verdicts = {name: record.get("verdict") for name, record in records.items()}
+    assert verdicts == {"0.png": "pass", "1.png": "pass", "=<b>2.png": "fail", "3.png": None}
+    faulty = records["=<b>2.png"]
+    assert holds(faulty["regions"][0], hole) and (home / "good" / faulty["nearest"]).exists()
+    heat = np.asarray(Image.open(home / "out/maps/=<b>2.png.png"))
+    assert heat[round(hole[1]), round(hole[0])] > 100 > heat[0, 0]
+    (row,) = csv.DictReader((home / "out/regions.csv").read_text("utf-8-sig").splitlines())
+    assert (row["file"], row["unit"], float(row["real_area"])) == (
+        "'=<b>2.png",
+        "mm",
+        pytest.approx(int(row["area"]) / 100),
+    )
+
+
+def test_the_report_shows_the_worst_first_beside_a_good_part(run, open_report):
+    page = open_report(run[0] / "out")
+    worst = page.locator("#worst .card").first
+    assert worst.locator("figcaption b").inner_text() == "=<b>2.png"
+    assert "Fail" in worst.inner_text() and "Nearest good part" in worst.inner_text()
+    outline, picture = worst.locator("polygon").bounding_box(), worst.locator("img").nth(1).bounding_box()
+    assert 0.4 < (outline["x"] + outline["width"] / 2 - picture["x"]) / picture["width"] < 0.75  # On the shaft.
+    chart = page.locator("#limit svg").first
+    assert chart.locator("rect.over").bounding_box()["x"] > chart.locator(".limit").bounding_box()["x"]
+    assert "3.png" in page.inner_text("#problems")
+
+
+@pytest.mark.parametrize(("name", "plain", "strict"), [("0.png", 0, 0), ("=<b>2.png", 0, 4), ("3.png", 3, 4)])
+def test_a_later_part_is_judged_by_the_model_and_can_stop_a_line(run, tmp_path, name, plain, strict):
+    home = run[0]
+    words = "inspect", home / "parts" / name, "--model", home / "out/model.safetensors", "-o", tmp_path
+    assert congeal_command(*words).exit_code == plain
+    assert by_name(tmp_path)[name].get("anomaly") == by_name(home / "out")[name].get("anomaly")
+    assert congeal_command(*words, "--fail-on-defect").exit_code == strict
+
+
+def test_a_lower_rate_raises_the_limit_of_a_stored_model(run, tmp_path):
+    home = run[0]
+    words = "inspect", home / "parts", "--model", home / "out/model.safetensors", "-o", tmp_path
+    assert "give 9,999" in congeal_command(*words, "--false-alarms", 0.0001).stdout
+    assert by_name(tmp_path)["0.png"]["anomaly"] < 0.9 * by_name(home / "out")["0.png"]["anomaly"]
+
+
+def test_a_run_carries_on_unless_the_good_parts_have_changed(run, tmp_path):
+    good, out = shutil.copytree(run[0] / "good", tmp_path / "good"), tmp_path / "out"
+    words = "inspect", run[0] / "parts", "--good", good, *QUICK, "-o", out
+    congeal_command(*words)
+    before = written(out)
+    assert "Describing" not in congeal_command(*words).stderr
+    assert written(out) == before
+    (good / "5.png").unlink()
+    assert "another good setting" in refusal(congeal_command(*words))
+    assert congeal_command(*words, "--overwrite").exit_code == 3
+
+
+def test_bad_input_leaves_no_folder(run, tmp_path):
+    parts, model = run[0] / "parts", run[0] / "out/model.safetensors"
+    for words, cause in [
+        (("--good", save_all(tmp_path / "few", hooks(3)[0])), "at least 4 good parts"),
+        ((), "--good"),
+        (("--model", model, "--good", parts), "--good is fixed"),
+        (("--model", model, "--false-alarms", 5), "share"),
+    ]:
+        assert cause in refusal(congeal_command("inspect", parts, *words, "-o", tmp_path / "out"))
+        assert not (tmp_path / "out").exists()
