@@ -82,7 +82,7 @@ def assert_same_records(out, stored):
     for now, then in zip(records_of(out), records_of(stored), strict=True):
         assert now.keys() >= then.keys()
         for key in then.keys() - {"matrix", "best_guess", "score", "regions", "reason", "note"}:
-            assert now[key] == pytest.approx(then[key], abs=0.01, rel=0.05 if key == "anomaly" else 0), key
+            assert now[key] == pytest.approx(then[key], abs=0.01, rel=0.05 if key == "anomaly" else None), key
         if "matrix" in then:
             np.testing.assert_allclose(move(now["matrix"], CORNERS), move(then["matrix"], CORNERS), atol=0.1)
         for ours, theirs in zip(now.get("regions", []), then.get("regions", []), strict=True):

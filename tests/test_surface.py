@@ -80,7 +80,7 @@ def test_the_keys_of_records_and_the_columns_of_tables(tmp_path):
     region |= {"real_area": 1.0, "real_length": 1.0, "real_growth": 1.0}
     line = dict.fromkeys(keys.split(), "1") | {"status": "ok", "regions": [region]}
     line |= {"input_size": [8, 8], "size": [8, 8]} | dict.fromkeys(("matrix", "best_guess"), np.eye(3).tolist())
-    write_records(tmp_path, [Record.from_json(line)])
+    write_records(tmp_path, [Record.from_json(line, tmp_path)])
     write_regions(tmp_path, "mm")
     assert records_of(tmp_path) == [line]
     columns = {

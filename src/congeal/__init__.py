@@ -14,6 +14,7 @@ if _TYPE_CHECKING:
     from congeal.api.inspector import Inspection, Inspector
     from congeal.api.pairs import register
     from congeal.api.sequences import stabilize
+    from congeal.geometry.deformation import Deformation
     from congeal.geometry.transform import Transform
     from congeal.imaging.region import Region
 
@@ -22,6 +23,7 @@ _HOMES = {
     "Aligner": "api.aligner",
     "Alignment": "api.alignment",
     "Comparison": "api.comparison",
+    "Deformation": "geometry.deformation",
     "Inspection": "api.inspector",
     "Inspector": "api.inspector",
     "Part": "api.finding",
@@ -36,8 +38,9 @@ _HOMES = {
 }
 
 __all__ = [
-    "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "InputError", "Inspection", "Inspector",
-    "Part", "Region", "Transform", "__version__", "compare", "find", "fit", "load", "register", "stabilize",
+    "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "Deformation", "InputError", "Inspection",
+    "Inspector", "Part", "Region", "Transform", "__version__", "compare", "find", "fit", "load", "register",
+    "stabilize",
 ]  # fmt: skip
 
 

@@ -61,3 +61,11 @@ class Hints:
 
 
 NO_HINTS = Hints()
+
+
+def check_stiffness(transform: str, stiffness: float | None) -> None:
+    """Refuse a stiffness that is no length, or that has no bend to act on."""
+    if stiffness is not None and transform != "nonrigid":
+        raise InputError("a stiffness is for the nonrigid transform only")
+    if stiffness is not None and not (isinstance(stiffness, Real) and 1 <= stiffness <= 1e6):
+        raise InputError(f"the stiffness must be a length in pixels, from 1 to 1,000,000, not {stiffness!r}")

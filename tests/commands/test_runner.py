@@ -76,7 +76,7 @@ def test_a_run_that_stops_while_writing_does_not_estimate_again(pairs, frames, t
         patch.setattr(ImageWriter, "write", interrupted)
         assert congeal_command(*words, out).exit_code == 130
     first = (out / "images/1.png").stat().st_mtime_ns
-    monkeypatch.setattr(sequence, "register_sequence", None)
+    monkeypatch.setattr(sequence, "register_frames", None)
     monkeypatch.setattr(register, "register_pair", None)
     assert congeal_command(*words, out).exit_code == 0
     assert (out / "images/1.png").stat().st_mtime_ns == first

@@ -80,7 +80,7 @@ def test_a_damaged_table_gives_finite_points_or_a_clear_error(seed, tmp_path):
 def journal_of(rng, path):
     path.unlink(missing_ok=True)
     entries = []
-    with closing(Journal(path)) as journal:
+    with closing(Journal(path, path.parent)) as journal:
         for _ in range(6):
             name = rng.choice(["a.png", "\udcff.png", text(rng)])
             record = Record(name, "ok", input_size=(4, 5), mapping=Transform.translation(rng.random(), 1))
@@ -95,9 +95,9 @@ def test_a_journal_that_is_cut_anywhere_gives_its_whole_lines(seed, tmp_path):
     for _ in range(20):
         entries = journal_of(rng, path)
         path.write_bytes(content := path.read_bytes()[: rng.randrange(path.stat().st_size)])
-        with closing(Journal(path)) as journal:
+        with closing(Journal(path, path.parent)) as journal:
             journal.add(last := Entry("last", "", []))
-        with closing(Journal(path)) as journal:
+        with closing(Journal(path, path.parent)) as journal:
             expected = {entry.name: entry for entry in [*entries[: content.count(b"\n")], last]}
             assert {name: journal.get(name) for name in journal} == expected
 
@@ -109,7 +109,7 @@ def test_a_damaged_journal_opens_and_keeps_the_lines_before_the_damage(seed, tmp
         first = journal_of(rng, path)[0]
         line, _, rest = path.read_bytes().partition(b"\n")
         path.write_bytes(line + b"\n" + rng.choice([damaged(rng, rest), b"5\n", b"{}\n", b"[]\n", bytes(50)]))
-        with closing(Journal(path)) as journal:
+        with closing(Journal(path, path.parent)) as journal:
             assert first.name in journal
             assert all(journal.get(name).name == name for name in journal)
 

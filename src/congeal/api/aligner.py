@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from congeal.api.alignment import Alignment, Rendering
 from congeal.api.arguments import held, indexable, picture_of
-from congeal.collection.features.limits import PoseFamily
 from congeal.collection.fitting import Guides, fit_model
 from congeal.collection.model import Model
-from congeal.collection.settings import FeatureChoice, FitSettings, Method, check_device
+from congeal.collection.settings import FeatureChoice, FitSettings, Method, PoseChoice, check_device
 from congeal.collection.storage import PortableModel, load_model, save_model
 from congeal.geometry.arrays import Size
 from congeal.geometry.warp import Fill, Interpolation, as_size, check_resampling
@@ -88,7 +87,7 @@ class Aligner:
             A frozen, differentiable module that takes and gives float images (N, C, H, W). It rejects nothing.
 
         Raises:
-            InputError: The model is of a fixed camera or of matched parts, and so is not one network.
+            InputError: The model is non-rigid, of a fixed camera or of matched parts, and so is not one network.
 
         Examples:
             >>> module = congeal.load("parts.safetensors").module()
@@ -120,13 +119,13 @@ class Aligner:
 
     def __repr__(self) -> str:
         model = self._model
-        return f"<Aligner {model.family}, {model.features or 'rate'}, {self.size[0]}x{self.size[1]}>"
+        return f"<Aligner {model.transform}, {model.features or 'rate'}, {self.size[0]}x{self.size[1]}>"
 
 
 def fit(
     images: str | os.PathLike[str] | Iterable[Any],
     *,
-    transform: PoseFamily = "similarity",
+    transform: PoseChoice = "similarity",
     features: FeatureChoice = "auto",
     method: Method = "template",
     fixed_camera: bool = False,
@@ -139,6 +138,7 @@ def fit(
     seed: int = 0,
     device: str = "auto",
     max_angle: float | None = None,
+    stiffness: float | None = None,
     progress: ProgressCallback | None = None,
 ) -> Aligner:
     """Learn the common pose of a collection of images, without labels.
@@ -149,6 +149,7 @@ def fit(
     Args:
         images: A folder, or a batch, iterable or Dataset of paths, arrays, PIL images or tensors. Labels are ignored.
         transform: "rigid" keeps the pixel size, "similarity" also zooms, and "affine" also stretches.
+            "nonrigid" then bends each image into the common shape.
         features: "gradients" need no download. "dinov2" is a pretrained network. "auto" uses it only when needed.
         method: "template", or "rate" for a large, roughly upright set of many kinds.
         fixed_camera: Align what moves in front of one background, and crop to it.
@@ -161,6 +162,7 @@ def fit(
         seed: The same seed gives the same result on the same machine.
         device: "auto", "cpu", "cuda" or "cuda:N".
         max_angle: The largest rotation between an image and the common pose, in degrees. The model keeps it.
+        stiffness: For "nonrigid", the length of the shortest bend to follow, in the output's pixels.
         progress: Called with the name of the current task, the steps done and the most steps that there will be.
             An exception that it raises cancels the call.
 
@@ -176,9 +178,10 @@ def fit(
         >>> aligner.align("parts/3.png").transform.zoom
         1.0
     """
-    settings = FitSettings(
-        transform, features, method, fixed_camera, flips, groups, as_size(size), seed, device, max_angle
-    )
+    settings = FitSettings.of(
+        transform, features=features, method=method, fixed_camera=fixed_camera, flips=flips, groups=groups,
+        size=as_size(size), seed=seed, device=device, max_angle=max_angle, stiffness=stiffness,
+    )  # fmt: skip
     items, listener = indexable(images), CallbackProgress(progress)
     guides = Guides(
         None if reference is None else as_picture(reference)[0],

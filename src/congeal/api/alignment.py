@@ -6,9 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from congeal.api.arguments import open_held
 from congeal.errors import AlignmentError
+from congeal.geometry import fields
 from congeal.geometry.arrays import Mask, Size
+from congeal.geometry.deformation import Deformation
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, global_part
 from congeal.geometry.warp import Fill, Interpolation
@@ -27,7 +32,7 @@ class Rendering:
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """One image's result. Check `ok` first: without it, `transform`, `image` and `valid` raise `AlignmentError`.
+    """One image's result. Check `ok` first: without it, asking for the map or the image raises `AlignmentError`.
 
     Examples:
         >>> result = congeal.register(data.camera(), np.zeros((512, 512), np.uint8))
@@ -89,9 +94,19 @@ class Alignment:
         return self._verdict.mirrored
 
     @property
-    def transform(self) -> Transform:
-        """The map from the input's pixels to the output's."""
-        return global_part(self._mapping)
+    def transform(self) -> Transform | Deformation:
+        """The map from the input's pixels to the output's. It is a `Deformation` only if "nonrigid" was asked for."""
+        return self._mapping if isinstance(self._mapping, Deformation) else global_part(self._mapping)
+
+    @property
+    def displacement(self) -> NDArray[np.float32]:
+        """A NumPy array (H, W, 2): what to add to an output pixel's (x, y) to reach its place in the input."""
+        return fields.displacement(self._mapping, self._rendering.size)
+
+    @property
+    def jacobian(self) -> NDArray[np.float32]:
+        """That map's Jacobian determinant (H, W): how many of the input's pixels each output pixel covers."""
+        return fields.jacobian_determinant(self.displacement)
 
     @property
     def image(self) -> Any:

@@ -10,8 +10,9 @@ import numpy as np
 
 from congeal.errors import require_choice
 from congeal.geometry.arrays import Pixels, snapshot
-from congeal.geometry.families import Family
+from congeal.geometry.families import TransformChoice
 from congeal.geometry.warp import Fill, Interpolation, check_resampling
+from congeal.hints import check_stiffness
 from congeal.imaging.picture import Picture
 from congeal.io.images.reading import as_picture
 from congeal.io.listing import list_images
@@ -89,8 +90,11 @@ def _copied(item: Any) -> Any:
     return tuple(map(snapshot, item)) if isinstance(item, tuple | list) else snapshot(item)
 
 
-def check_choices(transform: Family, canvas: Canvas, interpolation: Interpolation, fill: Fill) -> None:
+def check_choices(
+    transform: TransformChoice, stiffness: float | None, canvas: Canvas, interpolation: Interpolation, fill: Fill
+) -> None:
     """Refuse an argument that is not one of its choices."""
-    require_choice("transform", transform, get_args(Family))
+    require_choice("transform", transform, get_args(TransformChoice))
+    check_stiffness(transform, stiffness)
     require_choice("canvas", canvas, get_args(Canvas))
     check_resampling(interpolation, fill)

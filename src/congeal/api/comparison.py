@@ -9,7 +9,7 @@ from congeal.api.alignment import Alignment, Outcome, Rendering
 from congeal.api.arguments import held_or_path
 from congeal.errors import AlignmentError, InputError
 from congeal.geometry.arrays import Mask
-from congeal.geometry.families import Family
+from congeal.geometry.families import TransformChoice
 from congeal.imaging.region import Region
 from congeal.inspection.compare import Changes, CompareSettings, compare_pair
 from congeal.inspection.tracking import track_regions
@@ -65,7 +65,7 @@ def compare(
     before: Any,
     after: Any,
     *,
-    transform: Family = "homography",
+    transform: TransformChoice = "homography",
     sensitivity: float = 1.0,
     mask: Any = None,
     pixel_size: float | None = None,
@@ -73,6 +73,7 @@ def compare(
     min_area: float | None = None,
     max_shift: float | None = None,
     max_angle: float | None = None,
+    stiffness: float | None = None,
     progress: ProgressCallback | None = None,
 ) -> Any:
     """Find what changed between an earlier picture and one or more later ones.
@@ -81,6 +82,7 @@ def compare(
         before: The earlier picture: a path, NumPy array, PIL image or tensor.
         after: The later picture, or a list of them, oldest first. A region then keeps its `id` from visit to visit.
         transform: The camera's motion: "translation", "rigid", "similarity", "affine" or "homography".
+            "nonrigid" also follows a subject that bends.
         sensitivity: From 0.1 to 10. At 2, it finds changes half as strong as at 1, and more that are false.
         mask: An image that is white where `before` is to be ignored.
         pixel_size: The width of a pixel of `before`, in any unit, for the regions' `real_` sizes.
@@ -88,6 +90,7 @@ def compare(
         min_area: Leave out regions of fewer changed pixels.
         max_shift: The largest shift of the picture's centre, in pixels. 0 takes the pair as already aligned.
         max_angle: The largest rotation, in degrees.
+        stiffness: For "nonrigid", the length in pixels of the shortest bend to follow. By default from the data.
         progress: Called with the name of the current task, the steps done and the most steps that there will be.
             An exception that it raises cancels the call.
 
@@ -104,7 +107,7 @@ def compare(
         >>> congeal.compare(before, after)
         <Comparison, regions: 1>
     """
-    settings = CompareSettings(transform, sensitivity, pixel_size, min_area, max_shift, max_angle)
+    settings = CompareSettings(transform, sensitivity, pixel_size, min_area, max_shift, max_angle, stiffness)
     several = isinstance(after, list | tuple)
     if several and not after:
         raise InputError("there is no visit to compare")

@@ -4,20 +4,20 @@ from typing import Any
 
 from congeal.api.alignment import Alignment, Rendering
 from congeal.api.arguments import check_choices, held
-from congeal.geometry.families import Family
+from congeal.geometry.families import TransformChoice
 from congeal.geometry.warp import Fill, Interpolation
 from congeal.hints import Hints
 from congeal.imaging.pyramid import Pyramid
 from congeal.io.images.reading import as_mask, as_picture
+from congeal.registration.engine import register_images
 from congeal.registration.framing import Canvas, frame
-from congeal.registration.pair import register_pair
 
 
 def register(
     reference: Any,
     moving: Any,
     *,
-    transform: Family = "homography",
+    transform: TransformChoice = "homography",
     channel: int | None = None,
     mask: Any = None,
     moving_mask: Any = None,
@@ -27,6 +27,7 @@ def register(
     max_shift: float | None = None,
     max_angle: float | None = None,
     min_score: float | None = None,
+    stiffness: float | None = None,
 ) -> Alignment:
     """Register one image to another, with no starting guess.
 
@@ -35,7 +36,7 @@ def register(
     Args:
         reference: The image that stays in place: a path, NumPy array, PIL image or tensor.
         moving: The image that is moved onto it.
-        transform: "translation", "rigid", "similarity", "affine" or "homography".
+        transform: "translation", "rigid", "similarity", "affine", "homography", or "nonrigid" to bend as well.
         channel: The channel to estimate the motion on, from 0. By default all.
         mask: An image that is white where `reference` is to be ignored.
         moving_mask: The same for `moving`.
@@ -45,6 +46,7 @@ def register(
         max_shift: The largest shift of the image's centre, in pixels. 0 takes the pair as already aligned.
         max_angle: The largest rotation, in degrees. Answers beyond either limit do not make a pair ambiguous.
         min_score: Reject a match that scores less, from 0 to 1.
+        stiffness: For "nonrigid", the length in pixels of the shortest bend to follow. By default from the data.
 
     Returns:
         The result. A pair that cannot be registered is rejected, with a reason and a remedy.
@@ -58,11 +60,11 @@ def register(
         >>> [round(pixels, 1) for pixels in result.transform.shift]
         [50.0, 30.0]
     """
-    check_choices(transform, canvas, interpolation, fill)
+    check_choices(transform, stiffness, canvas, interpolation, fill)
     hints = Hints(max_shift, max_angle, min_score)
     fixed = Pyramid.of(as_picture(reference)[0].channel(channel), None if mask is None else as_mask(mask))
     picture, _ = as_picture(moving := held(moving))
     pyramid = Pyramid.of(picture.channel(channel), None if moving_mask is None else as_mask(moving_mask))
-    verdict = register_pair(fixed, pyramid, transform, hints=hints)
+    verdict = register_images(fixed, pyramid, transform, stiffness, hints)
     framing = frame(canvas, fixed.size, [(verdict, picture.size)])
     return Alignment(framing.placed(verdict), Rendering(moving, framing.size, interpolation, fill))

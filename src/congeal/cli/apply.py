@@ -21,6 +21,7 @@ from congeal.text import counted
 @options.flag("--inverse", "Go from the run's outputs back to its inputs.")
 @click.option("--from", "marked", metavar="FILE", help="INPUT was marked on this image: carry it to all.")
 @options.flag("--labels", "The images are label masks: make no new values.")
+@options.flag("--displacements", "Also write each image's dense displacement field, as a TIFF.")
 @options.format
 @click.option("--interpolation", type=options.FILTERS, help="[default: the run's]")
 @click.option("--fill", metavar="VALUE", help="A value, edge or mirror.  [default: the run's]")
@@ -34,6 +35,7 @@ def apply(
     inverse: bool,
     marked: str | None,
     labels: bool,
+    displacements: bool,
     format: str,
     interpolation: str | None,
     fill: str | None,
@@ -49,9 +51,13 @@ def apply(
     from congeal.runs.points import POINT_SUFFIXES
 
     with reporting():
-        if marked is not None and (inverse or valid_masks or format != "same" or interpolation or fill):
+        if marked is not None and (
+            inverse or valid_masks or displacements or format != "same" or interpolation or fill
+        ):
             raise InputError("--from keeps the marks as they are, so it takes no --inverse and no output options")
-    if path.suffix.lower() in POINT_SUFFIXES and not path.is_dir():
+        if (is_table := path.suffix.lower() in POINT_SUFFIXES and not path.is_dir()) and displacements:
+            raise InputError("--displacements writes a field for each image, so INPUT must be images and not points")
+    if is_table:
         _points(run, path, marked, out, inverse=inverse, overwrite=running["overwrite"])
         return
     with reporting() as progress:
@@ -63,7 +69,9 @@ def apply(
         chosen["strip_metadata"] = strip_metadata
         run_options = options.run_options(out, progress, running)
         if marked is None:
-            summary = apply_to_images(run, path, chosen, run_options, inverse=inverse, labels=labels)
+            summary = apply_to_images(
+                run, path, chosen, run_options, inverse=inverse, labels=labels, displacements=displacements
+            )
         else:
             summary = carry_mask(run, path, marked, run_options, strip_metadata=strip_metadata)
     conclude(summary, out)

@@ -20,6 +20,7 @@ from congeal.text import counted
 @click.option("--pixel-size", metavar="SIZE", help="The width of a pixel of BEFORE, such as 0.2mm.")
 @click.option("--model", type=options.PATH, metavar="FILE", help="Bring both to this learned pose first.")
 @click.option("--transform", type=options.PAIR_FAMILIES, default="homography", help="How the camera may have moved.")
+@options.stiffness
 @options.max_shift
 @options.max_angle
 @options.flag("--fail-on-change", "Exit with 4 if anything changed.")
@@ -35,7 +36,7 @@ def compare(before: Path, afters: tuple[Path, ...], out: Path, fail_on_change: b
 
         from congeal.runs.compare import CompareCommand, CompareSettings
 
-        names = "transform", "sensitivity", "min_area", "max_shift", "max_angle"
+        names = "transform", "sensitivity", "min_area", "max_shift", "max_angle", "stiffness"
         settings = CompareSettings(**{name: chosen[name] for name in names}, pixel_size=size)
         command = CompareCommand(settings, unit, chosen["mask"], chosen["model"], options.output_settings(chosen))
         summary, missing = command.run(before, afters, options.run_options(out, progress, chosen))

@@ -33,5 +33,5 @@ def fit(folder: Path, out: Path, workers: int | None, overwrite: bool, **chosen:
         return
     width, height = model.size
     poses, features_used = counted(len(model.groups), "pose"), model.features or "no template"
-    say(f"Learned {poses} ({model.family}, {features_used}, {width}x{height} pixels).")
+    say(f"Learned {poses} ({model.transform}, {features_used}, {width}x{height} pixels).")
     say(f"Model: {out}")

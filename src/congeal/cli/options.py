@@ -21,7 +21,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 Decorator = Callable[[Any], Any]
 
 PATH = click.Path(path_type=Path, readable=False)  # A command says better what is wrong with a path.
-PAIR_FAMILIES = click.Choice(["translation", "rigid", "similarity", "affine", "homography"])
+PAIR_FAMILIES = click.Choice(["translation", "rigid", "similarity", "affine", "homography", "nonrigid"])
 POSE_FAMILIES = click.Choice(["rigid", "similarity", "affine"])
 FEATURES = click.Choice(["auto", "gradients", "dinov2"])
 FILTERS = click.Choice(["nearest", "linear", "cubic", "lanczos"])
@@ -60,15 +60,19 @@ max_shift = click.option(
 )
 max_angle = click.option("--max-angle", type=float, metavar="DEG", help="An image is turned by at most this angle.")
 min_score = click.option("--min-score", type=float, metavar="S", help="Reject what scores less, from 0 to 1.")
+stiffness = click.option(
+    "--stiffness", type=float, metavar="PX", help="For nonrigid: the shortest bend to follow.  [default: from the data]"
+)
 seed = click.option("--seed", type=int, help="The same seed gives the same result.  [default: 0]")
 device = click.option("--device", default="auto", metavar="NAME", help="auto, cpu, cuda or cuda:N.")
 
 fitting = together(
     click.option(
         "--transform",
-        type=POSE_FAMILIES,
+        type=click.Choice([*POSE_FAMILIES.choices, "nonrigid"]),
         help="rigid keeps the pixel size, for measuring.  [default: similarity]",
     ),
+    stiffness,
     click.option(
         "--features",
         type=FEATURES,
@@ -108,7 +112,7 @@ writing = together(
 )
 
 
-FIXED_BY_A_FIT = "transform", "features", "method", "groups", "seed", "fixed_camera", "flips"
+FIXED_BY_A_FIT = "transform", "features", "method", "groups", "seed", "fixed_camera", "flips", "stiffness"
 
 
 def refuse_with_model(chosen: dict[str, Any], names: tuple[str, ...]) -> None:
@@ -127,7 +131,7 @@ def fit_options(chosen: dict[str, Any]) -> FitOptions:
     from congeal.runs.fit import FitOptions, FitSettings
 
     settings = given(**{name: chosen[name] for name in (*FIXED_BY_A_FIT, "device", "max_angle")})
-    return FitOptions(FitSettings(**settings, size=size), chosen["reference"], chosen["mask"], chosen["datum"])
+    return FitOptions(FitSettings.of(**settings, size=size), chosen["reference"], chosen["mask"], chosen["datum"])
 
 
 def output_settings(chosen: dict[str, Any]) -> OutputSettings:

@@ -14,6 +14,7 @@ from congeal.errors import InputError
 @click.argument("paths", type=options.PATH, nargs=-1, required=True, metavar="REFERENCE MOVING... | SEQUENCE")
 @options.out
 @click.option("--transform", type=options.PAIR_FAMILIES, help="[default: homography; translation for a sequence]")
+@options.stiffness
 @options.image("--mask", "White where the reference, or every frame, is to be ignored.")
 @options.image("--moving-mask", "The same for the moving images.")
 @click.option("--channel", type=int, help="Estimate on this channel, from 0.  [default: all]")
@@ -66,7 +67,9 @@ def register(
         output, run_options = options.output_settings(chosen), options.run_options(out, progress, chosen)
         family: Any = chosen["transform"] or ("translation" if sequence else "homography")
         hints = Hints(chosen["max_shift"], chosen["max_angle"], chosen["min_score"])
-        settings = RegisterSettings(family, chosen["canvas"], chosen["channel"], chosen["mask"], hints)
+        settings = RegisterSettings(
+            family, chosen["canvas"], chosen["channel"], chosen["mask"], hints, chosen["stiffness"]
+        )
         if sequence:
             from congeal.runs.sequence import SequenceCommand
 

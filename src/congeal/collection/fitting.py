@@ -22,6 +22,7 @@ from congeal.collection.model import CommonPose, Model
 from congeal.collection.sample import Sample
 from congeal.collection.selection import Group, MethodSelection, facing
 from congeal.collection.settings import FitSettings
+from congeal.collection.shaping import with_atlases
 from congeal.collection.storage import pack_estimator, unpack_estimator
 from congeal.collection.template.estimator import TemplateEstimator
 from congeal.errors import InputError
@@ -63,6 +64,8 @@ def fit_model(
     reference, ignored, datum = guides.reference, guides.ignored, guides.datum
     if datum is not None and (settings.groups > 1 or settings.fixed_camera or settings.method == "rate"):
         raise InputError("a datum is a region of one kind of part, so it takes no groups, fixed camera or rate method")
+    if datum is not None and settings.bends:
+        raise InputError("a datum is for measuring a rigid part, so it cannot be used with the nonrigid transform")
     if reference is not None and settings.groups > 1:
         raise InputError("a reference shows the pose of one kind only, so it cannot be used with groups")
     sample = Sample.draw(count, load, settings, ignored, progress)
@@ -82,13 +85,14 @@ def fit_model(
         embeddings,
         sample.marks,
     )
-    model = with_means(model, sample, members, exact=datum is None)
+    model = with_means(model, sample, members, exact=datum is None and not settings.bends)
     if reference is not None:
         model = _pinned_to(model, reference)
     if datum is not None:
         model = with_datum(model, sample, members[0], datum, settings.size)
         model = model if reference is None else _pinned_to(model, reference)
-    return model.resized(settings.size).limited(settings.max_angle)
+    model = model.resized(settings.size).limited(settings.max_angle)
+    return with_atlases(model, sample, members, reference, settings.stiffness, progress) if settings.bends else model
 
 
 @dataclass(frozen=True)

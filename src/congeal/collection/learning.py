@@ -61,6 +61,10 @@ def as_one_network(model: Model, progress: Progress) -> Model:
         raise InputError("this model is of a fixed camera, so it is not one network; align with it instead")
     if any(group.exact and group.exact.datum for group in model.groups):
         raise InputError("this model measures a datum, so it is not one network; align with it instead")
+    if model.transform == "nonrigid":
+        raise InputError(
+            "this model bends each image, which one network cannot do; align with it, or fit an affine one"
+        )
     trainer, groups = Trainer(model.family, 0, model.device, progress, Checkpoint()), list(model.groups)
     for number, group in enumerate(groups):
         if isinstance(group.estimator, TemplateEstimator) and group.estimator.encoder is None:

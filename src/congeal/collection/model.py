@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from congeal.collection.atlas.view import Atlas, Posed
 from congeal.collection.canvas import Canvas
 from congeal.collection.estimator import REASONS, PoseEstimator
 from congeal.collection.exact import ExactTemplate
@@ -31,6 +32,8 @@ from congeal.geometry.units import Array
 from congeal.hints import NO_HINTS, Hints
 from congeal.imaging.masks import usable
 from congeal.imaging.picture import Picture
+from congeal.registration.bending.grid import ControlGrid, Field
+from congeal.registration.reasons import NOT_BENT
 from congeal.verdict import BLANK, Verdict
 
 MIRROR_COST = 0.99  # A subject that looks the same in a mirror is left as it is.
@@ -46,6 +49,7 @@ class CommonPose:
     canvas: Canvas
     mean: MeanImage | None = None
     exact: ExactTemplate | None = None  # Without a datum, it holds the same mean.
+    atlas: Atlas | None = None
 
 
 class Answer(NamedTuple):
@@ -86,13 +90,18 @@ class Model:
         return self.groups[0].estimator.features
 
     @property
+    def transform(self) -> str:
+        """As the user chose it."""
+        return self.family if self.groups[0].atlas is None else "nonrigid"
+
+    @property
     def thumbnail_side(self) -> int:
         return max(group.estimator.thumbnail_side for group in self.groups)
 
     @property
     def input_side(self) -> int | None:
         """How many pixels along an image's longer side the model can make use of, or None if all."""
-        if any(group.exact for group in self.groups):
+        if any(group.exact or group.atlas for group in self.groups):
             return None
         return FRAME_SIDE if self.background else self.thumbnail_side
 
@@ -106,7 +115,7 @@ class Model:
         if any(each.exact and each.exact.datum for each in self.groups):
             raise InputError("a datum is measured at full resolution, so this model has no fast variant")
         return replace(
-            self, groups=tuple(CommonPose(each.estimator.faster(), each.canvas, each.mean) for each in self.groups)
+            self, groups=tuple(replace(each, estimator=each.estimator.faster(), exact=None) for each in self.groups)
         )
 
     def resized(self, size: Size | None) -> Model:
@@ -134,6 +143,13 @@ class Model:
         if thumbnail.mirrored:
             grey, valid = grey[:, ::-1].copy(), None if valid is None else valid[:, ::-1].copy()
         return Placed(grey, valid, thumbnail.in_pixels(pose))
+
+    def posed(self, picture: Picture, thumbnail: Thumbnail, pose: Matrix) -> Posed:
+        """A picture for an atlas."""
+        to_base = thumbnail.in_pixels(pose).inverse()
+        if thumbnail.mirrored or self.background:
+            to_base @= thumbnail.image_from_crop.inverse()
+        return Posed(picture, usable(picture, hidden_in(picture, self.ignored, self.marks)), to_base)
 
     def exact_pose(self, answer: Answer, picture: Picture) -> Transform | None:
         """The map from the base to the crop's pixels. None if there is an exact template, and it does not fit."""
@@ -192,4 +208,13 @@ class Model:
             mirrored=mirrors(transform),
             note=None if exact else _INEXACT,
         )
+        if group.atlas is not None:
+            verdict = _bent(verdict, group.atlas, group.canvas, self.posed(picture, thumbnail, answer.pose))
         return self.hints.scored(verdict)
+
+
+def _bent(verdict: Verdict, atlas: Atlas, canvas: Canvas, image: Posed) -> Verdict:
+    size, from_view = atlas.view.size, canvas.from_base @ atlas.view.from_base.inverse()
+    if (field := atlas.bend(image)) is None:
+        verdict, field = verdict.noting(NOT_BENT), Field.flat(np.eye(3), ControlGrid(size, max(size)))
+    return verdict.then(from_view @ field.deformation() @ from_view.inverse())

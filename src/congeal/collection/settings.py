@@ -1,16 +1,19 @@
 """A user's choices for a fit."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from congeal.collection.features.limits import PoseFamily
 from congeal.errors import InputError, require_choice
 from congeal.geometry.arrays import Size
 from congeal.geometry.warp import check_size
-from congeal.hints import Hints
+from congeal.hints import Hints, check_stiffness
 
 FeatureChoice = Literal["auto", "gradients", "dinov2"]
+PoseChoice = Literal[PoseFamily, "nonrigid"]
 Method = Literal["template", "rate"]
 
 FEWEST_IMAGES = 3  # For each group.
@@ -31,6 +34,17 @@ class FitSettings:
     seed: int = 0
     device: str = "auto"
     max_angle: float | None = None
+    bends: bool = False  # After an affine transform.
+    stiffness: float | None = None
+
+    @classmethod
+    def of(cls, transform: PoseChoice = "similarity", **others: Any) -> FitSettings:
+        require_choice("transform", transform, get_args(PoseChoice))
+        return cls("affine", bends=True, **others) if transform == "nonrigid" else cls(transform, **others)
+
+    @property
+    def choice(self) -> PoseChoice:
+        return "nonrigid" if self.bends else self.transform
 
     def __post_init__(self) -> None:
         require_choice("transform", self.transform, get_args(PoseFamily))
@@ -38,6 +52,9 @@ class FitSettings:
         require_choice("method", self.method, get_args(Method))
         if self.method == "rate" and (self.features != "auto" or self.flips or self.groups != 1):
             raise InputError("the rate method has no template, so it takes no choice of features, flips or groups")
+        if self.method == "rate" and self.bends:
+            raise InputError("the rate method has no template, so it has no common shape to bend images into")
+        check_stiffness(self.choice, self.stiffness)
         if not isinstance(self.groups, Integral) or not 1 <= self.groups <= MOST_GROUPS:
             raise InputError(f"groups must be from 1 to {MOST_GROUPS}, not {self.groups}")
         if not 0 <= self.seed < 2**63:

@@ -22,6 +22,7 @@ from congeal.io.models import Arrays, as_damage, read_model, write_model
 
 # By their tags, which are also their packages' names. Two of them import PyTorch, so each is imported when needed.
 _ESTIMATORS = {"template": "TemplateEstimator", "parts": "PartsEstimator", "encoder": "EncoderEstimator"}
+_ATLASES = {"pixels": "PixelAtlas", "tokens": "TokenAtlas"}
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,10 @@ def _pack_group(group: CommonPose) -> Packed:
         if mean is not None:
             settings[name], own = mean.pack()
             arrays |= prefixed(own, f"{name}.")
+    if group.atlas is not None:
+        atlas = group.atlas.pack()
+        settings["atlas"] = atlas.settings | {"kind": group.atlas.tag}
+        arrays |= prefixed(atlas.arrays, "atlas.")
     return Packed(settings | ({} if group.exact is None else {"exact": True}), arrays)
 
 
@@ -134,11 +139,18 @@ def _unpack_group(packed: Packed, family: PoseFamily, device: str) -> CommonPose
     measured_on = (datum or mean) if settings.get("exact") else None
     canvas = Canvas(tuple(settings["size"]), Transform(settings["canvas_from_base"]))
     exact = None if measured_on is None else ExactTemplate(measured_on, datum is not None)
-    return CommonPose(unpack_estimator(packed, family, device), canvas, mean, exact)
+    atlas = None
+    if own := settings.get("atlas"):
+        name = _ATLASES[own["kind"]]
+        kind = getattr(import_module(f"congeal.collection.atlas.{own['kind']}"), name)
+        atlas = kind.unpack(Packed(own, under(arrays, "atlas.")), device)
+    return CommonPose(unpack_estimator(packed, family, device), canvas, mean, exact, atlas)
 
 
 def _oldest_format(settings: Settings, arrays: Arrays) -> int:
     """A release that reads only an older format would ignore what that lacks, and give other poses."""
+    if any("atlas" in own for own in settings["groups"]):
+        return 6
     if any(".examples." in name for name in arrays) or any("exact" in own for own in settings["groups"]):
         return 4
     return 3 if settings.keys() & {"marks", "max_angle"} else 2

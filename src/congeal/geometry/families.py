@@ -7,6 +7,8 @@ import numpy as np
 from congeal.geometry.arrays import Matrix
 
 Family = Literal["translation", "rigid", "similarity", "affine", "homography"]
+TransformChoice = Literal[Family, "nonrigid"]
+"""What a user may ask of a pair or a sequence: a matrix of one family, or a matrix and a bend."""
 
 FREEDOMS = {"translation": 2, "rigid": 3, "similarity": 4, "affine": 6, "homography": 8}
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from congeal.errors import InputError, require_choice
 from congeal.geometry.arrays import Mask
-from congeal.geometry.families import Family
-from congeal.geometry.mapping import Mapping
-from congeal.hints import Hints
+from congeal.geometry.families import TransformChoice
+from congeal.geometry.mapping import Mapping, is_projective
+from congeal.geometry.transform import global_part
+from congeal.hints import Hints, check_stiffness
 from congeal.imaging.masks import usable
 from congeal.imaging.picture import Picture
 from congeal.imaging.profiles import in_one_profile
@@ -24,10 +25,11 @@ from congeal.inspection.areas import Areas, unlike_areas
 from congeal.inspection.clipping import find_clipping
 from congeal.inspection.evidence import change_evidence
 from congeal.inspection.regions import check_pixel_size, find_regions
+from congeal.registration.bending.pair import register_bent, register_bent_near
 from congeal.registration.candidates import Pair
 from congeal.registration.pair import register_pair
 from congeal.registration.proposals.sources import Proposal
-from congeal.registration.reasons import rejection
+from congeal.registration.reasons import NOT_BENT, rejection
 from congeal.registration.search import Search
 from congeal.verdict import Verdict
 
@@ -53,15 +55,17 @@ _REASONS = {
 class CompareSettings:
     """A user's choices. `congeal.compare` describes each."""
 
-    transform: Family = "homography"
+    transform: TransformChoice = "homography"
     sensitivity: float = 1.0
     pixel_size: float | None = None
     min_area: float | None = None
     max_shift: float | None = None
     max_angle: float | None = None
+    stiffness: float | None = None
 
     def __post_init__(self) -> None:
-        require_choice("transform", self.transform, get_args(Family))
+        require_choice("transform", self.transform, get_args(TransformChoice))
+        check_stiffness(self.transform, self.stiffness)
         if not 0.1 <= self.sensitivity <= 10:
             raise InputError(f"the sensitivity must be from 0.1 to 10, not {self.sensitivity}")
         check_pixel_size(self.pixel_size)
@@ -100,7 +104,7 @@ def compare_pair(
         areas = Areas(np.zeros_like(compared), np.zeros_like(compared), 1.0)
     if areas.alike < _LEAST_ALIKE or (compared & ~areas.suspect & ~lost).sum() < _FEWEST_PIXELS:
         return _rejected("too_unlike", verdict), None
-    evidence = change_evidence(before, laid, compared, areas.suspect | lost)
+    evidence = change_evidence(before, laid, compared, areas.suspect | lost, bent=not is_projective(verdict.transform))
     if evidence.noise > _MOST_NOISE:
         return _rejected("too_unlike", verdict), None
     evidence.residual[explained] = 0
@@ -124,9 +128,26 @@ def _laid(before: Picture, after: Picture, transform: Mapping, ignored: Mask | N
 def _placed(
     before: Picture, after: Picture, ignored: Mask | None, model: Model | None, settings: CompareSettings
 ) -> Verdict:
-    pair = Pair(Pyramid.of(before, ignored), Pyramid.of(after), settings.transform, settings.hints())
+    family = "homography" if settings.transform == "nonrigid" else settings.transform
+    pair = Pair(Pyramid.of(before, ignored), Pyramid.of(after), family, settings.hints())
     if model is not None and not pair.hints.already_aligned:
-        return _through_common_pose(before, after, pair, model)
+        verdict = _through_common_pose(before, after, pair, model)
+    elif settings.transform != "nonrigid":
+        verdict = _by_matrix(before, after, ignored, pair)
+    else:
+        verdict = register_bent(pair.reference, pair.moving, settings.stiffness, pair.hints)
+        if verdict.code != "partial_match":
+            return verdict
+        verdict = _by_matrix(before, after, ignored, pair)
+    if settings.transform != "nonrigid" or verdict.transform is None:
+        return verdict
+    bent = register_bent_near(
+        pair.reference, pair.moving, global_part(verdict.transform), settings.stiffness, pair.hints
+    )
+    return bent if bent.ok else verdict.noting(NOT_BENT)
+
+
+def _by_matrix(before: Picture, after: Picture, ignored: Mask | None, pair: Pair) -> Verdict:
     verdict = register_pair(pair.reference, pair.moving, pair.family, hints=pair.hints)
     if verdict.code != "partial_match" or verdict.best_guess is None:
         return verdict

@@ -7,10 +7,11 @@ import cv2
 import numpy as np
 
 from congeal.geometry.arrays import Mask
+from congeal.geometry.interpolation import remap
 from congeal.imaging.filters import Plane, broad_mean, enlarged, local_mean, sampled
 from congeal.imaging.picture import Picture, to_grey
 from congeal.inspection.light import defocus, relit
-from congeal.inspection.parallax import displaced, residual_flow
+from congeal.inspection.parallax import parallax
 
 _SMOOTHING = 0.8  # More takes out more noise, and fades hairline cracks.
 _SLACK = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], np.uint8)  # An edge may sit a pixel off.
@@ -30,8 +31,8 @@ class Evidence:
     noise: float  # The median of the usual difference in brightness, in the same units.
 
 
-def change_evidence(before: Picture, after: Picture, compared: Mask, suspect: Mask) -> Evidence:
-    """The evidence for change in brightness or colour. `after` is registered already.
+def change_evidence(before: Picture, after: Picture, compared: Mask, suspect: Mask, *, bent: bool) -> Evidence:
+    """The evidence for change in brightness or colour. `after` is registered already, and perhaps `bent`.
 
     Focus, light and noise are measured outside the `suspect` areas, or a large change would raise its own limit.
     """
@@ -40,12 +41,12 @@ def change_evidence(before: Picture, after: Picture, compared: Mask, suspect: Ma
     residual, difference = np.zeros((2, *compared.shape), np.float32)
     for index, (ours, theirs, least) in enumerate(_planes(before, after, steady)):
         if not index:
-            field = residual_flow(ours, theirs, steady)
+            grid = None if bent else parallax(ours, theirs, steady)
             blurs = defocus(ours, theirs, steady)
         # Colour is stored coarser than brightness by most cameras and by JPEG.
         ours, theirs = (
             local_mean(plane, weight, float(np.hypot(_SMOOTHING * (2 if index else 1), sigma)))
-            for plane, sigma in zip((ours, displaced(theirs, field)), blurs, strict=True)
+            for plane, sigma in zip((ours, theirs if grid is None else remap(theirs, grid)), blurs, strict=True)
         )
         # In the light of each in turn: what one picture lost to glare or shadow shows only one way round.
         one_way, other_way = (_one_way(*planes, weight, steady, least) for planes in ((ours, theirs), (theirs, ours)))

@@ -1,35 +1,22 @@
-"""Dense optical flow that removes small local misfits, such as parallax, from a registered pair."""
-
-from functools import partial
+"""The small bend, such as parallax, that a matrix leaves in a registered pair."""
 
 import numpy as np
 
-from congeal.geometry.interpolation import remap
-from congeal.imaging.filters import Plane, blur, broad_mean, enlarged, flatten
-from congeal.imaging.flow import LucasKanade, gradients
+from congeal.geometry.mapping import Grid
+from congeal.imaging.filters import Plane
+from congeal.imaging.pyramid import Pyramid
+from congeal.registration.bending.descent import MOST_SPANS
+from congeal.registration.bending.grid import ControlGrid, Field
+from congeal.registration.bending.template import Template
 
-_BEND_SIGMA = 10.0  # A narrower window follows more parallax, and starts to swallow real changes of outline.
-_BEND_ROUNDS = 3
-_FURTHEST_BEND = 3.0  # Pixels.
-
-
-def residual_flow(before: Plane, after: Plane, weight: Plane) -> Plane:
-    """A small, smooth field of shifts (h, w, 2), at reduced size, that lays `after` better on `before`."""
-    ours, theirs = (flatten(blur(plane, 1.0), weight, 6) for plane in (before, after))
-    dx, dy = gradients(ours)
-    field = np.zeros((1, 1, 2), np.float32)
-    for index in range(_BEND_ROUNDS):
-        miss = ours - (displaced(theirs, field) if index else theirs)
-        robust = weight / (1 + miss * miss)
-        equations = LucasKanade.of(dx, dy, miss, partial(broad_mean, sigma=_BEND_SIGMA), robust)
-        step = equations.damped(0.05 * float(equations.strength.mean())).shifts()
-        field = (field + np.dstack(step)).clip(-_FURTHEST_BEND, _FURTHEST_BEND)
-    return field
+_SPACING = 16  # Pixels. A finer grid follows more parallax, and starts to swallow real changes of outline.
+_FURTHEST = 3.0  # Pixels.
 
 
-def displaced(plane: Plane, field: Plane) -> Plane:
-    """The plane, sampled through a field of shifts."""
-    x, y = (enlarged(field[..., axis], plane) for axis in (0, 1))
-    x += np.arange(plane.shape[1], dtype=np.float32)
-    y += np.arange(plane.shape[0], dtype=np.float32)[:, None]
-    return remap(plane, (x, y))
+def parallax(before: Plane, after: Plane, weight: Plane) -> Grid:
+    """Where to sample `after` so that it lies better on `before`, going by the pixels that have weight."""
+    reference, moving = Pyramid.of_plane(before).only(weight > 0), Pyramid.of_plane(after)
+    grid = ControlGrid.of(reference.size, _SPACING, MOST_SPANS)
+    field, _ = Template(reference, grid).fit(moving, Field.flat(np.eye(3), grid), reference.index_for(_FURTHEST))
+    small = field.with_controls(field.controls.clip(-_FURTHEST, _FURTHEST))
+    return small.deformation().sampling_grid(*map(np.arange, reference.size))

@@ -15,7 +15,7 @@ from congeal._version import __version__
 from congeal.errors import InputError
 from congeal.io.atomic import write_whole
 
-MODEL_FORMAT = 5  # The newest.
+MODEL_FORMAT = 6  # The newest.
 Arrays = dict[str, NDArray[Any]]
 
 

@@ -16,14 +16,14 @@ from congeal.registration.refine import Fit, refine, start
 from congeal.registration.rivals import preference, repeats
 from congeal.registration.verify import LEAST_EVIDENCE, NONE, Evidence, examine, levels_to_verify
 
-_LEAST_OVERLAP = 0.15  # Of the smaller image. With less, the rest of it would be placed by extrapolation.
+LEAST_OVERLAP = 0.15  # Of the smaller image. With less, the rest of it would be placed by extrapolation.
 _MOST_UNCERTAINTY = 0.005  # Of the reference's longer side.
 _SAME = 0.02  # Of the reference's longer side: transforms closer than this are one answer,
 _SAME_ON_LEVEL = 2.5  # and on a level, those closer than this many of its pixels.
 _RIVALS = 4
 _FAR_STRONGER = 10  # In energy. The levels of a natural scene differ by less.
 _MOST_SWITCHES = 3  # To a better repeat. Each goes to the best one in sight, so one is usually enough.
-_WEAK_EVIDENCE = LEAST_EVIDENCE / 10  # With less on two levels in a row, finer ones are not tried.
+WEAK_EVIDENCE = LEAST_EVIDENCE / 10  # With less on two levels in a row, finer ones are not tried.
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def evaluate(pair: Pair, fit: Fit, *, unique: bool, switches: int = _MOST_SWITCH
                 return finished(pair, fit, evidence)
         if evidence.strength > best.evidence.strength:
             best = Candidate(fit, evidence, _fault(evidence, rivals))
-        if evidence is not NONE and max(before, evidence.significance) < _WEAK_EVIDENCE:
+        if evidence is not NONE and max(before, evidence.significance) < WEAK_EVIDENCE:
             break
         before = np.inf if evidence is NONE else evidence.significance
     return best
@@ -104,7 +104,7 @@ def finished(pair: Pair, fit: Fit, evidence: Evidence) -> Candidate:
         fault = "out_of_range"
     elif _follows_faint_marks(pair, fit, evidence):
         fault = "camera_marks"
-    elif fit.overlap.share < _LEAST_OVERLAP:
+    elif fit.overlap.share < LEAST_OVERLAP:
         fault = "small_overlap"
     elif fit.uncertainty > _MOST_UNCERTAINTY * max(pair.reference.size):
         fault = "imprecise"

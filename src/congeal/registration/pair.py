@@ -30,7 +30,7 @@ MARKS_NOTE = "part of the picture stands still while the rest moves, and was lef
 _RELATED = 0.2  # A mean correlation that unrelated structure does not reach, even beside the marks.
 _BETTER = 0.1
 _WORTH_A_NOTE = 0.1  # Still structure, as a share of the rest. Less may be chance.
-_APART = 2  # Pixels of the marks' level. A smaller motion is not told from none.
+APART = 2  # Pixels of the marks' level. A smaller motion is not told from none.
 
 
 def check_reference(reference: Pyramid, name: object = "the reference") -> None:
@@ -88,7 +88,7 @@ def _with_marks(pair: Pair, marks: Marks, sources: Sequence[Source], guesses: Se
     motion = global_part(rest.transform)
     if not marks.contradict(pair.reference, pair.moving, motion):
         return Search(pair).run(sources, [Proposal(motion.inverse().matrix, marks.step)])
-    if largest_move(motion, size) <= _APART * marks.step:
+    if largest_move(motion, size) <= APART * marks.step:
         return rest
     if not marks.solid:
         return replace(

@@ -4,6 +4,8 @@ from congeal.geometry.mapping import Mapping
 from congeal.imaging.pyramid import SMALLEST_SIDE
 from congeal.verdict import Verdict
 
+NOT_BENT = "no bend could be verified, so it is moved by its matrix alone"
+
 _REASONS = {
     "too_small": (
         f"the image is under {SMALLEST_SIDE} pixels a side, too small for a match to be verified",
@@ -20,7 +22,7 @@ _REASONS = {
     ),
     "partial_match": (
         "only part of it can be laid on the reference",
-        "--mask what differs, or try a freer --transform",
+        "--mask what differs, or try a freer --transform, such as nonrigid",
     ),
     "small_overlap": ("it barely overlaps the reference", "choose a reference that shows more of it"),
     "ambiguous": (

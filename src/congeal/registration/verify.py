@@ -8,6 +8,7 @@ a nearby shift that fits as well, as along a row of text, and structure that the
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -110,10 +111,19 @@ def structure(variances: Plane) -> Plane:
 def examine(reference: Pyramid, moving: Pyramid, fit: Fit, index: int) -> Evidence:
     """The evidence on one level."""
     shared, texture = shared_cells(reference, moving, fit, index)
+    return evidence_of(
+        reference, index, shared, texture, lambda cells, margin: moving_patches(moving, cells, fit, margin)
+    )
+
+
+def evidence_of(
+    reference: Pyramid, index: int, shared: Cells, texture: Plane, seen: Callable[[Cells, int], Plane]
+) -> Evidence:
+    """The same for any map. `seen` gives the moving image's detail at some cells, with a margin."""
     if len(shared) < _FEWEST_CELLS:
         return NONE
     cells = shared[spread_out(shared, texture, _MOST_CELLS)]
-    ours, theirs = cells.patches(reference.described(detail, index)), moving_patches(moving, cells, fit, _REACH)
+    ours, theirs = cells.patches(reference.described(detail, index)), seen(cells, _REACH)
     variances = np.array([ours.var(axis=(1, 2)), theirs[:, _REACH:-_REACH, _REACH:-_REACH].var(axis=(1, 2))])
     weights = np.sqrt(structure(variances[0]) * structure(variances[1]))
     textured = weights > 0.25

@@ -5,6 +5,7 @@ from pathlib import Path
 from congeal.geometry.transform import fitted_within
 from congeal.io.results.layout import IMAGES, read_records
 from congeal.io.results.records import Record
+from congeal.report.bends import bend_cards
 from congeal.report.charts import histogram
 from congeal.report.page import write_page
 from congeal.report.previews import CARD_SIDE, SIDE, covered, data_url, laid, mean_of, read_previews, size_of
@@ -55,6 +56,7 @@ def write_collection_report(out: Path, folder: Path, features: str | None, *, wr
         means=[means(group) for group in sorted(summary.samples, key=lambda group: group or 0)],
         problems=[card(record) for record in summary.problems],
         weakest=[card(record) for record in summary.weakest],
+        bends=bend_cards(summary.sample, lambda record: previews.get(before(record))),
         gallery=[card(record) for record in summary.sample[:_GALLERY]],
         histograms=[histogram(title, summary.column(name), least) for title, name, least in charts if aligned],
     )

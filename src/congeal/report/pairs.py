@@ -4,6 +4,7 @@ from pathlib import Path
 
 from congeal.io.results.layout import read_records
 from congeal.io.results.records import Record
+from congeal.report.bends import bend_cards
 from congeal.report.page import write_page
 from congeal.report.previews import CARD_SIDE, Preview, data_url, laid, read_previews, size_of
 from congeal.report.summary import Summary
@@ -28,6 +29,7 @@ def write_pairs_report(out: Path, folder: Path, reference_name: str, reference: 
         summary=summary,
         reference=data_url(reference),
         problems=[card(record) for record in summary.problems],
+        bends=bend_cards(aligned, lambda record: previews.get(folder / record.file)),
         aligned=[card(record) for record in aligned],
     )
     return summary

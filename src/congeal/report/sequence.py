@@ -11,6 +11,7 @@ from congeal.imaging.picture import Picture
 from congeal.io.results.layout import read_records
 from congeal.io.results.records import Record
 from congeal.parallel import in_parallel
+from congeal.report.bends import bend_cards
 from congeal.report.charts import plot
 from congeal.report.page import write_page
 from congeal.report.previews import CARD_SIDE, Preview, covered, data_url, laid, mean_of, preview, size_of
@@ -65,6 +66,7 @@ def write_sequence_report(out: Path, name: str, read: Callable[[int], Picture], 
             {"record": record, "images": [data_url(shown(record), CARD_SIDE)] if index < _PICTURED_PROBLEMS else []}
             for index, record in enumerate(summary.problems)
         ],
+        bends=bend_cards(sample, shown),
         **values,
     )
     return summary

@@ -66,12 +66,12 @@ class AlignCommand:
         return replace(model.resized(settings.size).limited(settings.max_angle), ignored=ignored)
 
     def _stored(self, folder: Path, given: Model | None) -> dict[str, object]:
-        fit_settings = asdict(self.fit.settings)
-        del fit_settings["device"]  # A run may be resumed on another device.
+        fit_settings = asdict(self.fit.settings) | {"transform": self.fit.settings.choice}
+        del fit_settings["bends"], fit_settings["device"]  # A run may be resumed on another device.
         return {
             "input": folder.resolve(),
             "model": fingerprint(self.model_file),
-            **(fit_settings if given is None else {"transform": given.family, "size": fit_settings["size"]}),
+            **(fit_settings if given is None else {"transform": given.transform, "size": fit_settings["size"]}),
             "reference": fingerprint(self.fit.reference),
             "mask": fingerprint(self.fit.mask),
             "datum": fingerprint(self.fit.datum),

@@ -7,11 +7,14 @@ from typing import Any
 
 from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Size
+from congeal.geometry.fields import displacement
 from congeal.geometry.mapping import Mapping
+from congeal.imaging.picture import Picture
 from congeal.io.images.reading import read_picture
+from congeal.io.images.writing import encode
 from congeal.io.listing import Source, list_inputs
 from congeal.io.results.images import ImageWriter, OutputSettings
-from congeal.io.results.layout import RECORDS
+from congeal.io.results.layout import DISPLACEMENTS, RECORDS, name_of
 from congeal.io.results.records import Record
 from congeal.io.sequences.formats import open_file
 from congeal.progress import SILENT
@@ -24,7 +27,14 @@ from congeal.runs.runner import Job, Outputs, RunOptions, start_run
 
 
 def apply_to_images(
-    run: Path, path: Path, chosen: dict[str, Any], options: RunOptions, *, inverse: bool, labels: bool
+    run: Path,
+    path: Path,
+    chosen: dict[str, Any],
+    options: RunOptions,
+    *,
+    inverse: bool,
+    labels: bool,
+    displacements: bool,
 ) -> Summary:
     """Move a file or a folder as `run` moved the files of the same names. Settings not `chosen` are the run's."""
     earlier, sources = EarlierRun(run, copies=not inverse), list_inputs([path], skip=options.out)
@@ -41,10 +51,11 @@ def apply_to_images(
         with suppress(ImageError), open_file(sources[0]) as frames:
             frames.sink(writer)  # Refuse an impossible format before anything is changed.
     settings = {"run": fingerprint(run / RECORDS), "input": path.resolve(), "inverse": inverse, "labels": labels}
+    settings |= {"displacements": True} if displacements else {}
     with start_run(options, "apply", settings | asdict(output), [path, run], sources) as runner:
         runner.folder.begin()
         stand_ins = earlier.placements() if earlier.is_sequence else []
-        job = _Job(earlier, stand_ins, writer, inverse, labels, alone=path.is_file())
+        job = _Job(earlier, stand_ins, writer, inverse, labels, displacements, alone=path.is_file())
         runner.process(job, sources, 1 if earlier.is_stack else None)  # A stack's pages fill the cores.
         runner.finish(sources)
         return write_applied_report(options.out, sources[0].root, path.resolve().name)
@@ -57,6 +68,7 @@ class _Job(Job):
     writer: ImageWriter
     inverse: bool
     labels: bool
+    displacements: bool
     alone: bool
 
     task = "Applying"
@@ -64,7 +76,13 @@ class _Job(Job):
     def process(self, source: Source) -> Outputs:
         found = self.earlier.records_for(source.name, alone=self.alone, path=source.path)
         records = [self._as_own(each, source) for each in found]
-        return self._frames(source, records) if self.earlier.is_stack else self._image(source, records)
+        outputs = self._frames(source, records) if self.earlier.is_stack else self._image(source, records)
+        for record in outputs.records if self.displacements else ():
+            if record.mapping is not None and record.size is not None:
+                name = f"{DISPLACEMENTS}/{name_of(record, len(outputs.records))}.tif"
+                field = Picture(displacement(record.mapping, record.size), "channels")
+                outputs.files.update(self.writer.write_file(name, encode(field, name, "tiff")[1]))
+        return outputs
 
     def _as_own(self, record: Record, source: Source) -> Record:
         namesakes = len({Path(name).name.partition(".")[0] for name in (record.file, source.name)}) == 1

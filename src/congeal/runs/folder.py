@@ -57,6 +57,7 @@ class RunFolder:
         if afresh or not self.resumes:
             for name in self._journal:
                 self._remove(self._outputs(name))
+                self._remove_empty(f"{folder}/{name}" for folder in (results.FIELDS, results.DISPLACEMENTS))
                 if earlier.get("command") == "find":
                     self._remove_empty(f"{folder}/{name}" for folder in protection.IMAGE_FOLDERS)
             self._journal.clear()
@@ -107,13 +108,17 @@ class RunFolder:
         present = set(names)
         absent = [name for name in self._journal if name not in present] if keep_absent else []
 
+        fields = False
+
         def records() -> Iterator[Record]:
+            nonlocal fields
             for name in [*names, *absent]:
                 if (entry := self._journal.get(name)) and (name in present or entry.outputs):
+                    fields |= any(record.field for record in entry.records)
                     yield from entry.records if name in present else (replace(r, note=_GONE) for r in entry.records)
 
         counts = results.write_records(self.path, records())
-        results.write_run(self.path, self.command, self.settings, self.found, counts)
+        results.write_run(self.path, self.command, self.settings, self.found, counts, fields=fields)
         (self.path / protection.BEGUN).unlink(missing_ok=True)
 
     def _is_whole(self, path: Path, checksum: Checksum) -> bool:
@@ -161,7 +166,7 @@ def claim(
             new = [folder for folder in (path, state) if not folder.exists()]
             state.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(state / "lock", timeout=0))
-            stack.callback((journal := Journal(state / "journal.jsonl")).close)
+            stack.callback((journal := Journal(state / "journal.jsonl", path)).close)
             protection.require_own_images(path, inputs, sources, journal)
         except Timeout as error:
             raise RunError(f"another congeal is writing to {path}; wait for it, or choose another folder") from error

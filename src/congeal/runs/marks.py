@@ -94,7 +94,10 @@ def _from_marked(earlier: EarlierRun, marked: str) -> tuple[Record, list[Record]
         if (record.group, record.before) != (own.group, own.before):
             reason, remedy = f"it is of another kind than {own.file}", "mark an image of its own kind too"
             return Record(record.file, "rejected", code="other_group", reason=reason, remedy=remedy)
-        mapping = record.mapping.inverse() @ common_from_marked
+        try:
+            mapping = record.mapping.inverse() @ common_from_marked
+        except ImageError as error:
+            return Record.failed(record.file, error, record.frame)
         sizes = own.input_size, record.input_size
         return Record(record.file, "ok", record.frame, record.score, *sizes, mapping, record.symmetry, record.group)
 

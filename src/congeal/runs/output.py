@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
+from congeal.geometry.transform import global_part
 from congeal.imaging.picture import Picture
 from congeal.io.listing import Source
 from congeal.io.results.images import ImageWriter, OutputSettings, Written
@@ -31,7 +32,7 @@ def record_of(name: str, verdict: Verdict, input_size: Size, size: Size, frame: 
             code=verdict.code,
             reason=verdict.reason,
             remedy=verdict.remedy,
-            best_guess=verdict.best_guess,
+            best_guess=None if verdict.best_guess is None else global_part(verdict.best_guess),
             note=verdict.note,
         )
     pose = verdict.transform, verdict.symmetry, verdict.group, verdict.mirrored or None

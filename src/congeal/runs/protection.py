@@ -10,9 +10,19 @@ from congeal.io.images.reading import read_picture
 from congeal.io.images.writing import ADDED_SUFFIXES
 from congeal.io.listing import STATE_FOLDER, Source, identity, walk, without_suffix
 from congeal.io.results.journal import Journal
-from congeal.io.results.layout import CHANGES, IMAGES, MAPS, REFERENCE, VALID, read_records, read_run
+from congeal.io.results.layout import (
+    CHANGES,
+    DISPLACEMENTS,
+    FIELDS,
+    IMAGES,
+    MAPS,
+    REFERENCE,
+    VALID,
+    read_records,
+    read_run,
+)
 
-IMAGE_FOLDERS = (IMAGES, VALID, REFERENCE, CHANGES, MAPS)
+IMAGE_FOLDERS = (IMAGES, VALID, REFERENCE, CHANGES, MAPS, FIELDS, DISPLACEMENTS)
 BEGUN = f"{STATE_FOLDER}/begun.json"  # The inputs of an unfinished run, whose outputs the journal may not list yet.
 
 
@@ -75,7 +85,7 @@ def _input_names(output: str) -> tuple[str, ...]:
     A cut-out lies in a folder that is named as its scene.
     """
     names = [output.partition("/")[2]]
-    while len(names) < 3 and names[-1].endswith(ADDED_SUFFIXES):
+    while len(names) < 3 and names[-1].endswith((*ADDED_SUFFIXES, ".npz")):
         names.append(without_suffix(names[-1]))
     return *names, names[0].rpartition("/")[0]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Mask, Size
-from congeal.geometry.families import Family
+from congeal.geometry.families import TransformChoice
 from congeal.geometry.transform import Transform
-from congeal.hints import NO_HINTS, Hints
+from congeal.hints import NO_HINTS, Hints, check_stiffness
 from congeal.imaging.picture import Picture
 from congeal.imaging.pyramid import Pyramid
 from congeal.io.images.reading import as_mask, as_picture, read_picture
@@ -20,8 +20,9 @@ from congeal.io.results.journal import Entry, stamp_of
 from congeal.io.results.layout import REFERENCE
 from congeal.io.results.records import Record
 from congeal.parallel import workers_for
+from congeal.registration.engine import register_images
 from congeal.registration.framing import Canvas, Framing, frame
-from congeal.registration.pair import check_reference, register_pair
+from congeal.registration.pair import check_reference
 from congeal.report.pairs import write_pairs_report
 from congeal.report.previews import preview
 from congeal.report.summary import Summary
@@ -35,15 +36,19 @@ from congeal.verdict import Verdict
 class RegisterSettings:
     """The settings that pairs and sequences share."""
 
-    transform: Family
+    transform: TransformChoice
     canvas: Canvas = "reference"
     channel: int | None = None
     mask: Path | None = None
     hints: Hints = NO_HINTS
+    stiffness: float | None = None
+
+    def __post_init__(self) -> None:
+        check_stiffness(self.transform, self.stiffness)
 
     def stored(self) -> dict[str, Any]:
         chosen = {"transform": self.transform, "canvas": self.canvas, "channel": self.channel}
-        return chosen | {"mask": fingerprint(self.mask)} | asdict(self.hints)
+        return chosen | {"mask": fingerprint(self.mask), "stiffness": self.stiffness} | asdict(self.hints)
 
     def ignored(self) -> Mask | None:
         return None if self.mask is None else as_mask(self.mask)
@@ -133,9 +138,8 @@ class _Job(Job):
             channel = picture.channel(settings.channel)
         except InputError as error:
             raise ImageError(str(error), "no_channel") from error
-        return register_pair(
-            self.reference, Pyramid.of(channel, self.ignored), settings.transform, hints=settings.hints
-        )
+        moving = Pyramid.of(channel, self.ignored)
+        return register_images(self.reference, moving, settings.transform, settings.stiffness, settings.hints)
 
 
 def _plan(runner: Runner, job: _Job, sources: Sequence[Source], reference: str) -> list[Record]:

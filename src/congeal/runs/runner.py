@@ -24,6 +24,7 @@ from congeal.io.results.journal import Checksum, Entry, stamp_of
 from congeal.io.results.records import Record
 from congeal.parallel import Item, ParallelMap, Result, in_parallel, in_pool, limited_to, process_pool, worker_count
 from congeal.progress import SILENT, Progress
+from congeal.runs.bends import from_plan, to_plan, with_fields
 from congeal.runs.cluster import connected
 from congeal.runs.folder import RunFolder, claim
 from congeal.runs.sharing import shared
@@ -95,7 +96,9 @@ class Runner:
         size = max(1, min(job.batch, len(pending) // (4 * worker_count())))
         batches = [pending[start : start + size] for start in range(0, len(pending), size)]
         self.progress.begin(job.task, len(pending))
-        for entries in self.map(partial(_entries, job), batches, 1 if len(batches) == 1 else workers):
+        for entries in self.map(
+            partial(_entries, job, self.folder.path.absolute()), batches, 1 if len(batches) == 1 else workers
+        ):
             for entry in entries:
                 self.folder.add(entry)
             self.progress.advance(len(entries))
@@ -137,12 +140,12 @@ class Runner:
             return [record for entry in filter(None, map(folder.entry, names)) for record in entry.records]
         if folder.resumes and path.exists() and (stored := json.loads(path.read_bytes()))["identity"] == identity:
             folder.begin()
-            return list(map(Record.from_json, stored["records"]))
+            return [from_plan(each, folder.path) for each in stored["records"]]
         folder.require_earlier_inputs()
         records = plan()
         folder.require_earlier_inputs({record.file for record in records if record.status == "error"})
         folder.begin(afresh=True)
-        write_whole(path, json.dumps({"identity": identity, "records": [each.to_json() for each in records]}).encode())
+        write_whole(path, json.dumps({"identity": identity, "records": list(map(to_plan, records))}).encode())
         return records
 
     def finish(self, sources: Sequence[Source], *, keep_absent: bool = True) -> None:
@@ -182,7 +185,7 @@ def joint_stamp(source: Source, count: int) -> str:
     return f"{stamp_of(source.path)} of {count}"
 
 
-def _entries(job: Job, sources: Sequence[Source]) -> list[Entry]:
+def _entries(job: Job, out: Path, sources: Sequence[Source]) -> list[Entry]:
     stamps = [job.stamp(source) for source in sources]  # Before reading, so that a change during the run is noticed.
-    outputs = job.process_batch(sources)
+    outputs = (with_fields(out, *each) for each in job.process_batch(sources))
     return [Entry(source.name, stamp, *each) for source, stamp, each in zip(sources, stamps, outputs, strict=True)]

@@ -18,9 +18,10 @@ from congeal.io.sequences.formats import open_sequence
 from congeal.io.sequences.frames import FrameSink, FrameSource, file_of
 from congeal.parallel import workers_for
 from congeal.progress import Progress
+from congeal.registration.engine import frame_family, register_frames
 from congeal.registration.framing import frame
 from congeal.registration.sequence.frames import Frames
-from congeal.registration.sequence.solver import register_sequence
+from congeal.registration.sequence.solver import prepare
 from congeal.report.sequence import write_sequence_report
 from congeal.report.summary import Summary
 from congeal.runs.folder import fingerprint
@@ -71,15 +72,18 @@ class SequenceCommand:
 
     def _plan(self, runner: Runner, frames: FrameSource) -> list[Record]:
         settings = self.settings
-        prepared = Frames(len(frames), frames.read, settings.ignored(), settings.transform, settings.hints)
+        prepared = Frames(
+            len(frames), frames.read, settings.ignored(), frame_family(settings.transform), settings.hints
+        )
         given = None if self.reference is None else prepared.reference(as_picture(self.reference)[0], settings.channel)
         with runner.using_processes(__name__, worthwhile=len(frames) >= _FRAMES_FOR_PROCESSES):
-            found = register_sequence(prepared, self.reference_frame, given, runner.progress, runner.map)
-        framing = frame(settings.canvas, found.size, [(each.verdict, each.size) for each in found.outcomes])
+            sequence = prepare(prepared, self.reference_frame, given, runner.progress)
+            outcomes = register_frames(sequence, settings.transform, settings.stiffness, runner.progress, runner.map)
+        framing = frame(settings.canvas, sequence.first.size, [(each.verdict, each.size) for each in outcomes])
         origin = framing.from_reference.shift
-        runner.folder.found = {"reference_frame": found.anchor, "origin": origin, "size": framing.size}
+        runner.folder.found = {"reference_frame": sequence.anchor, "origin": origin, "size": framing.size}
         records = []
-        for index, outcome in enumerate(found.outcomes):
+        for index, outcome in enumerate(outcomes):
             name = file_of(frames, index).name
             if outcome.error is None:
                 records.append(record_of(name, framing.placed(outcome.verdict), outcome.size, framing.size, index))

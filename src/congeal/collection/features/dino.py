@@ -110,6 +110,12 @@ def patch_tokens(image: Array, device: str) -> Array:
     return tokens.unflatten(0, (len(image) // PATCH, -1)).numpy(force=True)
 
 
+def layer_tokens(image: Array, device: str) -> Array:
+    """The same for the middle and the last layer; (2, patches, 384)."""
+    view = on(choose_device(device), image).permute(2, 0, 1)[None]
+    return _layers(view, (_MIDDLE, 12))[:, 0, 1:].numpy(force=True)
+
+
 def weights_sha256() -> str:
     with _loading:
         return _weights()[1]

@@ -16,7 +16,7 @@ from congeal.imaging.masks import usable
 from congeal.imaging.picture import Picture
 from congeal.inspection.defects.features import PATCH, PatchFeatures
 from congeal.inspection.defects.framing import frame
-from congeal.inspection.defects.limit import in_the_tail, typical
+from congeal.inspection.defects.limit import in_the_tail, typical, usual
 from congeal.inspection.defects.model import UNLIKE, Examples, InspectionModel, digest
 from congeal.inspection.defects.scoring import Described, combined, held_out_maps, scores_from_median
 from congeal.inspection.defects.settings import FEWEST_EXAMPLES, FEWEST_UNLABELLED, LearningSettings
@@ -72,6 +72,8 @@ def learn(
     for name, reason in left_out.items() if lot.labelled else ():
         log.warning("%s is left out of the good parts: %s.", name, reason)
     kept = np.compress(used, indices).tolist()
+    for index in np.compress(~usual(maps[used].max((1, 2))), kept) if lot.labelled else ():
+        log.warning("%s is somewhat unlike the other good parts, and does not set the limit.", lot.names[index])
     examples = Examples(
         [lot.names[index] for index in kept],
         [digests[index] for index in kept],
@@ -136,7 +138,10 @@ def _calibrated(parts: Described, viewer: Viewer, progress: Progress, *, labelle
     for number in range(_ROUNDS):
         separate = held_out_maps(parts, used, viewer)
         peaks = separate.max((2, 3)).T
-        scales = np.array([in_the_tail(each[typical(each, labelled=labelled)]) for each in peaks], np.float32)
+        scales = np.array(
+            [in_the_tail(each[usual(each) if labelled else typical(each, labelled=False)]) for each in peaks],
+            np.float32,
+        )
         maps = combined(separate, scales)
         scores, before = maps.max((1, 2)), used
         progress.advance()

@@ -16,7 +16,10 @@ _MOST_UNPROMISED = 0.1  # A limit from the log-normal tail never fails more than
 _REACH = 2  # By default the rate is at most this many times lower than the examples can show.
 # Good parts' scores are roughly log-normal. This spread is assumed, with the weight of that many examples.
 _PRIOR_SPREAD, _PRIOR_WEIGHT = 0.13, 6
-_UNLIKE, _UNLIKE_UNLABELLED = 3.5, 2.5  # Standard deviations. Faults are expected only among unlabelled parts.
+# In standard deviations. Good parts' scores have a longer tail than a log-normal one. So an example that is only
+# unusual still shows what a good part may look like, though it does not set the limit.
+_UNUSUAL, _UNLIKE = 3.5, 5.0
+_UNLIKE_UNLABELLED = 2.5  # Faults are expected among unlabelled parts.
 _CLIPPINGS = 10
 
 
@@ -34,6 +37,9 @@ class Limit:
     @classmethod
     def of(cls, scores: Array, rate: float | None, unlike: int = 0, *, labelled: bool) -> Limit:
         """By conformal prediction if there are enough good parts, and otherwise from a log-normal tail."""
+        if labelled:
+            kept = usual(scores)
+            scores, unlike = scores[kept], unlike + int((~kept).sum())
         count = len(scores)
         rate = max(_USUAL_RATE, 1 / (_REACH * (count + 1))) if rate is None else rate
         score = _conformal(scores, rate)
@@ -57,7 +63,7 @@ class Limit:
             text += f" To promise that rate, give {math.ceil(1 / self.rate - 1 - 1e-9):,}."
         if self.unlike:
             with_them = (promised * (self.count + 1) + self.unlike) / (self.count + self.unlike + 1)
-            text += f" If those left out as unlike are good too, expect up to {_percent(with_them)}."
+            text += f" If those named as unlike the rest are good too, expect up to {_percent(with_them)}."
         return text
 
 
@@ -68,13 +74,23 @@ def in_the_tail(scores: Array, rate: float = _USUAL_RATE) -> float:
 
 
 def typical(scores: Array, *, labelled: bool) -> Mask:
-    """Which scores are not far above most. Among unlabelled parts, the faults' own share of the spread is taken out."""
+    """Which parts may serve as examples. Among unlabelled ones, the faults' own share of the spread is taken out."""
+    return _within(scores, _UNLIKE, 1) if labelled else _within(scores, _UNLIKE_UNLABELLED, _CLIPPINGS)
+
+
+def usual(scores: Array) -> Mask:
+    """Which good parts may set the limit. If more than the usual rate are unusual, good parts do vary that much."""
+    spared = max(round(_USUAL_RATE * len(scores)), 1)
+    return _within(scores, _UNUSUAL, 1) | (scores < np.sort(scores)[-spared])
+
+
+def _within(scores: Array, deviations: float, clippings: int) -> Mask:
     logs = np.log(scores + 1e-9)
     kept = np.ones(len(logs), bool)
-    for _ in range(1 if labelled else _CLIPPINGS):
+    for _ in range(clippings):
         middle = np.median(logs[kept])
         spread = _pooled(float(np.median(np.abs(logs[kept] - middle))) / NormalDist().inv_cdf(0.75), int(kept.sum()))
-        kept = logs <= middle + (_UNLIKE if labelled else _UNLIKE_UNLABELLED) * spread
+        kept = logs <= middle + deviations * spread
     return kept
 
 

@@ -94,10 +94,15 @@ class ImageWriter:
         return self.write_file(name, encode(Picture(mask[..., None] * np.uint8(255)), name)[1])
 
     def write_file(self, name: str, content: bytes) -> dict[str, Checksum]:
-        try:
-            write_whole(self.out / name, content, durable=False)  # A flush for each would take longer than all else.
-        except OSError as error:
-            if error.errno != errno.ENAMETOOLONG:
-                raise
-            raise ImageError("its output's name would be too long; shorten it", "unwritable") from error
-        return {name: Checksum(len(content), zlib.crc32(content))}
+        return write_output(self.out, name, content)
+
+
+def write_output(out: Path, name: str, content: bytes) -> dict[str, Checksum]:
+    """Write one file of an output folder, for the journal to list."""
+    try:
+        write_whole(out / name, content, durable=False)  # A flush for each would take longer than all else.
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        raise ImageError("its output's name would be too long; shorten it", "unwritable") from error
+    return {name: Checksum(len(content), zlib.crc32(content))}

@@ -40,15 +40,15 @@ def stamp_of(*paths: Path) -> str:
 class Journal:
     """One JSON line for each entry, of which the last for a name counts. Only offsets stay in memory."""
 
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("a+b")
+    def __init__(self, path: Path, folder: Path) -> None:
+        self._file, self._folder = path.open("a+b"), folder
         self.last_written = path.stat().st_mtime
         self._offsets: dict[str, int] = {}
         self._file.seek(0)
         end = 0
         for line in self._file:
             try:
-                name = _parsed(line).name
+                name = _parsed(line, self._folder).name
             except (ValueError, LookupError, TypeError, AttributeError):
                 break
             if not line.endswith(b"\n"):
@@ -65,7 +65,7 @@ class Journal:
         if name not in self._offsets:
             return None
         self._file.seek(self._offsets[name])
-        return _parsed(self._file.readline())
+        return _parsed(self._file.readline(), self._folder)
 
     def add(self, entry: Entry) -> None:
         line = json.dumps(vars(entry) | {"records": [record.to_json() for record in entry.records]})
@@ -82,7 +82,9 @@ class Journal:
             self._file.close()
 
 
-def _parsed(line: bytes) -> Entry:
+def _parsed(line: bytes, folder: Path) -> Entry:
     data = json.loads(line)
     outputs = {path: Checksum(*checksum) for path, checksum in data["outputs"].items()}
-    return Entry(str(data["name"]), data["stamp"], [Record.from_json(record) for record in data["records"]], outputs)
+    return Entry(
+        str(data["name"]), data["stamp"], [Record.from_json(record, folder) for record in data["records"]], outputs
+    )

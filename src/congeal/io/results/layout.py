@@ -13,9 +13,10 @@ from congeal.errors import InputError
 from congeal.io.atomic import replacing, write_whole
 from congeal.io.results.records import CSV_COLUMNS, Record, as_cell
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2  # The newest. Only a folder with fields needs it.
 RUN, RECORDS, TABLE, REGIONS = "run.json", "transforms.jsonl", "transforms.csv", "regions.csv"
 IMAGES, VALID, REFERENCE, CHANGES, MAPS = "images", "valid", "reference", "changes", "maps"
+FIELDS, DISPLACEMENTS = "fields", "displacements"
 REPORT, MODEL = "report.html", "model.safetensors"
 
 REGION_COLUMNS = (
@@ -30,10 +31,16 @@ def parse_json(text: str | bytes) -> Any:
 
 
 def write_run(
-    folder: Path, command: str, settings: dict[str, Any], found: dict[str, Any], counts: dict[str, int] | None
+    folder: Path,
+    command: str,
+    settings: dict[str, Any],
+    found: dict[str, Any],
+    counts: dict[str, int] | None,
+    *,
+    fields: bool = False,
 ) -> None:
     """`found` is what holds for all the records. `counts` is None until the run has finished."""
-    run = {"format": RUN_FORMAT, "congeal": __version__, "command": command, "settings": settings}
+    run = {"format": 2 if fields else 1, "congeal": __version__, "command": command, "settings": settings}
     write_whole(folder / RUN, json.dumps(run | {"found": found, "counts": counts}, indent=2).encode() + b"\n")
 
 
@@ -93,6 +100,11 @@ def read_records(folder: Path) -> Iterator[Record]:
     try:
         with (folder / RECORDS).open("rb") as lines:
             for line in filter(bytes.strip, lines):
-                yield Record.from_json(json.loads(line))
-    except (OSError, ValueError, TypeError) as error:
+                yield Record.from_json(json.loads(line), folder.absolute())
+    except (OSError, ValueError, TypeError, KeyError) as error:
         raise InputError(f"cannot read {folder / RECORDS} ({error}); give that run's command again") from error
+
+
+def name_of(record: Record, records: int) -> str:
+    """For a file of a record's own. If its input has several `records`, they share a folder of that name."""
+    return record.file if records == 1 else f"{record.file}/{record.instance if record.frame is None else record.frame}"

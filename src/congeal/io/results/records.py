@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from congeal.errors import ImageError
@@ -10,6 +11,7 @@ from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform
 from congeal.imaging.region import Region
+from congeal.io.results.fields import StoredDeformation
 
 Status = Literal["ok", "rejected", "error"]
 CSV_COLUMNS = (
@@ -47,6 +49,7 @@ class Record:
     anomaly: float | None = None
     verdict: str | None = None
     nearest: str | None = None
+    field: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -57,11 +60,13 @@ class Record:
         return cls(file, "error", frame, code=error.code, reason=str(error))
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Record:
-        """Fields that a later release added are ignored."""
+    def from_json(cls, data: dict[str, Any], folder: Path) -> Record:
+        """A record of the output `folder`. Keys that a later release added are ignored."""
         known: dict[str, Any] = {name: value for name, value in data.items() if name in cls.__match_args__}
         known |= {name: tuple(known[name]) for name in ("input_size", "size") if name in known}
         known |= {name: Transform(data[key]) for name, key in _MAPPINGS.items() if key in data}
+        if "field" in known:
+            known["mapping"] = StoredDeformation(known["mapping"], folder / known["field"])
         if "regions" in known:
             known["regions"] = tuple(map(Region.from_json, known["regions"]))
         return cls(**known)

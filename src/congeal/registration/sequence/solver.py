@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from congeal.errors import InputError
-from congeal.geometry.arrays import Size
 from congeal.geometry.transform import Transform, global_part
 from congeal.imaging.pyramid import Pyramid
-from congeal.parallel import ParallelMap, in_parallel, workers_for
+from congeal.parallel import ParallelMap, workers_for
 from congeal.progress import Progress
 from congeal.registration.pair import MARKS_NOTE, check_reference, register_pair
 from congeal.registration.proposals import sources as proposals
@@ -32,20 +31,22 @@ _CHAINED = "the frame no longer matches the reference and was placed through its
 
 
 @dataclass(frozen=True)
-class Stabilised:
-    outcomes: list[Outcome]
-    anchor: int | None  # The frame that the others were laid on, if it was one of them.
-    size: Size  # Of the reference.
+class Prepared:
+    """A sequence's frames without the camera's marks, and what they are laid on."""
+
+    frames: Frames
+    first: Pyramid  # A given image, or else the anchor.
+    anchor: int | None  # The frame that the others are laid on, if it is one of them.
+    pinned: bool  # Whether the user chose the reference.
+
+    @cached_property
+    def reference(self) -> Pyramid:
+        """An anchor is averaged with the frames near it."""
+        return self.first if self.anchor is None else steady_reference(self.frames, self.first, self.anchor)
 
 
-def register_sequence(
-    frames: Frames,
-    anchor: int | None,
-    given: Pyramid | None,
-    progress: Progress,
-    parallel_map: ParallelMap = in_parallel,
-) -> Stabilised:
-    """Lay every frame on a `given` reference, or else on the frame `anchor`, or else on the first good one."""
+def prepare(frames: Frames, anchor: int | None, given: Pyramid | None, progress: Progress) -> Prepared:
+    """The reference is a `given` one, or else the frame `anchor`, or else the first good one."""
     if given is not None and anchor is not None:
         raise InputError("a sequence is laid on a reference image or on a reference frame; give only one")
     if frames.count < 2 and given is None:
@@ -53,19 +54,24 @@ def register_sequence(
     if anchor is not None and not 0 <= anchor < frames.count:
         raise InputError(f"the reference frame must be from 0 to {frames.count - 1}, not {anchor}")
     progress.begin("Finding the motion", frames.count)
+    pinned = given is not None or anchor is not None
     frames = frames if frames.hints.already_aligned else without_camera(frames)
     if given is None:
         anchor = choose_anchor(frames) if anchor is None else anchor
         check_reference(first := frames(anchor), f"the reference frame ({anchor})")
-        reference = steady_reference(frames, first, anchor)
     else:
         check_reference(given)
-        reference = frames.without_marks(given)
-    solver = _Solver(frames, reference, anchor, progress, parallel_map)
+        first = frames.without_marks(given)
+    return Prepared(frames, first, anchor, pinned)
+
+
+def register_sequence(sequence: Prepared, progress: Progress, parallel_map: ParallelMap) -> list[Outcome]:
+    """Each frame's matrix."""
+    solver = _Solver(sequence.frames, sequence.reference, sequence.anchor, progress, parallel_map)
     outcomes = solver.first_pass()
     if any(outcome.needs_links for outcome in outcomes):
         outcomes = solver.through_neighbours(outcomes)
-    return Stabilised(_finished(outcomes, frames, anchor), anchor, reference.size)
+    return _finished(outcomes, sequence.frames, sequence.anchor)
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,9 @@ class _Solver:
 
     def first_pass(self) -> list[Outcome]:
         outcomes: list[Outcome] = []
-        for done in self.parallel_map(partial(on_reference, self.frames, self.reference), self._runs(), self._workers):
+        for done in self.parallel_map(
+            partial(on_reference, self.frames, self.reference), runs_of(self.frames.count), self._workers
+        ):
             outcomes += done
             self.progress.advance(len(done))
         return outcomes
@@ -120,7 +128,7 @@ class _Solver:
     def _links(self, loose: set[int]) -> list[Link]:
         near = (
             (run, frozenset(loose.intersection(range(run[0] - 2 * NEIGHBOURS, run.stop + NEIGHBOURS))))
-            for run in self._runs()
+            for run in runs_of(self.frames.count)
         )
         runs, links = [(run, own) for run, own in near if own], []
         self.progress.begin("Matching neighbouring frames", len(runs))
@@ -175,8 +183,10 @@ class _Solver:
     def _workers(self) -> int:
         return workers_for(self.reference.size)
 
-    def _runs(self) -> list[range]:
-        return [range(self.frames.count)[start : start + _RUN] for start in range(0, self.frames.count, _RUN)]
+
+def runs_of(count: int) -> list[range]:
+    """The stretches of frames that workers take."""
+    return [range(count)[start : start + _RUN] for start in range(0, count, _RUN)]
 
 
 def _reachable(start: set[int], neighbours: dict[int, list[int]]) -> set[int]:
@@ -196,11 +206,17 @@ def _finished(outcomes: list[Outcome], frames: Frames, anchor: int | None) -> li
         verdict = (
             outcome.verdict if outcome.verdict.transform is outcome.verdict.best_guess else outcome.verdict.then(undo)
         )
-        if verdict.transform is not None:
-            verdict = replace(verdict, transform=Transform.identity()) if index == anchor else verdict
-            if frames.marks is not None and index != anchor:
-                verdict = replace(verdict, note=verdict.note or MARKS_NOTE)
-            if verdict.transform is not None and not frames.hints.allow(verdict.transform, outcome.size):
-                verdict = rejection("out_of_range", verdict.score, verdict.transform)
-        outcomes[index] = replace(outcome, verdict=frames.hints.scored(verdict))
+        if verdict.ok and index == anchor:
+            verdict = replace(verdict, transform=Transform.identity())
+        outcomes[index] = concluded(replace(outcome, verdict=verdict), frames, is_anchor=index == anchor)
     return outcomes
+
+
+def concluded(outcome: Outcome, frames: Frames, *, is_anchor: bool) -> Outcome:
+    """With a note of the camera's marks, and within the user's limits."""
+    verdict = outcome.verdict
+    if verdict.ok and frames.marks is not None and not is_anchor:
+        verdict = replace(verdict, note=verdict.note or MARKS_NOTE)
+    if verdict.transform is not None and not frames.hints.allow(verdict.transform, outcome.size):
+        verdict = rejection("out_of_range", verdict.score, verdict.transform)
+    return replace(outcome, verdict=frames.hints.scored(verdict))
