@@ -35,6 +35,7 @@ nav:
       - find.md
       - inspect.md
       - register.md
+      - nonrigid.md
       - compare.md
       - verdicts.md
       - classifiers.md

@@ -16,6 +16,7 @@ for name, *folders in [
     ("scale", "screws"),
     ("register", "oxford"),
     ("large",),
+    ("bends", "oxford/boat/1.jpg"),
     ("clutter", "willow"),
 ]:
     print(f"\n## {name}\n", flush=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
+from bent import bent_copies, bent_pair
 from drawn import clouds, congeal_command, parts, save_all, tee
 from drawn_collections import facing_both_ways, fixed_camera_frames, left_end, plates, trucks_in_clutter
 from faulty import drilled, empty, hooks, pebbles
@@ -18,6 +19,8 @@ from faulty import drilled, empty, hooks, pebbles
 import congeal
 
 MODIFIED = 1_700_000_000  # Of every input, since the journal knows an input by its size and time.
+PROBES = [[50, 50], [80, 55], [60, 80]]
+BENT_RUN = "register inputs/bent/0.png inputs/bent/1.png --transform nonrigid"
 
 
 def on_datum():
@@ -37,6 +40,12 @@ MODELS = {
     ),
     "exact": (lambda count, seed: plates(count, seed)[0], 5, {"transform": "rigid"}),
     "datum": (lambda count, seed: plates(count, seed, slide=3)[0], 5, on_datum()),
+    "pixels": (lambda count, seed: bent_copies(count, seed)[0], 5, {"transform": "nonrigid", "features": "gradients"}),
+    "tokens": (
+        lambda count, seed: trucks_in_clutter(count, seed)[0],
+        6,
+        {"transform": "nonrigid", "features": "dinov2"},
+    ),
     "rate": (
         lambda count, seed: parts(count, seed, (40, 40), angles=(-20, 20), zooms=(0.3, 0.4))[0],
         40,
@@ -58,7 +67,8 @@ RUNS = {
 
 
 def model_name(kind):
-    return f"model-{4 if kind in ('exact', 'datum') else 2}-{kind}"
+    versions = {"exact": 4, "datum": 4, "pixels": 6, "tokens": 6}
+    return f"model-{versions.get(kind, 2)}-{kind}"
 
 
 def answers(aligner, kind, fast):
@@ -67,6 +77,11 @@ def answers(aligner, kind, fast):
     return [
         {"code": each.code, "group": each.group, "mirrored": each.mirrored, "score": round(each.score, 4)}
         | {"matrix": each.transform.matrix.round(6).tolist() if each.ok else None}
+        | (
+            {"points": each.transform.apply(PROBES).round(3).tolist()}
+            if isinstance(each.transform if each.ok else None, congeal.Deformation)
+            else {}
+        )
         for each in results
     ]
 
@@ -95,10 +110,12 @@ def _freeze():
     if not Path("inputs/good").exists():
         save_all(Path("inputs/good"), hooks(5)[0])
         save_all(Path("inputs/faulty"), [hooks(1, 2, drilled)[0][0], empty()])
+    if not Path("inputs/bent").exists():
+        save_all(Path("inputs/bent"), bent_pair()[:2])
     for path in Path("inputs").rglob("*"):
         os.utime(path, (MODIFIED, MODIFIED))
-    for name, words in RUNS.items():
-        if not (out := Path(f"output-1-{name}")).exists():
+    for name, words in [*((f"1-{name}", words) for name, words in RUNS.items()), ("2", BENT_RUN)]:
+        if not (out := Path(f"output-{name}")).exists():
             print(congeal_command(*words.split(), "-o", out).stdout)
             run = out / "run.json"
             run.write_text(run.read_text().replace(f"{Path.cwd().as_posix()}/", ""))

@@ -37,6 +37,7 @@ RESULTS = (
     "Aligner",
     "Alignment",
     "Comparison",
+    "Deformation",
     "Inspection",
     "Inspector",
     "Region",

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from drawn import LANDMARKS, congeal_command, move, parts, records_of, refusal, save_all
 from frozen import MODELS, MODIFIED, RUNS, anomalies, answers, model_name
+from PIL import Image
 
 import congeal
 from congeal.io.models import read_model, write_model
@@ -32,16 +33,20 @@ def test_each_kind_of_stored_model_gives_its_answers_also_when_saved_again(sampl
     if MODELS[kind][2].get("features") == "dinov2":
         request.getfixturevalue("dinov2")
     congeal.load(samples / f"{model_name(kind)}.safetensors").save(tmp_path / "again")
-    stored = json.loads((samples / f"{model_name(kind)}.json").read_text())
     for path in samples / f"{model_name(kind)}.safetensors", tmp_path / "again":
-        aligner = congeal.load(path)
+        aligner, stored = congeal.load(path), json.loads((samples / f"{model_name(kind)}.json").read_text())
         outline = np.array([[0.25, 0.25], [0.75, 0.25], [0.5, 0.75]]) * aligner.size
         for mode, expected in stored.items():
             for now, then in zip(answers(aligner, kind, mode == "fast"), expected, strict=True):
+                np.testing.assert_allclose(
+                    now.pop("points", 0), then.pop("points", 0), atol=2 if kind == "tokens" else 0.1
+                )
                 assert now == then | {"score": pytest.approx(then["score"], abs=0.03), "matrix": now["matrix"]}
                 if then["matrix"] is not None:
                     gap = move(now["matrix"] @ np.linalg.inv(then["matrix"]), outline) - outline
-                    assert np.abs(gap).max() < (2 if kind == "parts" else 0.5)  # DINOv2 may run in bfloat16.
+                    assert np.abs(gap).max() < (
+                        2 if kind in ("parts", "tokens") else 0.5
+                    )  # DINOv2 may run in bfloat16.
 
 
 @pytest.mark.usefixtures("dinov2")
@@ -125,6 +130,12 @@ def test_a_stored_output_folder_can_be_applied(samples, tmp_path):
     assert [each["matrix"] for each in records_of(tmp_path / "out")] == [each["matrix"] for each in records_of(run)]
 
 
+def test_a_stored_field_moves_an_image_as_it_did(samples, tmp_path):
+    assert congeal_command("apply", samples / "output-2", samples / "inputs/bent/1.png", "-o", tmp_path).exit_code == 0
+    now, then = (np.array(Image.open(out / "images/1.png"), int) for out in (tmp_path, samples / "output-2"))
+    assert np.abs(now - then).mean() < 0.05
+
+
 def test_a_stored_journal_tells_overwrite_what_to_remove(samples, tmp_path):
     out, folder = shutil.copytree(samples / "output-1", tmp_path / "out"), save_all(tmp_path / "in", parts(1)[0])
     congeal_command("align", folder, "--model", samples / "model-2.safetensors", "-o", out, "--overwrite")
@@ -133,7 +144,7 @@ def test_a_stored_journal_tells_overwrite_what_to_remove(samples, tmp_path):
 
 def test_a_newer_output_folder_is_refused(samples, tmp_path):
     run = shutil.copytree(samples / "output-1", tmp_path / "run")
-    (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"format": 2}))
+    (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"format": 3}))
     assert "upgrade congeal" in refusal(congeal_command("apply", run, run / "images", "-o", tmp_path / "out"))
 
 

@@ -18,8 +18,9 @@ from congeal.io.results.records import Record
 
 def test_the_public_names():
     assert set(congeal.__all__) == {
-        "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "InputError", "Inspection", "Inspector",
-        "Part", "Region", "Transform", "__version__", "compare", "find", "fit", "load", "register", "stabilize",
+        "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "Deformation", "InputError",
+        "Inspection", "Inspector", "Part", "Region", "Transform", "__version__", "compare", "find", "fit", "load",
+        "register", "stabilize",
     }  # fmt: skip
     assert set(congeal.nn.__all__) == {
         "AffineMatrix", "RateEncoder", "RecurrentAligner", "rate_loss", "BackboneEncoder", "STN", "ICSTN",
@@ -32,13 +33,13 @@ def test_the_public_names():
 def test_the_public_arguments():
     promised = {
         congeal.fit: "images transform features method fixed_camera flips groups reference mask datum size seed device "
-        "max_angle progress",
+        "max_angle stiffness progress",
         congeal.register: "reference moving transform channel mask moving_mask canvas interpolation fill "
-        "max_shift max_angle min_score",
+        "max_shift max_angle min_score stiffness",
         congeal.stabilize: "frames transform reference_frame channel mask canvas interpolation fill reference "
-        "max_shift max_angle min_score progress",
+        "max_shift max_angle min_score stiffness progress",
         congeal.compare: "before after transform sensitivity mask pixel_size aligner min_area max_shift max_angle "
-        "progress",
+        "stiffness progress",
         congeal.find: "part scene transform mask max_angle min_score interpolation fill",
         congeal.Part: "image transform mask max_angle min_score",
         congeal.Inspector.fit: "images all_good false_alarms transform features resolution mask max_angle seed device "
@@ -57,7 +58,9 @@ def test_the_public_arguments():
 def test_the_attributes_of_results():
     promised = {
         congeal.Aligner: "align module save size",
-        congeal.Alignment: "best_guess code group image mirrored note ok reason remedy score symmetry transform valid",
+        congeal.Alignment: "best_guess code displacement group image jacobian mirrored note ok reason remedy score "
+        "symmetry transform valid",
+        congeal.Deformation: "angle apply inverse matrix sampling_grid shift warp zoom",
         congeal.Comparison: "alignment changed code compared note ok reason regions remedy",
         congeal.Inspection: "alignment anomaly code heat_map nearest note ok passed reason regions remedy",
         congeal.Inspector: "fit inspect left_out load promise save",
@@ -74,7 +77,7 @@ def test_the_attributes_of_results():
 def test_the_keys_of_records_and_the_columns_of_tables(tmp_path):
     keys = (
         "file status frame score input_size size matrix symmetry group mirrored before visit compared regions output "
-        "code reason remedy best_guess note instance anomaly verdict nearest"
+        "code reason remedy best_guess note instance anomaly verdict nearest field"
     )
     region = {"box": [1, 2, 3, 4], "area": 4, "length": 2.0, "score": 0.7, "outline": [[1, 2]], "id": 1, "growth": 4}
     region |= {"real_area": 1.0, "real_length": 1.0, "real_growth": 1.0}
@@ -142,19 +145,19 @@ def test_the_signatures_in_nn():
 def test_the_commands_and_their_options():
     written = "--format --interpolation --fill --valid-masks --overwrite --out --workers --scheduler --strip-metadata"
     learned = "--transform --features --method --fixed-camera --flips --groups --reference --mask --size --seed"
-    learned, limits = f"{learned} --max-angle --datum", "--max-shift --max-angle"
+    learned, limits = f"{learned} --max-angle --datum --stiffness", "--max-shift --max-angle"
     promised = {
         "demo": "--out --overwrite",
         "fit": f"{learned} --device --out --overwrite --workers",
         "align": f"{learned} --device {written} --model --fast --transforms-only --min-score",
         "register": f"{written} --transform --mask --moving-mask --channel --reference-frame --rejected --canvas "
-        f"--reference {limits} --min-score",
+        f"--reference {limits} --min-score --stiffness",
         "compare": f"{written} --transform --mask --sensitivity --pixel-size --model --fail-on-change "
-        f"{limits} --min-area",
+        f"{limits} --min-area --stiffness",
         "find": f"{written} --transform --mask --max-angle --min-score --transforms-only",
         "inspect": f"{written} --good --model --false-alarms --fail-on-defect --pixel-size --resolution --mask "
         "--transform --features --max-angle --seed --device",
-        "apply": f"{written} --inverse --labels --from",
+        "apply": f"{written} --inverse --labels --from --displacements",
         "export": "--out --channels --overwrite",
     }
     manual = (Path(__file__).parents[1] / "docs/command-line.md").read_text("utf-8")

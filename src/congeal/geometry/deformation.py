@@ -25,7 +25,7 @@ class Deformation:
 
     Examples:
         >>> photo = data.camera()[100:300, 100:300]
-        >>> bent = transform.swirl(photo, strength=0.4, radius=200)
+        >>> bent = np.array([np.roll(row, round(3 * np.sin(y / 30))) for y, row in enumerate(photo)])
         >>> deformation = congeal.register(photo, bent, transform="nonrigid").transform
         >>> (deformation.inverse() @ deformation).apply([50, 70]).round(3)
         array([50., 70.])

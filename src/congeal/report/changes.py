@@ -14,9 +14,10 @@ from congeal.imaging.region import Region
 from congeal.io.images.reading import read_picture
 from congeal.io.results.layout import IMAGES, read_records
 from congeal.io.results.records import Record
+from congeal.report.bends import bend_cards
 from congeal.report.charts import Plot, plot
 from congeal.report.page import write_page
-from congeal.report.previews import data_url, preview
+from congeal.report.previews import data_url, preview, read_previews
 from congeal.report.summary import Summary
 
 _SCENES, _VISITS, _REGIONS, _ROWS = 8, 4, 6, 200  # The most that get pictures, and that the table lists.
@@ -24,7 +25,7 @@ _VIEW_SIDE, _CLOSE_UP_SIDE = 1000, 160
 
 
 def write_changes_report(
-    out: Path, before: Path, missing: Sequence[str], pixel_size: float | None, unit: str | None
+    out: Path, before: Path, later: Path, missing: Sequence[str], pixel_size: float | None, unit: str | None
 ) -> Summary:
     """Write the page from a finished run's own files."""
     summary = Summary.of(read_records(out))
@@ -43,6 +44,7 @@ def write_changes_report(
         missing=missing,
         problems=[{"record": record, "images": []} for record in summary.problems],
         ranked=ranked,
+        bends=bend_cards(ranked, lambda record: read_previews([later / record.file]).get(later / record.file)),
         unit=unit or ("px" if pixel_size is None else "units"),
         scenes=[
             scene

@@ -25,7 +25,7 @@ _VALIDATED_STEPS = (0, 3)
 _SETTLED = 0.03  # Pixels of the level, as a root mean square.
 SQUARE = 12  # Pixels of the level. Noise is not correlated this far.
 # With less likeness, a Gauss-Newton step falls so short that cross-validation only confirms the field that it has.
-_ALIKE = 0.7
+_ALIKE = 0.85
 _FADING = 0.15  # Where the likeness has fallen to this, a finer level shows noise or different cells.
 _BEATEN = 1.2  # A membrane with this many times the loss of a plate is not tried again.
 _TILTED = 0.5  # A homography is the global part if it leaves this share of what an affine matrix leaves.
@@ -78,7 +78,9 @@ class Descent:
             field = fitted(flat, [*coarser, without_outliers(shifts, field)], state.stiffnesses[0])
             if number and change_between(before, field, shifts) < _SETTLED * step:
                 break
-        log.debug("bend: level %d, %d steps, likeness %.2f, %s", index, number + 1, shifts.likeness, state.stiffnesses)
+        log.debug(
+            "bend: level %d, %d steps, likeness %.2f, %s", index, number + 1, shifts.best_likeness, state.stiffnesses
+        )
         faded = bool(self.measured) and likenesses[0] < min(_FADING, self.measured[-1].likeness / 1.5)
         return replace(state, field=field, measured=(*self.measured, shifts), faded=faded)
 
@@ -102,7 +104,7 @@ class Descent:
         if not kinds:
             first = Stiffness.passing(max(*grid.size, self.length or 0), grid, measured, plate=False)
             return replace(self, stiffnesses=(first,))
-        if self.measured and shifts.likeness > _ALIKE and not any(each.plate for each in kinds):
+        if self.measured and shifts.best_likeness > _ALIKE and not any(each.plate for each in kinds):
             kinds += (Stiffness.passing(8 * grid.spacing, grid, measured, plate=True),)
         if self.length is not None:
             length = max(self.length, 3 * grid.spacing)

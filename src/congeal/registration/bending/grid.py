@@ -77,6 +77,10 @@ class Field:
         across, down = self.grid.basis(0, columns), self.grid.basis(1, rows)
         return down.astype(dtype, copy=False) @ (self.controls @ across.T).astype(dtype, copy=False)
 
+    def unbent(self) -> Field:
+        """The matrix alone."""
+        return Field.flat(self.backward, self.grid)
+
     def with_controls(self, controls: Matrix) -> Field:
         """On the same grid, smoothed wherever the new control points could fold the map."""
         spacing = self.grid.spacing

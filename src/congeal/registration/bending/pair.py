@@ -14,21 +14,27 @@ from congeal.hints import NO_HINTS, Hints
 from congeal.imaging.pyramid import Pyramid
 from congeal.progress import log
 from congeal.registration.bending.descent import Descent
-from congeal.registration.bending.grid import Field
 from congeal.registration.bending.verify import examine_held_out, unbent
 from congeal.registration.candidates import LEAST_OVERLAP, WEAK_EVIDENCE, Pair
-from congeal.registration.marks import find_marks
+from congeal.registration.marks import Marks, find_marks
 from congeal.registration.overlap import Overlap, overlap_of
 from congeal.registration.pair import APART, MARKS_NOTE, largest_move, register_pair
 from congeal.registration.proposals import sources as proposals
 from congeal.registration.proposals.sources import Proposal, Source
-from congeal.registration.reasons import rejection
+from congeal.registration.reasons import NOT_BENT, rejection
 from congeal.registration.refine import Fit
 from congeal.registration.search import Search
 from congeal.registration.verify import NONE, Evidence, levels_to_verify
 from congeal.verdict import Verdict
 
-_MAY_BE_BENT = (None, "no_match", "partial_match", "imprecise", "ambiguous")  # The matrix's codes that a bend can cure.
+_MAY_BE_BENT = (
+    None,
+    "no_match",
+    "partial_match",
+    "imprecise",
+    "ambiguous",
+    "camera_marks",
+)  # The matrix's codes that a bend can cure.
 _SOURCES: tuple[tuple[Family, Source], ...] = (
     ("similarity", proposals.by_keypoints),
     ("affine", proposals.by_inverted_keypoints),
@@ -39,10 +45,16 @@ _SOURCES: tuple[tuple[Family, Source], ...] = (
     ("affine", proposals.by_finer_keypoints),
     ("affine", proposals.by_network),
 )
+_QUICK_SOURCES = 1  # The others are not asked for a rival to a bend that explains enough.
 _STARTS = 2  # From each source of proposals.
 _ENOUGH = 0.5  # A bend that explains this share of the smaller image leaves no room for a better one.
+_PLACES = 500
 _MOST_PIXELS = 2048  # Along a level on which repeats are compared.
 _PARTLY = "part of the overlap does not match, and the bend there is continued from around it"
+_REMEDIES = {
+    "no_match": "check that both show the same place; if they do, --mask what differs",
+    "partial_match": "--mask what differs, or try another --stiffness",
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,7 @@ class _Attempt:
     descent: Descent
     overlap: Overlap
     evidence: Evidence
+    note: str | None = None
 
     @property
     def explained(self) -> float:
@@ -67,6 +80,8 @@ def register_bent(
     if straight.code not in _MAY_BE_BENT:
         return straight
     starts = _starts(pair, straight.transform or straight.best_guess, () if hints.already_aligned else _SOURCES)
+    if straight.code == "camera_marks" and not _rest_agrees(pair, stiffness):
+        return straight
     return hints.scored(_best_from(starts, pair, straight.transform, stiffness))
 
 
@@ -79,27 +94,26 @@ def register_bent_near(
     return hints.scored(_best_from(starts, pair, None, stiffness))
 
 
-def _best_from(starts: Iterable[Transform], pair: Pair, straight: Mapping | None, stiffness: float | None) -> Verdict:
+def _best_from(
+    starts: Iterable[list[Transform]], pair: Pair, straight: Mapping | None, stiffness: float | None
+) -> Verdict:
     """`straight` is the matrix that the search verified, if it did."""
-    best, note = None, None
-    for number, start in enumerate(starts):
-        without = _without_marks(pair, start)
-        attempt = _attempt(without, start, stiffness)
-        if attempt is not None and (best is None or _rank(attempt) > _rank(best)):
-            best, note = attempt, None if without is pair else MARKS_NOTE
-        if best is not None and best.explained > _ENOUGH and (best.evidence.clear or number):
+    best = None
+    for number, batch in enumerate(starts):
+        for start in batch:
+            attempt = _attempt_without_marks(pair, start, stiffness) or _attempt(pair, start, stiffness)
+            best = max(filter(None, (best, attempt)), key=_rank, default=None)
+        if best is not None and best.explained > _ENOUGH and (best.evidence.clear or number >= _QUICK_SOURCES):
             break
-    if best is None:
-        return rejection("no_match")
-    return _verdict(best, straight, pair.hints, note)
+    return rejection("no_match") if best is None else _verdict(best, straight, pair.hints)
 
 
 def _rank(attempt: _Attempt) -> tuple[float, float]:
     return attempt.explained, attempt.evidence.significance
 
 
-def _starts(pair: Pair, first: Mapping | None, sources: Iterable[tuple[Family, Source]]) -> Iterator[Transform]:
-    """Backward matrices, the likeliest first. A source is only asked once those before it have been tried."""
+def _starts(pair: Pair, first: Mapping | None, sources: Iterable[tuple[Family, Source]]) -> Iterator[list[Transform]]:
+    """Backward matrices: the first, then those of each source, which is only asked when they are needed."""
     tried: list[Fit] = []
 
     def is_new(backward: Transform) -> bool:
@@ -111,23 +125,38 @@ def _starts(pair: Pair, first: Mapping | None, sources: Iterable[tuple[Family, S
         tried.append(fit)
         return True
 
-    if first is not None and is_new(back := global_part(first).inverse()):
-        yield back
+    yield list(filter(is_new, [] if first is None else [global_part(first).inverse()]))
     for family, source in sources:
         (search := Search(replace(pair, family=family))).run([source])
         ranked = sorted(search.candidates, key=lambda each: -each.evidence.significance)[:_STARTS]
-        yield from filter(is_new, (Transform(each.fit.backward) for each in ranked))
+        yield list(filter(is_new, (Transform(each.fit.backward) for each in ranked)))
 
 
-def _without_marks(pair: Pair, backward: Transform) -> Pair:
-    """What stands still is the camera's only if the rest moves as a whole. Otherwise it is a part that is not bent."""
-    reference, moving, motion = pair.reference, pair.moving, backward.inverse()
-    if reference.size != moving.size or (marks := find_marks(reference, moving)) is None:
-        return pair
-    if largest_move(motion, moving.size) <= APART * marks.step or not marks.contradict(reference, moving, motion):
-        return pair
-    hidden = marks.at_full_size(moving.size)
-    return replace(pair, reference=reference.without(hidden), moving=moving.without(hidden))
+def _attempt_without_marks(pair: Pair, backward: Transform, stiffness: float | None) -> _Attempt | None:
+    """What stands still may be the camera's, or a part that the bend does not move. Bending the rest tells which."""
+    reference, moving = pair.reference, pair.moving
+    if reference.size != moving.size or (marks := find_marks(reference, moving)) is None or not marks.still.any():
+        return None
+    if not marks.contradict(reference, moving, backward.inverse()):
+        return None
+    if (attempt := _attempt(_without(pair, marks), backward, stiffness)) is None or not attempt.evidence.verified:
+        return None
+    places = np.argwhere(marks.still)[:, ::-1] * float(marks.step)
+    places = places[:: max(len(places) // _PLACES, 1)]
+    moves = np.linalg.norm(attempt.descent.field.deformation().inverse().apply(places) - places, axis=1)
+    return replace(attempt, note=MARKS_NOTE) if np.median(moves) > APART * marks.step else None
+
+
+def _rest_agrees(pair: Pair, stiffness: float | None) -> bool:
+    """Whether what does not stand still matches under a bend, as when only part of a subject has moved."""
+    marks = find_marks(pair.reference, pair.moving)
+    attempt = None if marks is None else _attempt(_without(pair, marks), Transform.identity(), stiffness)
+    return attempt is not None and attempt.evidence.verified
+
+
+def _without(pair: Pair, marks: Marks) -> Pair:
+    hidden = marks.at_full_size(pair.moving.size)
+    return replace(pair, reference=pair.reference.without(hidden), moving=pair.moving.without(hidden))
 
 
 def _attempt(pair: Pair, backward: Transform, stiffness: float | None) -> _Attempt | None:
@@ -153,11 +182,13 @@ def _attempt(pair: Pair, backward: Transform, stiffness: float | None) -> _Attem
     return best
 
 
-def _verdict(attempt: _Attempt, straight: Mapping | None, hints: Hints, note: str | None) -> Verdict:
+def _verdict(attempt: _Attempt, straight: Mapping | None, hints: Hints) -> Verdict:
     descent, evidence = attempt.descent, attempt.evidence
     start = Transform(descent.field.backward).inverse()
     confirmed = straight is not None and np.allclose(straight.matrix, start.matrix)
-    if not evidence.verified and not hints.already_aligned:
+    if not evidence.verified and hints.already_aligned:
+        return Verdict(evidence.score, descent.field.unbent().deformation(), note=NOT_BENT)
+    if not evidence.verified:
         code = "partial_match" if evidence.significant else "no_match"
         return replace(rejection(code, evidence.score, start), remedy=_REMEDIES[code])
     if attempt.overlap.share < LEAST_OVERLAP:
@@ -165,11 +196,11 @@ def _verdict(attempt: _Attempt, straight: Mapping | None, hints: Hints, note: st
     descent = (descent if confirmed else descent.recentred()).finished()
     if not confirmed and _has_rival(descent, hints):
         return rejection("ambiguous", evidence.score, start)
-    field = descent.field if descent.bent or not confirmed else Field.flat(descent.field.backward, descent.field.grid)
+    field = descent.field if descent.bent or not confirmed else descent.field.unbent()
     deformation = field.deformation()
     if not hints.allow(deformation, descent.moving.size):
         return rejection("out_of_range", evidence.score, global_part(deformation))
-    verdict = Verdict(evidence.score, deformation, note=note)
+    verdict = Verdict(evidence.score, deformation, note=attempt.note)
     return verdict if evidence.clear else verdict.noting(_PARTLY)
 
 
@@ -181,9 +212,3 @@ def _has_rival(descent: Descent, hints: Hints) -> bool:
     verdict = Search(Pair(reference, laid, "affine", hints)).run((), [here])
     moved = verdict.transform is not None and largest_move(verdict.transform, laid.size) > 0.02 * max(laid.size)
     return moved or verdict.code == "ambiguous"
-
-
-_REMEDIES = {
-    "no_match": "check that both show the same place; if they do, --mask what differs",
-    "partial_match": "--mask what differs, or try another --stiffness",
-}

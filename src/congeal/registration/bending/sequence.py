@@ -127,4 +127,4 @@ class _Bender:
         )
 
     def _kept(self, field: Field) -> Field:
-        return field if self.template.bent else Field.flat(field.backward, field.grid)
+        return field if self.template.bent else field.unbent()

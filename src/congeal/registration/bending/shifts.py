@@ -24,6 +24,7 @@ _BLOCK, _MOST_BLOCKS = 4, 160**2
 _WINDOW = (
     2.5  # Blocks. A narrower window follows a gain that varies faster, and takes more chance likeness for a match.
 )
+_NEAR = 0.7  # Blocks.
 _MARGIN = 2  # Pixels. A level's outermost ones are blurred with made-up ones.
 _PIXELS_A_SAMPLE = 8  # Smoothed noise is correlated over about this many pixels.
 _MODEL_ERROR = 0.01  # No window is believed to fit better than this share of its variance.
@@ -37,7 +38,8 @@ class Shifts:
     rows: Lattice
     information: Matrix  # (3, H, W): the inverse covariance's xx, xy and yy.
     pulls: Matrix  # (2, H, W): the information times the estimate.
-    likeness: float = 1.0  # The mean squared correlation of the windows.
+    likeness: float = 1.0  # The mean squared correlation of the windows,
+    best_likeness: float = 1.0  # and the same, weighted by their information.
 
     @property
     def strength(self) -> Matrix:
@@ -141,14 +143,18 @@ def measure(reference: Pyramid, moving: Pyramid, field: Field, index: int) -> Sh
     gain = both / (ours + 1e-12)
     explained, theirs = gain * both, theirs + 1e-12
     left = np.maximum(theirs - explained, 0) + _MODEL_ERROR * (theirs + 0.1 * np.vdot(theirs, weight) / count)
+    textured = weight * structure(ours) * structure(theirs)
+    likeness = float(np.vdot(explained / theirs, textured) / (textured.sum() + 1e-12))
+    # A block that fits worse than its window has changed. That is surer the more alike the images are elsewhere.
+    own = blur(energy - gain * (2 * shared - gain * target.energy), _NEAR)
+    left *= np.maximum(own / left, 1) ** (1 + 2 * likeness)
     trust = gain * weight * (block**2 / _PIXELS_A_SAMPLE) / left
 
     columns, rows = target.lattices(block)
     information = gain * trust / step**2 * target.tensor
     pulls = trust / step * (gain * target.slopes - np.array([along_x, along_y]))
-    textured = weight * structure(ours) * structure(theirs)
-    likeness = float(np.vdot(explained / theirs, textured) / (textured.sum() + 1e-12))
-    return Shifts(columns, rows, information, pulls, likeness).plus(field.at(columns, rows))
+    best = float(np.average(explained / theirs, weights=information[0] + information[2] + 1e-20))
+    return Shifts(columns, rows, information, pulls, likeness, best).plus(field.at(columns, rows))
 
 
 def _detail(plane: Plane) -> Plane:

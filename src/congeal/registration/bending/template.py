@@ -80,10 +80,13 @@ def learn_template(first: Pyramid, members: Sequence[Member], length: float | No
         return _mean(laid)
 
     template = Template(first if pinned else mean_through(Field.flat(matrix, grid) for _, matrix in members), grid)
+    probes = members[:: max(len(members) // _PROBES, 1)]
+    if pinned:  # Bends that fall short only blur a mean shape, but they would move this one.
+        template = _validated(template, probes, length)
     fields = [field for field, _ in _fits(template, members)]
     centre = 0 if pinned else np.mean([field.controls for field in fields], axis=0)
     template = replace(template, mean=mean_through(each.with_controls(each.controls - centre) for each in fields))
-    return _validated(template, members[:: max(len(members) // _PROBES, 1)], length)
+    return _validated(template, probes, length)
 
 
 def _fits(template: Template, members: Sequence[Member]) -> Iterable[tuple[Field, list[Shifts]]]:
