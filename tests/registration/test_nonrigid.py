@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import threadpoolctl
 from bent import POINTS, SIZE, bent_copies, bent_pair, bent_view, breathing, disagreement, error, ripple
 from drawn import clouds
 from drawn_collections import trucks_in_clutter
@@ -173,3 +174,9 @@ def test_an_atlas_of_dinov2_undoes_most_of_a_bend(samples):
     matrices = [congeal.Transform(each.matrix) for each in (first, second)]
     gaps = [disagreement(each, [lambda p: p, truth], points) for each in ([first, second], matrices)]
     assert gaps[0] < 0.7 * gaps[1]
+
+
+def test_the_callers_number_of_blas_threads_is_restored():
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        bend(*bent_pair()[:2])
+        assert {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"} == {2}

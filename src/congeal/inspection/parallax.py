@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from congeal.blas import one_blas_thread
 from congeal.geometry.mapping import Grid
 from congeal.imaging.filters import Plane
 from congeal.imaging.pyramid import Pyramid
@@ -13,6 +14,7 @@ _SPACING = 16  # Pixels. A finer grid follows more parallax, and starts to swall
 _FURTHEST = 3.0  # Pixels.
 
 
+@one_blas_thread()
 def parallax(before: Plane, after: Plane, weight: Plane) -> Grid:
     """Where to sample `after` so that it lies better on `before`, going by the pixels that have weight."""
     reference, moving = Pyramid.of_plane(before).only(weight > 0), Pyramid.of_plane(after)

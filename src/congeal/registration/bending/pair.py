@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from congeal.blas import one_blas_thread
 from congeal.geometry.families import Family
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, global_part
@@ -71,6 +72,7 @@ class _Attempt:
         return self.evidence.share * self.overlap.share * self.evidence.verified
 
 
+@one_blas_thread()
 def register_bent(
     reference: Pyramid, moving: Pyramid, stiffness: float | None = None, hints: Hints = NO_HINTS
 ) -> Verdict:

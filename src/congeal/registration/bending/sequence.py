@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from congeal.blas import one_blas_thread
 from congeal.geometry.transform import global_part
 from congeal.imaging.pyramid import SMALLEST_SIDE, Pyramid
 from congeal.parallel import ParallelMap, in_parallel, workers_for
@@ -29,6 +30,7 @@ _LEAST_LIKENESS = 0.25  # Bending brings unrelated frames to about half of this.
 _MAY_BE_BENT = ("no_match", "partial_match", "imprecise", "inconsistent")
 
 
+@one_blas_thread()
 def bend_sequence(
     sequence: Prepared, length: float | None, progress: Progress, parallel_map: ParallelMap
 ) -> list[Outcome]:

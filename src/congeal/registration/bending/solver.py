@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from congeal.geometry.arrays import Matrix
+from congeal.registration.bending.banded import solve_banded
 from congeal.registration.bending.grid import ControlGrid, Field, Lattice
 from congeal.registration.bending.shifts import Shifts
 
 _REACH = 3  # Control points further apart than this share no pixel.
 _OUTLIER = 6.0  # An estimate with this many times the usual misfit counts half.
 _ANCHOR = 1e-9  # Of the mean diagonal. Where nothing is known, it keeps the displacement at 0.
-_MOST_DENSE = 300  # Unknowns. All the frames of a short movie are solved for before SciPy could be imported.
 _SMOOTH = 0.1  # Of the image's side. On shorter scales, a plate resists a change of curvature most.
 
 
@@ -64,7 +64,7 @@ class Equations:
         lower, pulls = np.zeros(shape), np.empty(numbers.size)
         lower.ravel()[places], pulls[numbers] = bands.take(sources), self.pulls
         lower[:, 0] += _ANCHOR * lower[:, 0].mean() + 1e-12
-        return _solved(lower, pulls)[numbers]
+        return solve_banded(lower, pulls)[numbers]
 
 
 def fitted(field: Field, measured: Sequence[Shifts], stiffness: Stiffness) -> Field:
@@ -83,17 +83,6 @@ def outlier_scale(shifts: Shifts, misfits: Matrix) -> float:
     strength = shifts.strength
     strong = strength > 0.2 * strength.mean()
     return _OUTLIER * float(np.median(misfits[strong])) + 1e-9 if strong.any() else 1.0
-
-
-def _solved(lower: Matrix, pulls: Matrix) -> Matrix:
-    """The solution of a symmetric system, of which each row of `lower` holds the diagonal and what follows it."""
-    count, width = lower.shape
-    if count > _MOST_DENSE:
-        from scipy.linalg import solveh_banded
-
-        return solveh_banded(lower.T, pulls, overwrite_ab=True, lower=True, check_finite=False)
-    upper = np.pad(lower, ((0, 0), (0, count + 1 - width))).ravel()[: count**2].reshape(count, count)
-    return np.asarray(np.linalg.solve(upper + upper.T - np.diag(lower[:, 0]), pulls))
 
 
 def _orders(grid: ControlGrid, plate: bool) -> list[tuple[int, float]]:
