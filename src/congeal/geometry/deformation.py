@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from congeal.blas import one_blas_thread
 from congeal.geometry.arrays import Matrix, Pixels, Size, unwrap
 from congeal.geometry.bend import Bend
 from congeal.geometry.mapping import Grid, Mapping
@@ -109,10 +110,11 @@ class Deformation:
             [100, 100]
         """
         across, down = np.asarray(columns, np.float64), np.asarray(rows, np.float64)
-        if len(self._bends) == 1 and (back := self._bends[0].inverse()).is_separable:
-            moves = back.on_lattice(across, down)
-        else:
-            moves = self._interpolated(across, down)
+        with one_blas_thread():
+            if len(self._bends) == 1 and (back := self._bends[0].inverse()).is_separable:
+                moves = back.on_lattice(across, down)
+            else:
+                moves = self._interpolated(across, down)
         return displaced_grid(self._motion.inverse().matrix, across, down, moves)
 
     def warp(self, image: ImageT, size: Size, *, interpolation: Interpolation = "cubic", fill: Fill = 0) -> ImageT:
@@ -190,7 +192,7 @@ def displaced_grid(backward: Matrix, columns: Matrix, rows: Matrix, moves: Matri
         return along(*first), along(*second)
     depth = along(*last)
     depth[depth == 0] = 1e-9  # The horizon lands far away.
-    return along(*first) / depth, along(*second) / depth
+    return np.asarray(along(*first) / depth), np.asarray(along(*second) / depth)
 
 
 def _cubic_weights(positions: Matrix, step: float) -> tuple[Pixels, Pixels]:

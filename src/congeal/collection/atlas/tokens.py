@@ -144,7 +144,7 @@ def _tokens(view: View, image: Posed, device: str) -> tuple[Array, Mask]:
     low, high = (0, 255) if picture.pixels.dtype == np.uint8 else np.percentile(levels, (0.5, 99.5))
     colours = np.broadcast_to((levels - low) / max(high - low, 1e-30), (*shown.shape, 3)).clip(0, 1).astype(np.float32)
     covered = resize(shown.astype(np.float32), (view.size[0] // PATCH, view.size[1] // PATCH))
-    return np.hstack(_unit(layer_tokens(colours, device)) * _LAYERS), covered.ravel() > 0.5
+    return np.hstack([*_unit(layer_tokens(colours, device)) * _LAYERS]), covered.ravel() > 0.5
 
 
 def _unit(vectors: Array) -> Array:

@@ -20,6 +20,7 @@ _PRIOR_SPREAD, _PRIOR_WEIGHT = 0.13, 6
 # unusual still shows what a good part may look like, though it does not set the limit.
 _UNUSUAL, _UNLIKE = 3.5, 5.0
 _UNLIKE_UNLABELLED = 2.5  # Faults are expected among unlabelled parts.
+_CLIPPED = 1.5  # Taking those out also takes out the good parts' own tail, so the spread that is left is too small.
 _CLIPPINGS = 10
 
 
@@ -44,7 +45,7 @@ class Limit:
         rate = max(_USUAL_RATE, 1 / (_REACH * (count + 1))) if rate is None else rate
         score = _conformal(scores, rate)
         if not labelled:
-            score = max(score, in_the_tail(scores, rate))
+            score = max(score, in_the_tail(scores, rate, _CLIPPED))
         elif rate * (count + 1) < 1 - 1e-9:  # The highest of so few scores says more about that part than of the rest.
             score = max(_conformal(scores, _MOST_UNPROMISED), in_the_tail(scores, rate))
         promised = max(rate, (1 + int((scores > score).sum())) / (count + 1))
@@ -67,10 +68,11 @@ class Limit:
         return text
 
 
-def in_the_tail(scores: Array, rate: float = _USUAL_RATE) -> float:
-    """The score that the share `rate` exceed, if they are log-normal."""
+def in_the_tail(scores: Array, rate: float = _USUAL_RATE, widening: float = 1) -> float:
+    """The score that the share `rate` exceed, if they are log-normal with `widening` times their own spread."""
     logs = np.log(scores + 1e-9)
-    return math.exp(logs.mean() + NormalDist().inv_cdf(1 - rate) * _pooled(float(logs.std(ddof=1)), len(logs)))
+    spread = widening * _pooled(float(logs.std(ddof=1)), len(logs))
+    return math.exp(logs.mean() + NormalDist().inv_cdf(1 - rate) * spread)
 
 
 def typical(scores: Array, *, labelled: bool) -> Mask:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,29 +13,21 @@ from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, global_part
 from congeal.hints import NO_HINTS, Hints
 from congeal.imaging.pyramid import Pyramid
-from congeal.progress import log
+from congeal.registration.bending.attempts import WHOLE, Attempt, attempt_from, best_of, rest_agrees
 from congeal.registration.bending.descent import Descent
-from congeal.registration.bending.verify import examine_held_out, unbent
-from congeal.registration.candidates import LEAST_OVERLAP, WEAK_EVIDENCE, Pair
-from congeal.registration.marks import Marks, find_marks
-from congeal.registration.overlap import Overlap, overlap_of
-from congeal.registration.pair import APART, MARKS_NOTE, largest_move, register_pair
+from congeal.registration.bending.verify import unbent
+from congeal.registration.candidates import LEAST_OVERLAP, Pair
+from congeal.registration.overlap import overlap_of
+from congeal.registration.pair import largest_move, register_pair
 from congeal.registration.proposals import sources as proposals
 from congeal.registration.proposals.sources import Proposal, Source
 from congeal.registration.reasons import NOT_BENT, rejection
 from congeal.registration.refine import Fit
 from congeal.registration.search import Search
-from congeal.registration.verify import NONE, Evidence, levels_to_verify
 from congeal.verdict import Verdict
 
-_MAY_BE_BENT = (
-    None,
-    "no_match",
-    "partial_match",
-    "imprecise",
-    "ambiguous",
-    "camera_marks",
-)  # The matrix's codes that a bend can cure.
+# The matrix's codes that a bend can cure.
+_MAY_BE_BENT = (None, "no_match", "partial_match", "imprecise", "ambiguous", "camera_marks")
 _SOURCES: tuple[tuple[Family, Source], ...] = (
     ("similarity", proposals.by_keypoints),
     ("affine", proposals.by_inverted_keypoints),
@@ -46,30 +38,15 @@ _SOURCES: tuple[tuple[Family, Source], ...] = (
     ("affine", proposals.by_finer_keypoints),
     ("affine", proposals.by_network),
 )
-_QUICK_SOURCES = 1  # The others are not asked for a rival to a bend that explains enough.
+_QUICK_SOURCES = 2  # The others are not asked for a rival to a bend that explains enough.
 _STARTS = 2  # From each source of proposals.
 _ENOUGH = 0.5  # A bend that explains this share of the smaller image leaves no room for a better one.
-_PLACES = 500
 _MOST_PIXELS = 2048  # Along a level on which repeats are compared.
 _PARTLY = "part of the overlap does not match, and the bend there is continued from around it"
 _REMEDIES = {
     "no_match": "check that both show the same place; if they do, --mask what differs",
     "partial_match": "--mask what differs, or try another --stiffness",
 }
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    """A bend from one start, fitted until a level verified it or none could."""
-
-    descent: Descent
-    overlap: Overlap
-    evidence: Evidence
-    note: str | None = None
-
-    @property
-    def explained(self) -> float:
-        return self.evidence.share * self.overlap.share * self.evidence.verified
 
 
 @one_blas_thread()
@@ -82,7 +59,7 @@ def register_bent(
     if straight.code not in _MAY_BE_BENT:
         return straight
     starts = _starts(pair, straight.transform or straight.best_guess, () if hints.already_aligned else _SOURCES)
-    if straight.code == "camera_marks" and not _rest_agrees(pair, stiffness):
+    if straight.code == "camera_marks" and not rest_agrees(pair, stiffness):
         return straight
     return hints.scored(_best_from(starts, pair, straight.transform, stiffness))
 
@@ -100,18 +77,13 @@ def _best_from(
     starts: Iterable[list[Transform]], pair: Pair, straight: Mapping | None, stiffness: float | None
 ) -> Verdict:
     """`straight` is the matrix that the search verified, if it did."""
-    best = None
+    attempts: list[Attempt] = []
     for number, batch in enumerate(starts):
-        for start in batch:
-            attempt = _attempt_without_marks(pair, start, stiffness) or _attempt(pair, start, stiffness)
-            best = max(filter(None, (best, attempt)), key=_rank, default=None)
-        if best is not None and best.explained > _ENOUGH and (best.evidence.clear or number >= _QUICK_SOURCES):
+        attempts += filter(None, (attempt_from(pair, start, stiffness) for start in batch))
+        enough = [each for each in attempts if each.explained > _ENOUGH]
+        if any(each.evidence.share > WHOLE or number >= _QUICK_SOURCES for each in enough):
             break
-    return rejection("no_match") if best is None else _verdict(best, straight, pair.hints)
-
-
-def _rank(attempt: _Attempt) -> tuple[float, float]:
-    return attempt.explained, attempt.evidence.significance
+    return _verdict(best_of(attempts), straight, pair.hints) if attempts else rejection("no_match")
 
 
 def _starts(pair: Pair, first: Mapping | None, sources: Iterable[tuple[Family, Source]]) -> Iterator[list[Transform]]:
@@ -134,57 +106,7 @@ def _starts(pair: Pair, first: Mapping | None, sources: Iterable[tuple[Family, S
         yield list(filter(is_new, (Transform(each.fit.backward) for each in ranked)))
 
 
-def _attempt_without_marks(pair: Pair, backward: Transform, stiffness: float | None) -> _Attempt | None:
-    """What stands still may be the camera's, or a part that the bend does not move. Bending the rest tells which."""
-    reference, moving = pair.reference, pair.moving
-    if reference.size != moving.size or (marks := find_marks(reference, moving)) is None or not marks.still.any():
-        return None
-    if not marks.contradict(reference, moving, backward.inverse()):
-        return None
-    if (attempt := _attempt(_without(pair, marks), backward, stiffness)) is None or not attempt.evidence.verified:
-        return None
-    places = np.argwhere(marks.still)[:, ::-1] * float(marks.step)
-    places = places[:: max(len(places) // _PLACES, 1)]
-    moves = np.linalg.norm(attempt.descent.field.deformation().inverse().apply(places) - places, axis=1)
-    return replace(attempt, note=MARKS_NOTE) if np.median(moves) > APART * marks.step else None
-
-
-def _rest_agrees(pair: Pair, stiffness: float | None) -> bool:
-    """Whether what does not stand still matches under a bend, as when only part of a subject has moved."""
-    marks = find_marks(pair.reference, pair.moving)
-    attempt = None if marks is None else _attempt(_without(pair, marks), Transform.identity(), stiffness)
-    return attempt is not None and attempt.evidence.verified
-
-
-def _without(pair: Pair, marks: Marks) -> Pair:
-    hidden = marks.at_full_size(pair.moving.size)
-    return replace(pair, reference=pair.reference.without(hidden), moving=pair.moving.without(hidden))
-
-
-def _attempt(pair: Pair, backward: Transform, stiffness: float | None) -> _Attempt | None:
-    overlap = overlap_of(pair.reference.size, pair.moving.size, backward.matrix)
-    if overlap is None or pair.reference.uniform or pair.moving.uniform:
-        return None
-    descent, levels = (
-        Descent.start(pair.reference, pair.moving, backward.matrix, stiffness),
-        levels_to_verify(pair.reference, overlap),
-    )
-    best, before = _Attempt(descent, overlap, NONE), np.inf
-    while not descent.done and descent.index > levels[-1]:
-        if (descent := descent.finer()).index > levels[0]:
-            continue
-        evidence = examine_held_out(descent, overlap)
-        log.debug("bend: %s", evidence)
-        # The finer the level, the more of a held-out square's fit leaks in from the levels before.
-        if evidence.strength > best.evidence.strength and (descent.index in levels[:2] or evidence.clear):
-            best = _Attempt(descent, overlap, evidence)
-        if evidence.clear or max(before, evidence.significance) < WEAK_EVIDENCE:
-            break
-        before = np.inf if evidence is NONE else evidence.significance
-    return best
-
-
-def _verdict(attempt: _Attempt, straight: Mapping | None, hints: Hints) -> Verdict:
+def _verdict(attempt: Attempt, straight: Mapping | None, hints: Hints) -> Verdict:
     descent, evidence = attempt.descent, attempt.evidence
     start = Transform(descent.field.backward).inverse()
     confirmed = straight is not None and np.allclose(straight.matrix, start.matrix)
@@ -203,7 +125,7 @@ def _verdict(attempt: _Attempt, straight: Mapping | None, hints: Hints) -> Verdi
     if not hints.allow(deformation, descent.moving.size):
         return rejection("out_of_range", evidence.score, global_part(deformation))
     verdict = Verdict(evidence.score, deformation, note=attempt.note)
-    return verdict if evidence.clear else verdict.noting(_PARTLY)
+    return verdict if evidence.share > WHOLE else verdict.noting(_PARTLY)
 
 
 def _has_rival(descent: Descent, hints: Hints) -> bool:
