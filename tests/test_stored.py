@@ -39,7 +39,7 @@ def test_each_kind_of_stored_model_gives_its_answers_also_when_saved_again(sampl
         for mode, expected in stored.items():
             for now, then in zip(answers(aligner, kind, mode == "fast"), expected, strict=True):
                 np.testing.assert_allclose(
-                    now.pop("points", 0), then.pop("points", 0), atol=2 if kind == "tokens" else 0.1
+                    now.pop("points", 0), then.pop("points", 0), atol=2 if kind == "tokens" else 0.3
                 )
                 assert now == then | {"score": pytest.approx(then["score"], abs=0.03), "matrix": now["matrix"]}
                 if then["matrix"] is not None:

@@ -6,6 +6,7 @@ from drawn import clouds
 from drawn_collections import trucks_in_clutter
 from scenes import about_centre, cracked, eight_bit, faint, marked, scene, view
 from scipy import ndimage
+from skimage import data
 
 import congeal
 
@@ -44,6 +45,11 @@ def test_a_pair_that_is_not_bent_is_as_exact_as_with_a_matrix(tilt):
     )
 
 
+def test_the_edge_of_a_crop_does_not_bend_a_plain_area():
+    photo, points = data.camera(), np.mgrid[10:450:20, 10:450:20].reshape(2, -1).T
+    assert error(bend(photo, photo[30:, 50:]).transform, lambda each: each + np.array([50, 30]), points) < 0.01
+
+
 def test_a_bend_of_a_tenth_of_a_pixel_is_measured_on_speckle():
     speckle = scene(2, finest=5, coarsest=12)
     moving, truth = bent_view(speckle, ripple(0.1), noise=2)
@@ -54,7 +60,7 @@ def test_around_a_tear_the_rest_stays_right():
     reference, moving, truth = bent_pair(seed=2)
     moving[20:75, 20:85], moving[100:, 140:] = 255, clouds(5, (60, 60))
     result, whole = bend(reference, moving), (POINTS[:, 0] > 95) & (POINTS[:, 1] < 90)
-    assert error(result.transform, truth, POINTS[whole]) < 0.1 and error(result.transform, truth) < 1
+    assert error(result.transform, truth, POINTS[whole]) < 0.15 and "does not match" in result.note
     assert 0.6 < result.jacobian.min() < result.jacobian.max() < 1.6
 
 

@@ -38,9 +38,8 @@ class Limit:
     @classmethod
     def of(cls, scores: Array, rate: float | None, unlike: int = 0, *, labelled: bool) -> Limit:
         """By conformal prediction if there are enough good parts, and otherwise from a log-normal tail."""
-        if labelled:
-            kept = usual(scores)
-            scores, unlike = scores[kept], unlike + int((~kept).sum())
+        every = scores
+        scores = scores[usual(scores)] if labelled else scores
         count = len(scores)
         rate = max(_USUAL_RATE, 1 / (_REACH * (count + 1))) if rate is None else rate
         score = _conformal(scores, rate)
@@ -48,8 +47,8 @@ class Limit:
             score = max(score, in_the_tail(scores, rate, _CLIPPED))
         elif rate * (count + 1) < 1 - 1e-9:  # The highest of so few scores says more about that part than of the rest.
             score = max(_conformal(scores, _MOST_UNPROMISED), in_the_tail(scores, rate))
-        promised = max(rate, (1 + int((scores > score).sum())) / (count + 1))
-        return cls(score, rate, promised, count, unlike, labelled)
+        promised = max(rate, (1 + int((every > score).sum())) / (len(every) + 1))
+        return cls(score, rate, promised, len(every), unlike, labelled)
 
     def promise(self) -> str:
         """A sentence for the user."""
@@ -61,10 +60,11 @@ class Limit:
             text = f"At most {_percent(promised)} of good parts are expected to fail, by {self.count} held-out ones."
         else:
             text = f"{aim}, but {self.count} good parts can promise only {_percent(promised)}."
-            text += f" To promise that rate, give {math.ceil(1 / self.rate - 1 - 1e-9):,}."
+            if (enough := math.ceil(1 / self.rate - 1 - 1e-9)) > self.count:
+                text += f" To promise that rate, give {enough:,}."
         if self.unlike:
             with_them = (promised * (self.count + 1) + self.unlike) / (self.count + self.unlike + 1)
-            text += f" If those named as unlike the rest are good too, expect up to {_percent(with_them)}."
+            text += f" If those left out as unlike are good too, expect up to {_percent(with_them)}."
         return text
 
 

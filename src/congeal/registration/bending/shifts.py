@@ -14,7 +14,7 @@ import numpy as np
 from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.deformation import displaced_grid
 from congeal.geometry.families import local_zooms
-from congeal.imaging.filters import Plane, blur
+from congeal.imaging.filters import Plane, blur, filled
 from congeal.imaging.pyramid import Level, Pyramid
 from congeal.registration.bending.grid import Field, Lattice, positions
 from congeal.registration.verify import structure
@@ -24,6 +24,7 @@ _BLOCK, _MOST_BLOCKS = 4, 160**2
 _WINDOW = (
     2.5  # Blocks. A narrower window follows a gain that varies faster, and takes more chance likeness for a match.
 )
+_SMALL, _NEARLY_ALL = 200**2, 0.95
 _NEAR = 0.7  # Blocks.
 _MARGIN = 2  # Pixels. A level's outermost ones are blurred with made-up ones.
 _PIXELS_A_SAMPLE = 8  # Smoothed noise is correlated over about this many pixels.
@@ -88,13 +89,14 @@ class _Target:
         return across, down
 
 
-def _target(reference: Pyramid, index: int) -> _Target:
+def _target(reference: Pyramid, index: int, shared: Plane | None = None) -> _Target:
+    """Outside the `shared` pixels, if those are given, the level is continued from within them."""
     level, block = reference.levels[index], _BLOCK
     while level.plane.size > _MOST_BLOCKS * block**2:
         block *= 2
     left, top = (side % block // 2 for side in level.size)
     inside = np.s_[top : top + level.size[1] // block * block, left : left + level.size[0] // block * block]
-    detail = _detail(level.plane[inside])
+    detail = _detail(level.plane[inside] if shared is None else filled(level.plane[inside], shared))
     dx, dy = (cv2.Sobel(detail, -1, *order, ksize=1, scale=0.5) for order in ((1, 0), (0, 1)))
     pairs = (detail, detail), (detail, dx), (detail, dy), (dx, dx), (dx, dy), (dy, dy)
     means = np.array([_block_means(first * second, block) for first, second in pairs])
@@ -133,9 +135,15 @@ def measure(reference: Pyramid, moving: Pyramid, field: Field, index: int) -> Sh
     target = reference.described(_target, index)
     other, block, step = moving.levels[moving_index(moving, target.level, field)], target.block, target.level.step
     x, y = sampling_grid(field, other, *target.lattices(1))
-    seen = _detail(cv2.remap(other.plane, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
+    seen = cv2.remap(other.plane, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    centres = _block_means(x, block), _block_means(y, block)
+    if seen.size <= _SMALL and 0 < shown(other, centres, -block / 2).mean() < _NEARLY_ALL:
+        # On a small level, the blur that takes out shading carries the overlap's edge far in. Give both the same edge.
+        inside = shown(other, (x, y), _MARGIN)
+        target, seen = _target(reference, index, inside), filled(seen, inside)
+    seen = _detail(seen)
     shared, along_x, along_y, energy = (_block_means(seen * each, block) for each in (*target.planes, seen))
-    weight = shown(other, (_block_means(x, block), _block_means(y, block)), block / 2 + _MARGIN) * target.valid
+    weight = shown(other, centres, block / 2 + _MARGIN) * target.valid
     count = float(weight.sum()) + 1e-6
 
     windows = blur(np.dstack([target.energy, shared, energy, np.ones_like(weight)]) * weight[..., None], _WINDOW)
