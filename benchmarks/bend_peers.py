@@ -51,13 +51,13 @@ def by_normcorre(reference: Image, frames: Image) -> Iterator[Image]:
     from jnormcorre.motion_correction import MotionCorrect
 
     corrector = MotionCorrect(
-        frames, (12, 12), pw_rigid=True, strides=(32, 32), overlaps=(32, 32), max_deviation_rigid=5
+        frames, (12, 12), pw_rigid=True, strides=(48, 48), overlaps=(16, 16), max_deviation_rigid=5
     )
     corrector.motion_correct()
     for down, across in zip(corrector.x_shifts_els, corrector.y_shifts_els, strict=True):
         side = round(np.sqrt(np.size(down)))  # The frames are square.
         patches = (np.float32(each).reshape(side, side) for each in (across, down))
-        centres = (np.indices(reference.shape, np.float32)[::-1] - 31.5) / 32
+        centres = (np.indices(reference.shape, np.float32)[::-1] - 31.5) / 48
         yield -np.array(
             [cv2.remap(each, *centres, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) for each in patches]
         )

@@ -75,7 +75,10 @@ class Descent:
             likenesses.append(shifts.likeness)
             if number in _VALIDATED_STEPS:
                 state = state._validated(field, flat.grid, shifts, step)
-            field = fitted(flat, [*coarser, without_outliers(shifts, field)], state.stiffnesses[0])
+            robust = [*coarser, without_outliers(shifts, field)]
+            # A plate swings wide for chance matches in a hole. On the first levels, those may be finding their place.
+            strict = state.stiffnesses[0].plate and len(self.measured) > 1
+            field = fitted(flat, [each.where_alike() for each in robust] if strict else robust, state.stiffnesses[0])
             if number and change_between(before, field, shifts) < _SETTLED * step:
                 break
         log.debug(

@@ -25,6 +25,7 @@ _WINDOW = (
     2.5  # Blocks. A narrower window follows a gain that varies faster, and takes more chance likeness for a match.
 )
 _SMALL, _NEARLY_ALL = 200**2, 0.95
+_UNLIKE = 0.7
 _NEAR = 0.7  # Blocks.
 _MARGIN = 2  # Pixels. A level's outermost ones are blurred with made-up ones.
 _PIXELS_A_SAMPLE = 8  # Smoothed noise is correlated over about this many pixels.
@@ -41,6 +42,7 @@ class Shifts:
     pulls: Matrix  # (2, H, W): the information times the estimate.
     likeness: float = 1.0  # The mean squared correlation of the windows,
     best_likeness: float = 1.0  # and the same, weighted by their information.
+    likenesses: Matrix | float = 1.0  # Of each block's window.
 
     @property
     def strength(self) -> Matrix:
@@ -48,6 +50,10 @@ class Shifts:
 
     def weighted(self, weights: Matrix | Mask) -> Shifts:
         return replace(self, information=self.information * weights, pulls=self.pulls * weights)
+
+    def where_alike(self) -> Shifts:
+        """Without the windows that are far less alike than the best, which match by chance or at the edge of a tear."""
+        return self.weighted(np.minimum(self.likenesses / (_UNLIKE * self.best_likeness + 1e-12), np.ones(1)) ** 6)
 
     def plus(self, moves: Matrix) -> Shifts:
         """With a displacement (2, H, W) added to the estimates."""
@@ -162,7 +168,7 @@ def measure(reference: Pyramid, moving: Pyramid, field: Field, index: int) -> Sh
     information = gain * trust / step**2 * target.tensor
     pulls = trust / step * (gain * target.slopes - np.array([along_x, along_y]))
     best = float(np.average(explained / theirs, weights=information[0] + information[2] + 1e-20))
-    return Shifts(columns, rows, information, pulls, likeness, best).plus(field.at(columns, rows))
+    return Shifts(columns, rows, information, pulls, likeness, best, explained / theirs).plus(field.at(columns, rows))
 
 
 def _detail(plane: Plane) -> Plane:
