@@ -97,6 +97,14 @@ def test_a_part_that_is_not_bent_is_not_taken_for_the_cameras_marks(height):
     assert error(result.transform, truth) < 0.1 and result.note is None
 
 
+def test_a_pair_that_is_said_to_be_aligned_keeps_the_identity_and_is_still_bent():
+    reference, moving, truth = bent_pair()
+    moving[:60, :70] = 255
+    result = bend(reference, moving, max_shift=0)
+    np.testing.assert_array_equal(result.transform.matrix, np.eye(3))
+    assert error(result.transform, truth, POINTS[POINTS[:, 0] > 90]) < 0.1
+
+
 def test_unrelated_specimens_behind_one_field_stop_are_rejected():
     assert not bend(*(marked(view(faint(scene(seed)), size=SIZE), "stop") for seed in (0, 1))).ok
 

@@ -54,7 +54,7 @@ def attempt_from(pair: Pair, backward: Transform, stiffness: float | None) -> At
     if (attempt := _attempt_without_marks(pair, backward, stiffness)) is not None:
         return attempt
     attempt = _attempt(pair, backward, stiffness)
-    for _ in range(_RESTARTS):
+    for _ in range(0 if pair.hints.already_aligned else _RESTARTS):
         if attempt is None or attempt.evidence.share > WHOLE or attempt.evidence.significance < _PROMISING:
             break
         again = _attempt(pair, Transform(attempt.descent.recentred().field.backward), stiffness)
