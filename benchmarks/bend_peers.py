@@ -47,20 +47,15 @@ def by_elastix(reference: Image, frames: Image) -> Iterator[Image]:
 
 
 def by_normcorre(reference: Image, frames: Image) -> Iterator[Image]:
-    """Piecewise rigid, in patches of 64 pixels."""
-    from jnormcorre.motion_correction import MotionCorrect
+    """Piecewise rigid, in patches of 64 pixels, on the template of its rigid pass. It needs JAX older than 0.9."""
+    from jnormcorre.motion_correction import MotionCorrect, register_frames_to_template_pwrigid
 
-    corrector = MotionCorrect(
-        frames, (12, 12), pw_rigid=True, strides=(48, 48), overlaps=(16, 16), max_deviation_rigid=5
-    )
-    corrector.motion_correct()
-    for down, across in zip(corrector.x_shifts_els, corrector.y_shifts_els, strict=True):
-        side = round(np.sqrt(np.size(down)))  # The frames are square.
-        patches = (np.float32(each).reshape(side, side) for each in (across, down))
-        centres = (np.indices(reference.shape, np.float32)[::-1] - 31.5) / 48
-        yield -np.array(
-            [cv2.remap(each, *centres, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) for each in patches]
-        )
+    template = MotionCorrect(frames, (12, 12)).motion_correct()[0].template
+    for batch in np.array_split(frames, max(len(frames) // 50, 1)):
+        _, shifts = register_frames_to_template_pwrigid(batch, template, 48, 48, 16, 16, (12, 12), 10, 5, 0.0)
+        side = round(np.sqrt(shifts.shape[1]))  # The frames are square.
+        for patches in np.array(shifts, np.float32).reshape(-1, side, side, 2):
+            yield -np.moveaxis(cv2.resize(patches, reference.shape, interpolation=cv2.INTER_CUBIC), 2, 0)[::-1]
 
 
 def moved(image: Image, field: Image) -> Image:
