@@ -14,7 +14,6 @@ from congeal.errors import InputError, require_choice
 from congeal.geometry.arrays import Mask
 from congeal.geometry.families import TransformChoice
 from congeal.geometry.mapping import Mapping, is_projective
-from congeal.geometry.transform import global_part
 from congeal.hints import Hints, check_stiffness
 from congeal.imaging.masks import usable
 from congeal.imaging.picture import Picture
@@ -141,9 +140,7 @@ def _placed(
         verdict = _by_matrix(before, after, ignored, pair)
     if settings.transform != "nonrigid" or verdict.transform is None:
         return verdict
-    bent = register_bent_near(
-        pair.reference, pair.moving, global_part(verdict.transform), settings.stiffness, pair.hints
-    )
+    bent = register_bent_near(pair.reference, pair.moving, verdict.transform, settings.stiffness, pair.hints)
     return bent if bent.ok else verdict.noting(NOT_BENT)
 
 

@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 
+from congeal.geometry.arrays import Mask
 from congeal.geometry.families import Family, project
 from congeal.geometry.transform import Transform
 from congeal.hints import NO_HINTS, Hints
@@ -37,6 +38,10 @@ class Pair:
 
     def allows(self, fit: Fit, tolerance: float = 0.5) -> bool:
         return self.hints.allow(Transform(fit.backward).inverse(), self.moving.size, tolerance)
+
+    def without(self, hidden: Mask) -> Pair:
+        """With the same pixels hidden in both images."""
+        return replace(self, reference=self.reference.without(hidden), moving=self.moving.without(hidden))
 
     def same(self, first: Fit, second: Fit) -> bool:
         return gap(first, second) < _SAME * max(self.reference.size)

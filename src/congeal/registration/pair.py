@@ -77,7 +77,7 @@ def _with_marks(pair: Pair, marks: Marks, sources: Sequence[Source], guesses: Se
     """Follow what is not still if that agrees on a motion, unless what is still is a background."""
     size, doubted = pair.moving.size, marks.outweighed and not marks.solid
     hidden = marks.at_full_size(size)
-    without = replace(pair, reference=pair.reference.without(hidden), moving=pair.moving.without(hidden))
+    without = pair.without(hidden)
     rest = BLANK
     if not (without.reference.uniform or without.moving.uniform):
         rest = Search(without).run(
@@ -94,7 +94,7 @@ def _with_marks(pair: Pair, marks: Marks, sources: Sequence[Source], guesses: Se
         return replace(
             rest, note=rest.note or (MARKS_NOTE if marks.still.sum() > _WORTH_A_NOTE * marks.rest.sum() else None)
         )
-    background = replace(pair, reference=pair.reference.without(~hidden), moving=pair.moving.without(~hidden))
+    background = pair.without(~hidden)
     still = Search(background).run((), [Proposal(np.eye(3), marks.step, unique=True)])
     if not still.ok:
         return replace(rest, note=MARKS_NOTE)

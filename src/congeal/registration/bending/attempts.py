@@ -18,7 +18,7 @@ from congeal.registration.pair import APART, MARKS_NOTE
 from congeal.registration.refine import Fit
 from congeal.registration.verify import LEAST_EVIDENCE, NONE, Evidence, levels_to_verify
 
-WHOLE = 0.93  # With this share of the texture in agreement, no part of a bend is in the wrong place.
+WHOLE = 0.93  # With this share of the texture in agreement, a bend is taken to be in place everywhere.
 
 _RESTARTS = 3
 _PROMISING = LEAST_EVIDENCE / 2
@@ -95,8 +95,7 @@ def rest_agrees(pair: Pair, stiffness: float | None) -> bool:
 
 
 def _without(pair: Pair, marks: Marks) -> Pair:
-    hidden = marks.at_full_size(pair.moving.size)
-    return replace(pair, reference=pair.reference.without(hidden), moving=pair.moving.without(hidden))
+    return pair.without(marks.at_full_size(pair.moving.size))
 
 
 def _attempt(pair: Pair, backward: Transform, stiffness: float | None) -> Attempt | None:

@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from congeal.blas import one_blas_thread
-from congeal.geometry.transform import global_part
 from congeal.imaging.pyramid import SMALLEST_SIDE, Pyramid
 from congeal.parallel import ParallelMap, in_parallel, workers_for
 from congeal.progress import Progress
@@ -26,7 +25,7 @@ from congeal.verdict import Verdict
 _AVERAGED = 16  # Frames in the template.
 _AVERAGED_PIXELS = 40_000_000
 _USUAL = 0.7  # A frame with this share of the usual likeness is bent as well as those on which the bend was validated.
-_LEAST_LIKENESS = 0.25  # Bending brings unrelated frames to about half of this.
+_LEAST_LIKENESS = 0.25  # Bending raises the likeness of unrelated frames too, so less is left to the verifier.
 _MAY_BE_BENT = ("no_match", "partial_match", "imprecise", "inconsistent")
 
 
@@ -103,9 +102,7 @@ class _Bender:
         if not (verdict.ok or verdict.code in _MAY_BE_BENT) or (frame := self.frames.usable(index)) is None:
             return outcome
         guess = verdict.transform or verdict.best_guess
-        bent = register_bent_near(
-            self.template.mean, frame, guess and global_part(guess), self.length, self.frames.hints
-        )
+        bent = register_bent_near(self.template.mean, frame, guess, self.length, self.frames.hints)
         if bent.ok or verdict.transform is None:
             return replace(outcome, verdict=bent if bent.ok else verdict)
         flat = Field.flat(verdict.transform.inverse().matrix, self.template.grid)
