@@ -31,5 +31,9 @@ def require_choice(name: str, value: object, choices: tuple[object, ...]) -> Non
         raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
 
 
+class BlankReferenceError(InputError):
+    """The reference shows nothing, so nothing could be laid on it."""
+
+
 class UnavailableError(InputError):
     """A pretrained model is neither on this machine nor to be had from the hub."""

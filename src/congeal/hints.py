@@ -1,8 +1,9 @@
-"""What the user knows of the motion, and the lowest score that they accept."""
+"""What the user knows of the motion and of the axes, and the lowest score that they accept."""
 
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from numbers import Real
 
@@ -69,3 +70,16 @@ def check_stiffness(transform: str, stiffness: float | None) -> None:
         raise InputError("a stiffness is for the nonrigid transform only")
     if stiffness is not None and not (isinstance(stiffness, Real) and 1 <= stiffness <= 1e6):
         raise InputError(f"the stiffness must be a length in pixels, from 1 to 1,000,000, not {stiffness!r}")
+
+
+def checked_axes(axes: str | None) -> str | None:
+    """An order of axes in capitals, such as TZYX."""
+    if axes is None:
+        return None
+    letters = str(axes).strip().upper()
+    if not re.fullmatch("[TZCP]*YXS?", letters) or len(set(letters)) < len(letters):
+        raise InputError(
+            f"the axes must be like TZYX, not {axes!r}: any of T (time), Z, C (channel) and P (position) once each, "
+            "then YX, then S for RGB"
+        )
+    return letters

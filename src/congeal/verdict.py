@@ -21,6 +21,7 @@ class Verdict:
     remedy: str | None = None
     best_guess: Mapping | None = None  # Of a rejected image. It is not verified.
     note: str | None = None
+    shift_z: float | None = None  # Planes, if the motion along Z was asked for.
 
     @property
     def ok(self) -> bool:

@@ -22,7 +22,9 @@ from congeal.text import counted
 @click.option("--from", "marked", metavar="FILE", help="INPUT was marked on this image: carry it to all.")
 @options.flag("--labels", "The images are label masks: make no new values.")
 @options.flag("--displacements", "Also write each image's dense displacement field, as a TIFF.")
-@options.format
+@options.flag("--by-order", "Pair files with the run's by their order, and not by their names.")
+@options.axes
+@options.microscopy_format
 @click.option("--interpolation", type=options.FILTERS, help="[default: the run's]")
 @click.option("--fill", metavar="VALUE", help="A value, edge or mirror.  [default: the run's]")
 @options.valid_masks
@@ -36,6 +38,8 @@ def apply(
     marked: str | None,
     labels: bool,
     displacements: bool,
+    by_order: bool,
+    axes: str | None,
     format: str,
     interpolation: str | None,
     fill: str | None,
@@ -52,16 +56,19 @@ def apply(
 
     with reporting():
         if marked is not None and (
-            inverse or valid_masks or displacements or format != "same" or interpolation or fill
+            inverse or by_order or axes or valid_masks or displacements or format != "same" or interpolation or fill
         ):
             raise InputError("--from keeps the marks as they are, so it takes no --inverse and no output options")
         if (is_table := path.suffix.lower() in POINT_SUFFIXES and not path.is_dir()) and displacements:
             raise InputError("--displacements writes a field for each image, so INPUT must be images and not points")
+        if is_table and (by_order or axes):
+            raise InputError("--by-order and --axes are for images, and INPUT is a table of points")
     if is_table:
         _points(run, path, marked, out, inverse=inverse, overwrite=running["overwrite"])
         return
     with reporting() as progress:
-        from congeal.runs.apply import apply_to_images
+        from congeal.hints import checked_axes
+        from congeal.runs.apply import ApplySettings, apply_to_images
         from congeal.runs.marks import carry_mask
 
         fill_value = None if fill is None else options.parse_fill(fill)
@@ -69,9 +76,8 @@ def apply(
         chosen["strip_metadata"] = strip_metadata
         run_options = options.run_options(out, progress, running)
         if marked is None:
-            summary = apply_to_images(
-                run, path, chosen, run_options, inverse=inverse, labels=labels, displacements=displacements
-            )
+            how = ApplySettings(inverse, labels, displacements, by_order, checked_axes(axes))
+            summary = apply_to_images(run, path, chosen, how, run_options)
         else:
             summary = carry_mask(run, path, marked, run_options, strip_metadata=strip_metadata)
     conclude(summary, out)

@@ -95,14 +95,16 @@ fitting = together(
     device,
 )
 
-format = click.option(
-    "--format", type=click.Choice(["same", "png", "jpeg", "tiff", "webp"]), default="same", help="Of the output images."
+FORMATS = ["same", "png", "jpeg", "tiff", "webp"]
+format = click.option("--format", type=click.Choice(FORMATS), default="same", help="Of the output images.")
+microscopy_format = click.option(
+    "--format", type=click.Choice([*FORMATS, "zarr"]), default="same", help="Of the outputs. zarr is OME-Zarr."
 )
+axes = click.option("--axes", metavar="ORDER", help="Of a TIFF or a Zarr array that does not name them, such as TZYX.")
 valid_masks = flag("--valid-masks", "Also write where each output shows its input.")
 strip_metadata = flag("--strip-metadata", "Leave out EXIF and descriptions, which may hold places and names.")
 transforms_only = flag("--transforms-only", "Write the records and no images.")
-writing = together(
-    format,
+drawing = together(
     click.option("--interpolation", type=FILTERS, default="cubic", help="How pixels are resampled."),
     click.option(
         "--fill", default="0", metavar="VALUE", help="What lies outside the input: a pixel value, edge or mirror."
@@ -110,6 +112,7 @@ writing = together(
     valid_masks,
     strip_metadata,
 )
+writing = together(format, drawing)
 
 
 FIXED_BY_A_FIT = "transform", "features", "method", "groups", "seed", "fixed_camera", "flips", "stiffness"
@@ -158,6 +161,16 @@ def parse_size(text: str | None) -> tuple[int, int] | None:
     if not (found := re.fullmatch(r"([0-9]{1,9})(?:\s*[xX,]\s*([0-9]{1,9}))?", text.strip())):
         raise InputError(f"--size must be like 640x480 or 224, not {text!r}")
     return int(found[1]), int(found[2] or found[1])
+
+
+def parse_channels(text: str | None, inputs: int) -> tuple[int | str | None, ...]:
+    """One channel for all inputs, or one for each: a number, or else a name."""
+    if text is None:
+        return (None,)
+    choices = [each.strip() for each in text.split(",")]
+    if len(choices) not in (1, inputs):
+        raise InputError(f"--channel has {len(choices)} entries; give one, or one for each of the {inputs} inputs")
+    return tuple(int(each) if re.fullmatch(r"[-+]?[0-9]{1,9}", each) else each for each in choices)
 
 
 def parse_fill(text: str) -> float | Literal["edge", "mirror"]:

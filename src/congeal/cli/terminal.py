@@ -109,7 +109,8 @@ def summarise(summary: Summary, out: Path, noun: str = "image") -> None:
     """Print what is not ok, the notes, and where the report is."""
     for record in summary.problems[:NAMED]:
         frame = "" if record.frame is None else f", frame {record.frame}"
-        say(f"  {record.status:<8}  {record.file}{frame}: {record.reason}")
+        series = "" if record.series is None else f", series {record.series}"
+        say(f"  {record.status:<8}  {record.file}{series}{frame}: {record.reason}")
     if (more := summary.reasons.total() - NAMED) > 0:
         say(f"  and {more:,} more, listed in transforms.csv")
     for remedy in list(dict.fromkeys(record.remedy for record in summary.problems[:NAMED] if record.remedy))[:3]:

@@ -89,8 +89,16 @@ def _shifted(image: Pixels, shift: Matrix, size: Size, border: int) -> Pixels:
     whole = np.round(shift)
     offsets = _corrected(whole - shift)
     anchor = np.where(offsets < 0, 2, 1)
-    gaps = np.abs(np.arange(4) - (anchor + offsets)[:, None])
-    near, far = ((_KEYS + 2) * gaps - (_KEYS + 3)) * gaps**2 + 1, _KEYS * (gaps - 1) * (gaps - 2) ** 2
-    across, down = np.where(gaps < 1, near, far)
+    across, down = _kernel(np.abs(np.arange(4) - (anchor + offsets)[:, None]))
     between = cv2.sepFilter2D(image, -1, across, down, anchor=anchor.tolist(), borderType=border)
     return cv2.warpAffine(between, np.c_[np.eye(2), whole], size, flags=cv2.INTER_NEAREST, borderMode=border)
+
+
+def cubic_weights(fraction: float) -> Matrix:
+    """The weights of four samples in a row, for a place `fraction` of the way from the second to the third."""
+    return _kernel(np.abs(np.arange(-1, 3) - _corrected(np.array([fraction]))))
+
+
+def _kernel(gaps: Matrix) -> Matrix:
+    near, far = ((_KEYS + 2) * gaps - (_KEYS + 3)) * gaps**2 + 1, _KEYS * (gaps - 1) * (gaps - 2) ** 2
+    return np.where(gaps < 1, near, far)

@@ -17,23 +17,31 @@ Fill = float | Literal["edge", "mirror"]
 
 MAX_PIXELS = 300_000_000
 MAX_SIDE = 32_000  # OpenCV addresses pixels with 16-bit integers.
+_TILED_LIMITS = 100_000_000_000, 1_000_000  # Pixels, and along a side: a whole glass slide at 0.15 µm.
 _OPENCV_BYTES = 2**31 - 2**20  # Some of its warps address bytes with 32-bit integers, and crash past that.
 
 # Shrinking by less than this aliases too little to be worth the blur that would prevent it.
 _SHRINK_TO_FILTER = 1.2
+_REACH = 12  # Pixels, of the widest filter after that blur.
+_PROBES = 9  # Along each side of a tile. A bend is nearly straight between them.
 _FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "lanczos": cv2.INTER_LANCZOS4}
 _OPENCV_TYPES = (np.uint8, np.uint16, np.int16, np.float32, np.float64)
 
 
-def check_size(size: Size) -> None:
-    """Refuse an image or a canvas that is empty or past the limits."""
-    width, height = size
+def is_within_limits(size: Size) -> bool:
+    """Whether an image of this size can be resampled in one piece."""
+    return size[0] * size[1] <= MAX_PIXELS and max(size) <= MAX_SIDE
+
+
+def check_size(size: Size, *, tiled: bool = False) -> None:
+    """Refuse an image or a canvas that is empty or past the limits. Those are wider for one that is `tiled`."""
+    (width, height), (pixels, side) = size, _TILED_LIMITS if tiled else (MAX_PIXELS, MAX_SIDE)
     if min(size) < 1:
         raise ImageError(f"a size of {width}x{height} holds no pixels")
-    if width * height > MAX_PIXELS or max(size) > MAX_SIDE:
+    if width * height > pixels or max(size) > side:
         raise ImageError(
-            f"{width}x{height} pixels is past the limit of {MAX_PIXELS // 10**6} megapixels "
-            f"and {MAX_SIDE:,} pixels a side; crop or shrink it",
+            f"{width}x{height} pixels is past the limit of {pixels // 10**6:,} megapixels "
+            f"and {side:,} pixels a side; crop or shrink it",
             "too_large",
         )
 
@@ -80,9 +88,8 @@ def warp(
         if _channel_bytes(native, size) > _OPENCV_BYTES:
             native = native.astype(np.float32)
         moved = cast(_blend(native, output_from_input, size, _FILTERS[interpolation], border), pixels.dtype)
-    if interpolation in ("cubic", "lanczos") and pixels.dtype.kind in "iu" and pixels.itemsize > 1:
-        # These filters overshoot, and 12-bit data in a 16-bit type must stay 12-bit.
-        np.minimum(moved, 2 ** int(max(pixels.max(), 255)).bit_length() - 1, out=moved)
+    if interpolation in ("cubic", "lanczos"):
+        without_overshoot(moved, pixels)
     # Filling afterwards, not through the filter, keeps the fill from bleeding into the image's edge.
     valid = coverage((pixels.shape[1], pixels.shape[0]), output_from_input, size)
     if not isinstance(fill, str):
@@ -100,10 +107,23 @@ def warp(
     return moved, valid
 
 
+def without_overshoot(moved: Pixels, pixels: Pixels) -> None:
+    """Sharp filters overshoot, and 12-bit `pixels` in a 16-bit type must stay 12-bit. This works in place."""
+    if pixels.dtype.kind in "iu" and pixels.itemsize > 1:
+        np.minimum(moved, 2 ** int(max(pixels.max(), 255)).bit_length() - 1, out=moved)
+
+
 def coverage(input_size: Size, output_from_input: Mapping, size: Size) -> Mask:
     """Which output pixels have their centre inside the input."""
     ones = np.ones(input_size[::-1], np.uint8)
     return interpolate(ones, output_from_input, size, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT).view(np.bool_)
+
+
+def needed_area(output_from_input: Mapping, size: Size) -> tuple[int, int, int, int]:
+    """The left, top, right and bottom of the input's pixels that an output of `size` is resampled from."""
+    x, y = output_from_input.sampling_grid(*(np.linspace(0, length - 1, _PROBES) for length in size))
+    left, top, right, bottom = np.array([x.min(), y.min(), x.max(), y.max()]).clip(-1e8, 1e8).astype(int).tolist()
+    return left - _REACH, top - _REACH, right + _REACH, bottom + _REACH
 
 
 def resize(pixels: Pixels, size: Size) -> Pixels:

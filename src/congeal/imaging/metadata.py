@@ -10,6 +10,7 @@ import numpy as np
 
 from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Mapping
+from congeal.imaging.description import Description
 
 _SAME_SPACING = 0.001  # A smaller change of the pixel size is within the error of a registration, and is not recorded.
 
@@ -34,6 +35,7 @@ class TiffLayout:
     order: tuple[int, ...] = ()  # The pages' numbers in the order of the file, if that is not 0, 1, 2.
     photometric: int = 1
     colormap: Any = None
+    description: Description = field(default_factory=Description)
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from congeal.errors import InputError
 from congeal.geometry.arrays import Colour, Mask, Pixels, Size
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.warp import Fill, Interpolation, cast, warp
+from congeal.imaging.description import RGB_NAMES, ChannelChoice, Description, channel_index
 from congeal.imaging.metadata import Metadata
 
 
@@ -28,18 +28,16 @@ class Picture:
     def size(self) -> Size:
         return self.pixels.shape[1], self.pixels.shape[0]
 
-    def channel(self, index: int | None) -> Picture:
+    def channel(self, choice: ChannelChoice) -> Picture:
         """One channel, with the transparency of the whole. None stands for all."""
-        if index is None:
+        if choice is None:
             return self
         planes = np.arange(self.pixels.shape[2] - self.alpha)
         if (layout := self.metadata.tiff) is not None and layout.axes and self.metadata.pages == 1:
             planes = planes.reshape(*layout.shape, -1)
             planes = np.moveaxis(planes, layout.axes.find("C"), 0)  # Without a channel axis, the samples serve.
-        count = len(planes)
-        if not 0 <= index < count:
-            raise InputError(f"the channel must be from 0 to {count - 1}, not {index}")
-        chosen = np.ravel(planes[index]).tolist()
+        names = (Description() if layout is None else layout.description).names(len(planes))
+        chosen = np.ravel(planes[channel_index(choice, RGB_NAMES if self.colour == "rgb" else names)]).tolist()
         return Picture(
             self.pixels[..., [*chosen, -1] if self.alpha else chosen],
             "grey" if len(chosen) == 1 else "channels",
@@ -91,6 +89,12 @@ class Picture:
         moved, valid = warp(gaps, mapping, size, interpolation, fill, alpha=self.alpha)
         pixels = cast(np.where(np.isnan(moved), nodata or 0, moved), self.pixels.dtype)
         return replace(self, pixels=pixels, metadata=metadata), valid
+
+    def blank(self, fill: Fill, size: Size | None = None) -> Picture:
+        """A picture of the same kind that shows only the fill."""
+        value = np.array([(0 if isinstance(fill, str) else fill) or self.metadata.nodata or 0], float)
+        shape = (*(size or self.size)[::-1], self.pixels.shape[2])
+        return replace(self, pixels=np.full(shape, cast(value, self.pixels.dtype)[0]))
 
     def _missing(self) -> Mask | None:
         """The pixels whose every channel is no-data. In an RGB raster, a single 0 is a colour."""

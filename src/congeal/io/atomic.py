@@ -1,7 +1,8 @@
-"""Files that appear whole or not at all."""
+"""Files, and the folders of Zarr, that appear whole or not at all."""
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,22 +15,43 @@ def beside(path: Path, suffix: str) -> Path:
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
-    """Yield a hidden path to write to, which becomes `path` if the block succeeds.
+    """Yield a hidden path to write a file or a folder to, which becomes `path` if the block succeeds.
 
-    If `durable`, its content is on the disk first, so that not even a power cut leaves it in part.
+    If `durable`, a file's content is on the disk first, so that not even a power cut leaves it in part.
     """
     partial = beside(path, "partial")
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield partial
-        if durable:
+        if partial.is_dir():
+            remove(path)
+        elif durable:
             with partial.open("rb+") as file:
                 os.fsync(file)
         partial.replace(path)
     except BaseException:
-        partial.unlink(missing_ok=True)
+        remove(partial)
         raise
+
+
+def remove(path: Path) -> None:
+    """Remove a file or a folder. A folder is hidden first, so that no part of it can pass for the whole."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(hidden := beside(path, "removed"), ignore_errors=True)
+    shutil.rmtree(path.replace(hidden))
+
+
+def files_of(path: Path) -> list[Path]:
+    """A file itself, or all files in and below a folder."""
+    return sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
+
+
+def size_of(path: Path) -> int:
+    """Of a file, or of all files in a folder."""
+    return sum(each.stat().st_size for each in files_of(path))
 
 
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, NamedTuple
 
 from congeal.errors import InputError
-from congeal.io.images.reading import IMAGE_SUFFIXES, unread_kind
+from congeal.io.images.reading import IMAGE_SUFFIXES, MICROSCOPE_SUFFIXES, is_zarr, unread_kind
+from congeal.progress import log
 
 STATE_FOLDER = ".congeal"
 """Every output folder holds this, which keeps it from being read as part of a folder around it."""
@@ -27,39 +28,54 @@ class Source(NamedTuple):
         return Source, (self.root.absolute(), self.name)  # Another process has another working folder.
 
 
-def list_images(folder: Path, skip: Path | None = None) -> list[Source]:
-    """The images in and below `folder`, in natural order, without hidden files, outputs or `skip`."""
+def list_images(folder: Path, skip: Path | None = None, *, microscopy: bool = False) -> list[Source]:
+    """The images in and below `folder`, in natural order, without hidden files, outputs or `skip`.
+
+    With `microscopy`, a folder that has no ordinary image gives its slides and vendors' files. Those often lie beside
+    their own exports, which would then count twice.
+    """
     if not os.path.isdir(folder):
         raise InputError(f"{folder} is not a folder" if os.path.lexists(folder) else f"{folder} does not exist")
-    names, unread = [], None
+    names, others, unread = [], [], None
     try:
         for name in walk(folder, skip):
-            if PurePosixPath(name).suffix.lower() in IMAGE_SUFFIXES:
+            if (suffix := PurePosixPath(name).suffix.lower()) in IMAGE_SUFFIXES:
                 names.append(name)
+            elif microscopy and suffix in MICROSCOPE_SUFFIXES:
+                others.append(name)
             elif not names and unread is None and (kind := unread_kind(Path(name))):
                 unread = f"{folder / name}: {kind}"
     except OSError as error:
         raise InputError(f"cannot list {error.filename}: {error.strerror}") from error
+    if names and others:
+        log.warning("%s also holds files such as %s. They are used only if you name them.", folder, others[0])
+    names = names or others
     if not names:
         raise InputError(unread or f"{folder} holds no images (JPEG, PNG, TIFF, WebP, BMP, HEIC and the like)")
     return [Source(folder, name) for name in sorted(names, key=natural_key)]
 
 
-def list_inputs(paths: Sequence[Path], skip: Path | None = None) -> list[Source]:
+def list_inputs(paths: Sequence[Path], skip: Path | None = None, *, microscopy: bool = False) -> list[Source]:
     """Files and the images of folders, named from the one folder given or else from their common parent."""
     given = {absolute(path): path for path in paths}
-    if len(given) == 1 and os.path.isdir(paths[0]):
-        return list_images(paths[0], skip)
+    if len(given) == 1 and is_folder(paths[0]):
+        return list_images(paths[0], skip, microscopy=microscopy)
     roots = common_parents(list(given))
     sources: dict[str, Source] = {}
     for path, spelled in given.items():
         root = Path(roots[path.anchor])
-        is_file = os.path.lexists(path) and not os.path.isdir(path)
-        for each in [path] if is_file else [path / source.name for source in list_images(spelled, skip)]:
+        is_file = os.path.lexists(path) and not is_folder(path)
+        listed = [] if is_file else list_images(spelled, skip, microscopy=microscopy)
+        for each in [path / source.name for source in listed] or [path]:
             source = Source(root, each.relative_to(root).as_posix())
             if sources.setdefault(source.name, source) != source:
                 raise InputError(f"inputs on two drives are both named {source.name}; rename one, or run them apart")
     return list(sources.values())
+
+
+def is_folder(path: Path) -> bool:
+    """Whether it is a folder of inputs. A Zarr store is one input."""
+    return os.path.isdir(path) and not is_zarr(path)
 
 
 def without_found(sources: Sequence[Source], reference: Path, given: Sequence[Path]) -> list[Source]:
@@ -112,7 +128,8 @@ def _walk(folder: Path, prefix: str, barred: set[tuple[int, int] | None]) -> Ite
         for entry in entries:
             if entry.name.startswith("."):
                 continue
-            if not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
+            is_store = entry.name.lower().endswith(".zarr") and is_zarr(folder / entry.name)
+            if is_store or not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
                 yield prefix + entry.name
             elif identity(path := folder / entry.name) not in barred and not os.path.lexists(path / STATE_FOLDER):
                 yield from _walk(path, f"{prefix}{entry.name}/", barred)

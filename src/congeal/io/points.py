@@ -6,6 +6,7 @@ import csv
 import io
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -14,6 +15,7 @@ from congeal.errors import InputError
 from congeal.io.results.records import as_cell
 
 POINT_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
+_COLUMNS = ("x", "y", "file", "frame", "series", "z")
 _DELIMITERS = ",;\t|"
 _IMAGEJ_COLUMNS = {"Area", "Mean", "StdDev", "Min", "Max", "XM", "IntDen", "Slice", "Ch", "Counter"}
 
@@ -27,6 +29,8 @@ class Point:
     xy: tuple[float, float] | None  # None where both are left empty.
     file: str | None
     frame: int | None
+    series: int | None = None
+    z: float | None = None  # Read only for a run that moves along Z.
 
 
 @dataclass(frozen=True)
@@ -51,14 +55,14 @@ class PointTable:
             points.append(replace(point, line=line, cells=cells, file=file))
         return replace(self, above=above, columns=columns, points=points)
 
-    def encode(self, moved: list[tuple[float, float] | None]) -> bytes:
-        """The same table with other coordinates, empty where there are none."""
+    def encode(self, moved: Sequence[Sequence[float] | None]) -> bytes:
+        """The same table with other coordinates (x, y) or (x, y, z), empty where there are none."""
         text = io.StringIO()
         writer = csv.writer(text, delimiter=self.delimiter)
         writer.writerows([_as_text(cell) for cell in row] for row in self.above)
         for point, xy in zip(self.points, moved, strict=True):
             cells = [_as_text(cell) for cell in point.cells]
-            for axis, name in enumerate("xy"):
+            for axis, name in enumerate("xyz"[: 2 if xy is None else len(xy)]):
                 cells[self.columns[name]] = "" if xy is None else f"{xy[axis]:z.4f}".replace(".", self.decimal)
             writer.writerow(cells)
         content = text.getvalue()
@@ -66,15 +70,15 @@ class PointTable:
         return content.encode("ascii" if content.isascii() else "utf-8-sig", "backslashreplace")
 
 
-def read_points(path: Path) -> PointTable:
-    """Raises InputError, naming the line, for anything that is not clearly a number."""
+def read_points(path: Path, wanted: Sequence[str] = ()) -> PointTable:
+    """The columns z and series are read only if `wanted`. Raises InputError, naming the line, for an unclear number."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         for delimiter in _DELIMITERS:
             reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
             rows = [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
             for index, (_, row) in enumerate(rows):
-                names = _names(row)
+                names = [name if name in wanted or name not in ("z", "series") else "" for name in _names(row, wanted)]
                 if "x" in names and "y" in names:
                     table = _table(delimiter, [row for _, row in rows[: index + 1]], names, rows[index + 1 :])
                     if numbered := text.startswith(" " + delimiter):  # As ImageJ heads its row numbers.
@@ -89,13 +93,15 @@ def read_points(path: Path) -> PointTable:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _names(header: list[str]) -> list[str]:
+def _names(header: list[str], wanted: Sequence[str] = ()) -> list[str]:
     """The columns' names in lower case. napari numbers its axes: time is the first, and y and x are the last."""
     names = [cell.strip().casefold() for cell in header]
     axes = sorted(name for name in names if re.fullmatch(r"axis-[0-9]", name))
     if len(axes) < 2 or "x" in names:
         return names
     meanings = ({} if "frame" in names else {axes[0]: "frame"}) | {axes[-2]: "y", axes[-1]: "x"}
+    if "z" in wanted and len(axes) > 2 + ("frame" in wanted):
+        meanings[axes[-3]] = "z"
     return [meanings.get(name, name) for name in names]
 
 
@@ -103,7 +109,8 @@ def _from_imagej(table: PointTable) -> PointTable:
     """ImageJ counts from 1, and gives the pages of a stack with no other axis as `Slice`."""
     header, points = [cell.strip() for cell in table.above[-1]], table.points
     if "frame" not in table.columns and "Slice" in header:
-        names = ["frame" if name == "slice" else name for name in _names(header)]
+        unread = {"z", "series"} - table.columns.keys()
+        names = ["frame" if name == "slice" else "" if name in unread else name for name in _names(header)]
         table = _table(table.delimiter, table.above, names, [(point.line, point.cells) for point in points])
     elif "frame" in table.columns and ("Frame" not in header or any(point.frame == 0 for point in points)):
         return table  # Another program, or the user, wrote that column.
@@ -112,7 +119,7 @@ def _from_imagej(table: PointTable) -> PointTable:
 
 
 def _table(delimiter: str, above: list[list[str]], names: list[str], rows: list[tuple[int, list[str]]]) -> PointTable:
-    columns: dict[str, int] = {name: names.index(name) for name in ("x", "y", "file", "frame") if name in names}
+    columns: dict[str, int] = {name: names.index(name) for name in _COLUMNS if name in names}
     if repeated := [name for name in columns if names.count(name) > 1]:
         raise InputError(f"two columns are named {repeated[0]}; rename one")
     rows = [(line, row + [""] * (len(names) - len(row))) for line, row in rows if row != above[-1]]
@@ -134,10 +141,15 @@ def _table(delimiter: str, above: list[list[str]], names: list[str], rows: list[
         cells = {name: row[column].strip() for name, column in columns.items()}
         missing = {cells["x"].casefold(), cells["y"].casefold()} <= {"", "nan", "na"}
         xy = None if missing else (number(line, "x", cells["x"]), number(line, "y", cells["y"]))
-        frame = number(line, "frame", cells["frame"]) if cells.get("frame") else None
-        if frame is not None and not frame.is_integer():
-            raise InputError(f"line {line}: frame is {cells['frame']!r}; it must be a whole number, from 0")
-        return Point(line, row, xy, cells.get("file"), None if frame is None else int(frame))
+        z = number(line, "z", cells["z"]) if xy and cells.get("z") else None
+        return Point(line, row, xy, cells.get("file"), whole(line, "frame", cells), whole(line, "series", cells), z)
+
+    def whole(line: int, name: str, cells: dict[str, str]) -> int | None:
+        if not cells.get(name):
+            return None
+        if not (value := number(line, name, cells[name])).is_integer():
+            raise InputError(f"line {line}: {name} is {cells[name]!r}; it must be a whole number, from 0")
+        return int(value)
 
     return PointTable(delimiter, above, columns, [point(line, row) for line, row in rows], decimal)
 

@@ -35,14 +35,14 @@ class Framing:
         return verdict.then(self.from_reference)
 
 
-def frame(canvas: Canvas, size: Size, images: Iterable[tuple[Verdict, Size]]) -> Framing:
+def frame(canvas: Canvas, size: Size, images: Iterable[tuple[Verdict, Size]], *, tiled: bool = False) -> Framing:
     """The canvas for a reference of `size`, given each image's verdict and its own size. It goes by the matrices."""
     if canvas == "reference":
         return Framing(size, Transform.identity())
     placed = [(verdict.transform, own) for verdict, own in images if verdict.transform is not None]
     low, high = _common(size, placed) if canvas == "common" else _union(size, placed)
     width, height = (high - low + 1).astype(int).tolist()
-    check_size((width, height))
+    check_size((width, height), tiled=tiled)
     return Framing((width, height), Transform.translation(*(0 - low)))
 
 

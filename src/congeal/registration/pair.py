@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from congeal.errors import InputError
+from congeal.errors import BlankReferenceError, InputError
 from congeal.geometry.arrays import Size
 from congeal.geometry.families import Family
 from congeal.geometry.mapping import Mapping
@@ -38,7 +38,7 @@ def check_reference(reference: Pyramid, name: object = "the reference") -> None:
     if min(reference.size) < SMALLEST_SIDE:
         raise InputError(f"{name} is under {SMALLEST_SIDE} pixels a side, too small for a match to be verified")
     if reference.uniform:
-        raise InputError(f"{name} is blank; choose another")
+        raise BlankReferenceError(f"{name} is blank; choose another")
 
 
 def register_pair(

@@ -34,6 +34,10 @@ _REASONS = {
         "its matches with the neighbouring frames contradict each other",
         "give --max-shift, or --mask what moves by itself",
     ),
+    "no_depth": (
+        "its projection matches, but its planes fit the reference's at no clear shift along Z",
+        "choose a --channel whose structure changes with depth, or leave out --z-drift",
+    ),
     "out_of_range": (
         "it fits only with a larger motion than was allowed",
         "raise --max-shift or --max-angle, or leave them out",

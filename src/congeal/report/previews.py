@@ -14,7 +14,7 @@ from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, fitted_within
 from congeal.geometry.warp import coverage, resize, warp
 from congeal.imaging.picture import Picture
-from congeal.io.images.reading import read_picture
+from congeal.io.microscopy.formats import read_overview
 from congeal.io.results.records import Record
 from congeal.parallel import in_parallel
 
@@ -43,7 +43,7 @@ def read_previews(paths: Iterable[Path], side: int = SIDE) -> dict[Path, Preview
 
     def read(path: Path) -> tuple[Path, Preview | None]:
         try:
-            return path, preview(read_picture(path, enough=side), side)
+            return path, preview(read_overview(path, side), side)
         except ImageError:
             return path, None
 

@@ -1,14 +1,15 @@
 """The report of `congeal register` on a sequence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from congeal.errors import ImageError
 from congeal.geometry.transform import fitted_within
 from congeal.imaging.picture import Picture
-from congeal.io.results.layout import read_records
+from congeal.io.results.layout import read_records, read_run
 from congeal.io.results.records import Record
 from congeal.parallel import in_parallel
 from congeal.report.bends import bend_cards
@@ -19,20 +20,25 @@ from congeal.report.summary import Summary
 
 _AVERAGED = 16
 _PICTURED_PROBLEMS = 6
-_OTHER_CHARTS = (("Angle applied, degrees", "angle"), ("Zoom applied", "zoom"), ("Score", "score"))
+_OTHER_CHARTS = (
+    ("Shift applied along Z, planes", "shift_z"),
+    ("Angle applied, degrees", "angle"),
+    ("Zoom applied", "zoom"),
+    ("Score", "score"),
+)
 
 
-def write_sequence_report(out: Path, name: str, read: Callable[[int], Picture], laid_on: str) -> Summary:
-    """Write the page from a finished run's records. `read` gives an input frame, and `laid_on` names the reference."""
+def write_sequence_report(out: Path, name: str, reads: Sequence[Callable[[int], Picture]]) -> Summary:
+    """Write the page from a finished run's records. `reads` give the input frames of each series."""
     summary = Summary.of(read_records(out))
 
     def shown(record: Record) -> Preview | None:
         try:
-            return preview(read(record.frame or 0))
+            return preview(reads[record.series or 0](record.frame or 0))
         except ImageError:
             return None
 
-    sample = summary.sample[:_AVERAGED]
+    sample = [record for record in summary.sample if record.series == summary.sample[0].series][:_AVERAGED]
     pairs = [
         (record, image) for record, image in zip(sample, in_parallel(shown, sample), strict=True) if image is not None
     ]
@@ -60,7 +66,7 @@ def write_sequence_report(out: Path, name: str, read: Callable[[int], Picture], 
         name=name,
         noun="frame",
         summary=summary,
-        laid_on=laid_on,
+        laid_on=_laid_on(read_run(out) or {}),
         plots=[plot(title, time, lines, summary.total - 1) for title, lines in charts.items() if len(time)],
         problems=[
             {"record": record, "images": [data_url(shown(record), CARD_SIDE)] if index < _PICTURED_PROBLEMS else []}
@@ -70,3 +76,9 @@ def write_sequence_report(out: Path, name: str, read: Callable[[int], Picture], 
         **values,
     )
     return summary
+
+
+def _laid_on(run: dict[str, Any]) -> str:
+    if (given := run["settings"]["reference"]) is not None:
+        return given["name"]
+    return "a smoothed path" if run["settings"].get("smooth") else f"frame {run['found']['reference_frame']}"

@@ -60,7 +60,7 @@ class Summary:
 
     def column(self, name: str) -> NDArray[np.float64]:
         """One value for each ok record."""
-        columns = ("index", "score", "angle", "zoom", "shift_x", "shift_y", "anomaly")
+        columns = ("index", "score", "angle", "zoom", "shift_x", "shift_y", "anomaly", "shift_z")
         return np.array(self.numbers).reshape(-1, len(columns))[:, columns.index(name)]
 
     def _add(self, record: Record, chance: random.Random) -> None:
@@ -84,7 +84,7 @@ class Summary:
             if len(self.problems) < _LISTED:
                 self.problems.append(record)
             return
-        self.numbers.extend([index, record.score or 0, *motion, record.anomaly or 0])
+        self.numbers.extend([index, record.score or 0, *motion, record.anomaly or 0, record.shift_z or 0])
         if record.anomaly is not None:
             insort(self.most_unusual, record, key=lambda each: -(each.anomaly or 0))
             del self.most_unusual[_LISTED:]

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from heapq import nsmallest
 from pathlib import Path, PurePosixPath
 
 from congeal.errors import ImageError, InputError
-from congeal.geometry.arrays import Size
-from congeal.geometry.mapping import Mapping
+from congeal.geometry.mapping import Moves
 from congeal.geometry.transform import Transform
-from congeal.io.listing import without_suffix
+from congeal.io.listing import natural_key, without_suffix
 from congeal.io.results.layout import read_records, read_run
 from congeal.io.results.records import Record, as_cell
-from congeal.runs.frames import placements
+from congeal.runs.frames import moves_of
 
 
 class EarlierRun:
@@ -82,19 +82,21 @@ class EarlierRun:
         return Record(name, "ok", input_size=tuple(found["size"]), mapping=Transform.translation(*found["origin"]))
 
     def frames(self) -> list[Record]:
-        """A sequence's records in order of time."""
-        return sorted(
-            (record for records in self.files.values() for record in records), key=lambda each: each.frame or 0
-        )
+        """A sequence's records, series by series and in order of time."""
+        records = (record for records in self.files.values() for record in records)
+        return sorted(records, key=lambda each: (each.series or 0, each.frame or 0))
 
-    def placements(self) -> list[Mapping | None]:
-        """How a sequence's frames were drawn, rejected ones included."""
-        return placements(self.frames(), self.settings["rejected"], Transform.translation(*self._found["origin"]))
+    def moves(self) -> list[Moves]:
+        """How the frames of each series of a sequence were drawn, rejected ones included."""
+        return moves_of(self.frames(), self.settings["rejected"], self._found)
 
-    @property
-    def canvas(self) -> Size:
-        """A sequence's output size."""
-        return tuple(self._found["size"])
+    def in_order(self, names: Sequence[str]) -> dict[str, str]:
+        """For each of these names, the run's file that has the same place when both are sorted."""
+        if len(names) != len(self.files):
+            raise InputError(
+                f"--by-order needs one file for each of the run's {len(self.files):,}, and there are {len(names):,}"
+            )
+        return dict(zip(sorted(names, key=natural_key), sorted(self.files, key=natural_key), strict=True))
 
 
 def reversed_record(record: Record) -> Record:
@@ -102,7 +104,9 @@ def reversed_record(record: Record) -> Record:
     if record.size is None:
         return record
     mapping, guess = (None if each is None else each.inverse() for each in (record.mapping, record.best_guess))
-    return replace(record, mapping=mapping, best_guess=guess, input_size=record.size, size=record.input_size)
+    record = replace(record, mapping=mapping, best_guess=guess, input_size=record.size, size=record.input_size)
+    shift_z = record.shift_z and -record.shift_z
+    return replace(record, shift_z=shift_z, input_depth=record.depth, depth=record.input_depth)
 
 
 def without_transform(record: Record) -> Record:

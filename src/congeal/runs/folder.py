@@ -15,7 +15,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from congeal.errors import InputError, RunError
-from congeal.io.atomic import write_whole
+from congeal.io.atomic import remove, size_of, write_whole
+from congeal.io.images.reading import is_zarr
 from congeal.io.listing import STATE_FOLDER, Source, identity
 from congeal.io.results import layout as results
 from congeal.io.results.journal import Checksum, Entry, Journal, stamp_of
@@ -71,7 +72,8 @@ class RunFolder:
         if not self.resumes:
             return
         present = {source.name for source in self._sources if identity(source.path)}.difference(unreadable)
-        if gone := next((name for name in self._journal if name and name not in present and self._outputs(name)), None):
+        inputs = (name for name in self._journal if name and not name.startswith("/"))
+        if gone := next((name for name in inputs if name not in present and self._outputs(name)), None):
             fault = "can no longer be read" if gone in unreadable else "is no longer among the inputs"
             raise InputError(
                 f"{gone} {fault}, and starting again would remove its output; "
@@ -108,23 +110,23 @@ class RunFolder:
         present = set(names)
         absent = [name for name in self._journal if name not in present] if keep_absent else []
 
-        fields = False
+        format = 1
 
         def records() -> Iterator[Record]:
-            nonlocal fields
+            nonlocal format
             for name in [*names, *absent]:
                 if (entry := self._journal.get(name)) and (name in present or entry.outputs):
-                    fields |= any(record.field for record in entry.records)
+                    format = 2 if any(record.needs_format_2 for record in entry.records) else format
                     yield from entry.records if name in present else (replace(r, note=_GONE) for r in entry.records)
 
         counts = results.write_records(self.path, records())
-        results.write_run(self.path, self.command, self.settings, self.found, counts, fields=fields)
+        results.write_run(self.path, self.command, self.settings, self.found, counts, format=format)
         (self.path / protection.BEGUN).unlink(missing_ok=True)
 
     def _is_whole(self, path: Path, checksum: Checksum) -> bool:
-        if not path.is_file() or (status := path.stat()).st_size != checksum.size:
+        if not path.exists() or size_of(path) != checksum.size:
             return False
-        flushed = checksum.crc is None or status.st_mtime < self._journal.last_written - _UNFLUSHED_SECONDS
+        flushed = checksum.crc is None or path.stat().st_mtime < self._journal.last_written - _UNFLUSHED_SECONDS
         return flushed or zlib.crc32(path.read_bytes()) == checksum.crc
 
     def _outputs(self, name: str) -> set[str]:
@@ -134,7 +136,10 @@ class RunFolder:
     def _remove(self, names: Iterable[str]) -> None:
         for name in names:
             if protection.is_inside(name) and identity(self.path / name) not in self._inputs:
-                (self.path / name).unlink(missing_ok=True)
+                if is_zarr(path := self.path / name):
+                    remove(path)
+                else:
+                    path.unlink(missing_ok=True)
 
     def _remove_empty(self, folders: Iterable[str]) -> None:
         for name in filter(protection.is_inside, folders):
@@ -188,6 +193,8 @@ def fingerprint(path: Path | None) -> dict[str, str] | None:
     """A file as a setting: a run cannot be carried on once its content has changed."""
     if path is None:
         return None
+    if is_zarr(path):
+        return {"name": path.name, "stamp": stamp_of(path)}
     try:
         with path.open("rb") as file:
             return {"name": path.name, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}

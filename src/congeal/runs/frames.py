@@ -1,11 +1,12 @@
 """Where a sequence's rejected frames are drawn, for `register` and `apply` alike. No frame is left out."""
 
 from collections.abc import Sequence
-from typing import Literal
+from itertools import groupby
+from typing import Any, Literal
 
 import numpy as np
 
-from congeal.geometry.mapping import Mapping
+from congeal.geometry.mapping import Moves, Placement
 from congeal.geometry.transform import Transform, centre
 from congeal.io.results.records import Record
 from congeal.runs.output import GUESSED
@@ -30,29 +31,52 @@ def noted(records: Sequence[Record], rejected: Rejected) -> list[Record]:
     return [each.noting(note(each)) if each.status == "rejected" else each for each in records]
 
 
-def placements(records: Sequence[Record], rejected: Rejected, unmoved: Transform) -> list[Mapping | None]:
-    """The mapping that each frame is drawn with, in order of time; None for a blank one."""
+def placements(records: Sequence[Record], rejected: Rejected, unmoved: Transform) -> list[Placement | None]:
+    """The placement that each frame is drawn with, in order of time; None for a blank one."""
     good = [index for index, record in enumerate(records) if record.ok]
 
-    def stand_in(index: int) -> Mapping | None:
+    def stand_in(index: int) -> Placement | None:
         if rejected == "blank":
             return None
         if rejected == "best-guess":
-            return records[index].best_guess or unmoved
+            return Placement(records[index].best_guess or unmoved)
         if rejected == "copy" or not good:
-            return unmoved
+            return Placement(unmoved)
         after = int(np.searchsorted(good, index))
         first, last = good[max(after - 1, 0)], good[min(after, len(good) - 1)]
         return _between(records[first], records[last], 0 if first == last else (index - first) / (last - first))
 
-    return [record.mapping or stand_in(index) for index, record in enumerate(records)]
+    return [record.placement or stand_in(index) for index, record in enumerate(records)]
 
 
-def _between(first: Record, last: Record, share: float) -> Transform:
+def _between(first: Record, last: Record, share: float) -> Placement:
     """Part of the way from one frame's global motion to another's, rotating about the frame's centre."""
     assert first.mapping and last.mapping and first.input_size
     start, end = Transform(first.mapping.matrix), Transform(last.mapping.matrix)
     middle, turn = centre(first.input_size), (end.angle - start.angle + 180) % 360 - 180
     unturned = end @ Transform.similarity(-turn, center=middle)
     blend = Transform((1 - share) * start.matrix + share * unturned.matrix)
-    return blend @ Transform.similarity(share * turn, center=middle)
+    shift_z = (1 - share) * (first.shift_z or 0) + share * (last.shift_z or 0)
+    return Placement(blend @ Transform.similarity(share * turn, center=middle), shift_z)
+
+
+def canvases(found: dict[str, Any]) -> list[dict[str, Any]]:
+    """What a sequence's run found for each series: its `reference_frame`, `origin` and `size`."""
+    return found.get("series", [found])
+
+
+def moves_of(records: Sequence[Record], rejected: Rejected, found: dict[str, Any]) -> list[Moves]:
+    """For each series of a sequence, from all its records in order."""
+    by_series = (list(own) for _, own in groupby(records, lambda record: record.series))
+    return [
+        Moves(placements(own, rejected, Transform.translation(*canvas["origin"])), tuple(canvas["size"]))
+        for own, canvas in zip(by_series, canvases(found), strict=True)
+    ]
+
+
+def moves_for(file: Sequence[Record], moves: Sequence[Moves]) -> list[Moves]:
+    """The part of a sequence's `moves` that belongs to the records of one file."""
+    return [
+        moves[series or 0]._replace(placements=[moves[series or 0].placements[each.frame or 0] for each in own])
+        for series, own in groupby(file, lambda record: record.series)
+    ]

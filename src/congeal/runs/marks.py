@@ -80,6 +80,10 @@ def _from_marked(earlier: EarlierRun, marked: str) -> tuple[Record, list[Record]
     """The marked image's record, and for each image that of the way from the marked one to it."""
     if earlier.is_stack:
         raise InputError("--from names one of a run's files, and this run is of a single stack")
+    if any(record.series is not None or record.shift_z is not None for record in earlier.frames()):
+        raise InputError(
+            "--from carries flat marks between single images, and this run has positions or a shift along Z"
+        )
     try:
         name = earlier.name_in(marked)
         own = earlier.reference(name) or earlier.records_for(name, alone=True)[0]

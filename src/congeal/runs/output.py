@@ -6,17 +6,22 @@ from pathlib import PurePosixPath
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
-from congeal.geometry.transform import global_part
+from congeal.geometry.mapping import Moves, Placement
+from congeal.geometry.transform import Transform, global_part
 from congeal.imaging.picture import Picture
+from congeal.imaging.series import Series
 from congeal.io.listing import Source
+from congeal.io.microscopy.writing import write_image
 from congeal.io.results.images import ImageWriter, OutputSettings, Written
 from congeal.io.results.records import Record
+from congeal.progress import SILENT, Progress
 from congeal.runs.runner import Outputs
 from congeal.verdict import Verdict
 
-__all__ = ["GUESSED", "OutputSettings", "deliver", "deliver_copies", "outputs_of", "record_of"]
+__all__ = ["GUESSED", "OutputSettings", "deliver", "deliver_copies", "deliver_series", "outputs_of", "record_of"]
 
 GUESSED = "the match failed verification, and the output follows the best guess, which may be wrong"
+_COPIED = "the motion is unknown, so the position was copied unmoved"
 
 
 def record_of(name: str, verdict: Verdict, input_size: Size, size: Size, frame: int | None = None) -> Record:
@@ -36,7 +41,7 @@ def record_of(name: str, verdict: Verdict, input_size: Size, size: Size, frame: 
             note=verdict.note,
         )
     pose = verdict.transform, verdict.symmetry, verdict.group, verdict.mirrored or None
-    return Record(name, "ok", frame, score, input_size, size, *pose, note=verdict.note)
+    return Record(name, "ok", frame, score, input_size, size, *pose, note=verdict.note, shift_z=verdict.shift_z)
 
 
 def deliver(writer: ImageWriter, source: Source, picture: Picture, record: Record, *, guessed: bool = False) -> Outputs:
@@ -46,6 +51,32 @@ def deliver(writer: ImageWriter, source: Source, picture: Picture, record: Recor
         return Outputs([record], {})
     moved = writer.moved(picture, mapping, record.size)
     return outputs_of([record.noting(GUESSED) if guessed else record], lambda: writer.write(source, *moved))
+
+
+def deliver_series(
+    writer: ImageWriter,
+    source: Source,
+    series: Sequence[Series],
+    records: Sequence[Record],
+    *,
+    guessing: bool,
+    progress: Progress = SILENT,
+) -> Outputs:
+    """The same for a file with a record for each series. If one is written, those that are rejected are copied."""
+    moves, noted = [], []
+    for record, each in zip(records, series, strict=True):
+        if record.placement is not None and record.size is not None:
+            moves.append(Moves([record.placement], record.size, record.depth))
+            noted.append(record)
+        elif guessing and record.best_guess is not None and record.size is not None:
+            moves.append(Moves([Placement(record.best_guess)], record.size))
+            noted.append(record.noting(GUESSED))
+        else:
+            moves.append(Moves([Placement(Transform.identity())], each.header.size))
+            noted.append(record.noting(_COPIED))
+    if all(_COPIED in (record.note or "") for record in noted):
+        return Outputs(list(records), {})
+    return outputs_of(noted, lambda: write_image(writer, source, series, moves, progress=progress))
 
 
 def deliver_copies(writer: ImageWriter, source: Source, scene: Picture, records: Sequence[Record]) -> Outputs:

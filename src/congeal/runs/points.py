@@ -27,7 +27,15 @@ class MovedPoints:
 
 def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrite: bool) -> MovedPoints:
     """Write the table with moved coordinates."""
-    earlier, table = EarlierRun(run), read_points(path)
+    earlier = EarlierRun(run)
+    records = earlier.frames()
+    has = {"z": any(each.shift_z is not None for each in records), "frame": earlier.is_sequence}
+    has["series"] = any(each.series is not None for each in records)
+    table = read_points(path, [name for name in has if has[name]])
+    if has["series"] and "series" not in table.columns:
+        raise InputError(f"{path}: the run has several positions, so the table needs a column named series, from 0")
+    if has["z"] and "z" not in table.columns:
+        log.warning("The run also moved along Z. The table has no column named z, so only x and y are moved.")
     if (
         "file" not in table.columns
         and len(earlier.files) > 1
@@ -36,22 +44,26 @@ def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrit
         raise InputError(f"{path}: the run has {len(earlier.files)} files, so the table needs a column named file")
     if earlier.is_stack and "frame" not in table.columns:
         raise InputError(f"{path}: the run is of a stack, so the table needs a column named frame, counted from 0")
-    frames = dict(enumerate(earlier.frames())) if earlier.is_sequence else {}
+    frames = {(each.series, each.frame): each for each in records} if earlier.is_sequence else {}
 
     require_pixels(table, path, earlier, list(earlier.files)[:1])
 
     @cache
-    def named(cell: str) -> Record:
-        return earlier.records_for(earlier.name_in(cell), alone=len(earlier.files) > 1 or not cell)[0]
+    def named(cell: str) -> list[Record]:
+        return earlier.records_for(earlier.name_in(cell), alone=len(earlier.files) > 1 or not cell)
 
     def record_for(point: Point) -> Record:
-        if earlier.is_stack or (frames and point.file is None):
-            if point.frame not in frames:
-                raise ImageError(f"the run's frames are 0 to {len(frames) - 1}, not {point.frame}")
-            return frames[point.frame]
-        return named(point.file or "")
+        by_frame = earlier.is_stack or (frames and point.file is None)
+        if by_frame and (point.series, point.frame) in frames:
+            return frames[point.series, point.frame]
+        found = records if by_frame else named(point.file or "")
+        if not (own := [record for record in found if record.series in (None, point.series)]):
+            raise ImageError(f"the run's series are 0 to {found[-1].series}, not {point.series}")
+        if by_frame:
+            raise ImageError(f"the run's frames are 0 to {len(own) - 1}, not {point.frame}")
+        return own[0]
 
-    moved: list[tuple[float, float] | None] = []
+    moved: list[list[float] | None] = []
     faults = {}
     for point in table.points:
         moved.append(None)
@@ -59,7 +71,8 @@ def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrit
             record = reversed_record(record_for(point)) if inverse else record_for(point)
             if record.mapping is None:
                 raise ImageError(f"the run has no transform for it: {record.reason}")
-            moved[-1] = None if point.xy is None else tuple(record.mapping.apply(point.xy))
+            z = [] if point.z is None else [point.z + (record.shift_z or 0)]
+            moved[-1] = None if point.xy is None else [*record.mapping.apply(point.xy), *z]
         except ImageError as error:
             faults[point.line] = f"{point.file}: {error}" if point.file else str(error)
     return MovedPoints(write_table(table.encode(moved), path, out, overwrite=overwrite), len(moved), faults)

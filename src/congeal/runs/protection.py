@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from congeal.errors import ImageError, InputError
+from congeal.io.atomic import size_of
 from congeal.io.images.reading import read_picture
 from congeal.io.images.writing import ADDED_SUFFIXES
 from congeal.io.listing import STATE_FOLDER, Source, identity, walk, without_suffix
@@ -16,13 +17,14 @@ from congeal.io.results.layout import (
     FIELDS,
     IMAGES,
     MAPS,
+    MERGED,
     REFERENCE,
     VALID,
     read_records,
     read_run,
 )
 
-IMAGE_FOLDERS = (IMAGES, VALID, REFERENCE, CHANGES, MAPS, FIELDS, DISPLACEMENTS)
+IMAGE_FOLDERS = (IMAGES, VALID, REFERENCE, CHANGES, MAPS, FIELDS, DISPLACEMENTS, MERGED)
 BEGUN = f"{STATE_FOLDER}/begun.json"  # The inputs of an unfinished run, whose outputs the journal may not list yet.
 
 
@@ -53,6 +55,9 @@ def require_own_images(out: Path, inputs: Sequence[Path], sources: Sequence[Sour
         if name in sizes:
             if begun.isdisjoint(names) and _is_another_image(out / name, sizes[name]):
                 raise not_ours(out / name)
+        elif folder == MERGED:
+            if not begun and name.startswith(f"{MERGED}/{MERGED}."):
+                raise not_ours(out / name)
         elif folder == REFERENCE:
             if not begun and not references.isdisjoint(map(str.casefold, names)):
                 raise not_ours(out / name)
@@ -61,8 +66,13 @@ def require_own_images(out: Path, inputs: Sequence[Path], sources: Sequence[Sour
 
 
 def _is_another_image(path: Path, size: int) -> bool:
-    """Whether a sound image has replaced an output of `size` bytes. A damaged output is congeal's to repair."""
+    """Whether a sound image has replaced an output of `size` bytes. A damaged output is congeal's to repair.
+
+    A Zarr store that has grown holds something of the user's, such as labels.
+    """
     try:
+        if path.is_dir():
+            return size_of(path) > size
         return path.stat().st_size != size and read_picture(path, all_pages=True) is not None
     except (OSError, ImageError):
         return False
@@ -85,7 +95,7 @@ def _input_names(output: str) -> tuple[str, ...]:
     A cut-out lies in a folder that is named as its scene.
     """
     names = [output.partition("/")[2]]
-    while len(names) < 3 and names[-1].endswith((*ADDED_SUFFIXES, ".npz")):
+    while len(names) < 4 and names[-1].endswith((*ADDED_SUFFIXES, ".npz")):
         names.append(without_suffix(names[-1]))
     return *names, names[0].rpartition("/")[0]
 

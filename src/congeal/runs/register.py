@@ -1,5 +1,8 @@
 """`congeal register` on a reference and moving images."""
 
+from __future__ import annotations
+
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -7,51 +10,29 @@ from pathlib import Path
 from typing import Any
 
 from congeal.errors import ImageError, InputError
-from congeal.geometry.arrays import Mask, Size
-from congeal.geometry.families import TransformChoice
+from congeal.geometry.arrays import Size
+from congeal.geometry.mapping import Moves, Placement
 from congeal.geometry.transform import Transform
-from congeal.hints import NO_HINTS, Hints, check_stiffness
-from congeal.imaging.picture import Picture
-from congeal.imaging.pyramid import Pyramid
-from congeal.io.images.reading import as_mask, as_picture, read_picture
-from congeal.io.listing import Source, list_inputs, without_found
+from congeal.imaging.composites import PictureSeries
+from congeal.io.images.reading import as_mask
+from congeal.io.listing import Source, absolute, is_folder, list_inputs, without_found
+from congeal.io.microscopy.moved import Moved
+from congeal.io.microscopy.writing import output_name, write_file
 from congeal.io.results.images import ImageWriter
-from congeal.io.results.journal import Entry, stamp_of
+from congeal.io.results.journal import Checksum, Entry, stamp_of
 from congeal.io.results.layout import REFERENCE
 from congeal.io.results.records import Record
 from congeal.parallel import workers_for
-from congeal.registration.engine import register_images
-from congeal.registration.framing import Canvas, Framing, frame
-from congeal.registration.pair import check_reference
+from congeal.progress import SILENT
+from congeal.registration.framing import Framing, frame
 from congeal.report.pairs import write_pairs_report
-from congeal.report.previews import preview
 from congeal.report.summary import Summary
-from congeal.runs.folder import RunFolder, fingerprint
-from congeal.runs.output import OutputSettings, deliver, record_of
+from congeal.runs.folder import fingerprint
+from congeal.runs.merging import merge_rounds
+from congeal.runs.output import OutputSettings, deliver_series
+from congeal.runs.pairs import Estimate, PairMatcher
+from congeal.runs.register_settings import RegisterSettings
 from congeal.runs.runner import Job, Outputs, Runner, RunOptions, joint_stamp, start_run
-from congeal.verdict import Verdict
-
-
-@dataclass(frozen=True)
-class RegisterSettings:
-    """The settings that pairs and sequences share."""
-
-    transform: TransformChoice
-    canvas: Canvas = "reference"
-    channel: int | None = None
-    mask: Path | None = None
-    hints: Hints = NO_HINTS
-    stiffness: float | None = None
-
-    def __post_init__(self) -> None:
-        check_stiffness(self.transform, self.stiffness)
-
-    def stored(self) -> dict[str, Any]:
-        chosen = {"transform": self.transform, "canvas": self.canvas, "channel": self.channel}
-        return chosen | {"mask": fingerprint(self.mask), "stiffness": self.stiffness} | asdict(self.hints)
-
-    def ignored(self) -> Mask | None:
-        return None if self.mask is None else as_mask(self.mask)
 
 
 @dataclass(frozen=True)
@@ -62,31 +43,40 @@ class PairsCommand:
     moving_mask: Path | None
     best_guess: bool
     output: OutputSettings
+    merge: bool = False
+    transforms_only: bool = False
 
     def run(self, reference: Path, moving: Sequence[Path], options: RunOptions) -> Summary:
         """Lay every moving image on the reference, and write the output folder."""
-        if reference.is_dir():
+        if is_folder(reference):
             raise InputError(f"the reference must be one image, and {reference} is a folder")
-        picture, _ = as_picture(reference)
-        sources = without_found(list_inputs(moving, options.out), reference, moving)
-        fixed = Pyramid.of(picture.channel(self.settings.channel), self.settings.ignored())
-        check_reference(fixed, reference)
+        settings = self.settings
         ignored = None if self.moving_mask is None else as_mask(self.moving_mask)
-        job = _Job(self, fixed, ignored, ImageWriter(options.out.absolute(), self.output))
-        inputs = *moving, reference, self.settings.mask, self.moving_mask
+        matcher = PairMatcher.on(reference, settings, ignored, whole=self.merge)
+        if len(matcher.sizes) > 1 and settings.canvas != "reference":
+            raise InputError(f"{reference} has several positions, and each keeps its own canvas; leave out --canvas")
+        sources = without_found(list_inputs(moving, options.out, microscopy=True), reference, moving)
+        # A slide's tiles fill the cores, and take long enough to need a progress bar of their own.
+        alone = matcher.has_slides
+        matcher = replace(matcher, progress=options.progress if alone else SILENT)
+        job = _Job(self, matcher, _places(sources, moving, settings), ImageWriter(options.out.absolute(), self.output))
+        workers, size = 1 if alone else workers_for(matcher.sizes[0]), matcher.sizes[0]
+        inputs = *moving, reference, settings.mask, self.moving_mask
         with start_run(options, "register", self._stored(reference, sources), inputs, sources) as runner:
-            if self.settings.canvas == "reference":
-                runner.folder.found = _found(reference.name, picture.size, frame("reference", picture.size, []))
+            if settings.canvas == "reference":
+                runner.folder.found = _found(reference.name, size, frame("reference", size, []))
                 runner.folder.begin()
             else:
-                records = runner.begin_with_plan(sources, partial(_plan, runner, job, sources, reference.name))
-                job = replace(job, planned={record.file: record for record in records})
-                picture = _write_reference(runner.folder, job.writer, picture, reference.name)
-            shown = preview(picture)
-            del picture
-            runner.process(job, sources, workers_for(fixed.size))
+                planned: dict[str, list[Record]] = defaultdict(list)
+                for record in runner.begin_with_plan(sources, partial(_plan, runner, job, sources, workers)):
+                    planned[record.file].append(record)
+                job = replace(job, planned=planned)
+                runner.folder.add(Entry("", "", [], _write_reference(job, _reference_moves(runner, matcher))))
+            runner.process(job, sources, workers)
+            if self.merge:
+                merge_rounds(runner, matcher, _reference_moves(runner, matcher), sources, job.writer)
             runner.finish(sources)
-            return write_pairs_report(options.out, sources[0].root, reference.name, shown)
+            return write_pairs_report(options.out, sources[0].root, reference)
 
     def _stored(self, reference: Path, sources: Sequence[Source]) -> dict[str, Any]:
         return {
@@ -95,6 +85,8 @@ class PairsCommand:
             **self.settings.stored(),
             "moving_mask": fingerprint(self.moving_mask),
             "rejected": "best-guess" if self.best_guess else None,
+            "merge": self.merge or None,
+            "transforms_only": self.transforms_only or None,
             **asdict(self.output),
         }
 
@@ -104,10 +96,10 @@ class _Job(Job):
     """Registers and writes inputs. Where the canvas depends on all of them, their records are `planned` first."""
 
     command: PairsCommand
-    reference: Pyramid
-    ignored: Mask | None
+    matcher: PairMatcher
+    places: dict[str, int]
     writer: ImageWriter
-    planned: dict[str, Record] | None = None
+    planned: dict[str, list[Record]] | None = None
 
     task = "Registering"
 
@@ -115,58 +107,72 @@ class _Job(Job):
         return stamp_of(source.path) if self.planned is None else joint_stamp(source, len(self.planned))
 
     def process(self, source: Source) -> Outputs:
-        if self.planned is not None and self.planned[source.name].status == "error":
-            return Outputs([self.planned[source.name]], {})
-        picture = read_picture(source.path)
+        if self.planned is not None and self.planned[source.name][0].status == "error":
+            return Outputs(self.planned[source.name], {})
+        series = self.matcher.open(source.path)
         if self.planned is None:
-            record = record_of(source.name, self._register(picture), picture.size, self.reference.size)
+            records = [each.record(source.name) for each in self.matcher.match(series, self.places.get(source.name, 0))]
         else:
-            record = self.planned[source.name]
-        guessed = self.command.best_guess and record.best_guess is not None
-        return deliver(self.writer, source, picture, record, guessed=guessed)
+            records = self.planned[source.name]
+        if self.command.transforms_only:
+            return Outputs(records, {})
+        guessing, progress = self.command.best_guess, self.matcher.progress
+        return deliver_series(self.writer, source, series, records, guessing=guessing, progress=progress)
 
-    def estimate(self, source: Source) -> tuple[Verdict, Size] | ImageError:
+    def estimate(self, source: Source) -> list[Estimate] | ImageError:
         try:
-            picture = read_picture(source.path)
-            return self._register(picture), picture.size
+            return self.matcher.match(self.matcher.open(source.path), self.places.get(source.name, 0))
         except ImageError as error:
             return error.with_traceback(None)  # A traceback would keep the pixels in memory.
 
-    def _register(self, picture: Picture) -> Verdict:
-        settings = self.command.settings
-        try:
-            channel = picture.channel(settings.channel)
-        except InputError as error:
-            raise ImageError(str(error), "no_channel") from error
-        moving = Pyramid.of(channel, self.ignored)
-        return register_images(self.reference, moving, settings.transform, settings.stiffness, settings.hints)
+
+def _places(sources: Sequence[Source], moving: Sequence[Path], settings: RegisterSettings) -> dict[str, int]:
+    """Where among the arguments each input was given, if that chooses its channel. The reference has place 0."""
+    if len(settings.channels) == 1:
+        return {}
+    given = {absolute(path): place for place, path in enumerate(moving, 1)}
+    paths = ((source.name, absolute(source.path)) for source in sources)
+    return {name: next(given[each] for each in (path, *path.parents) if each in given) for name, path in paths}
 
 
-def _plan(runner: Runner, job: _Job, sources: Sequence[Source], reference: str) -> list[Record]:
+def _plan(runner: Runner, job: _Job, sources: Sequence[Source], workers: int) -> list[Record]:
     """Register every image, and find the canvas that they share."""
     runner.progress.begin("Finding the canvas", len(sources))
-    results, size = [], job.reference.size
-    for result in runner.map(job.estimate, sources, workers_for(size)):
+    results, matcher = [], job.matcher
+    for result in runner.map(job.estimate, sources, workers):
         results.append(result)
         runner.progress.advance()
-    framing = frame(job.command.settings.canvas, size, [each for each in results if not isinstance(each, ImageError)])
-    runner.folder.found = _found(reference, size, framing)
-    return [
-        Record.failed(source.name, result)
-        if isinstance(result, ImageError)
-        else record_of(source.name, framing.placed(result[0]), result[1], framing.size)
-        for source, result in zip(sources, results, strict=True)
-    ]
+    found = [(each.verdict, each.input_size) for result in results if isinstance(result, list) for each in result]
+    framing = frame(job.command.settings.canvas, matcher.sizes[0], found, tiled=matcher.has_slides)
+    runner.folder.found = _found(matcher.reference.path.name, matcher.sizes[0], framing)
+    records = []
+    for source, result in zip(sources, results, strict=True):
+        if isinstance(result, ImageError):
+            records.append(Record.failed(source.name, result))
+        else:
+            records += [each.record(source.name, framing) for each in result]
+    return records
 
 
 def _found(name: str, size: Size, framing: Framing) -> dict[str, Any]:
     return {"reference": {"file": name, "size": size, "origin": framing.from_reference.shift}, "size": framing.size}
 
 
-def _write_reference(folder: RunFolder, writer: ImageWriter, reference: Picture, name: str) -> Picture:
-    """Write the reference on the run's canvas, and return it."""
-    origin, size = Transform.translation(*folder.found["reference"]["origin"]), folder.found["size"]
-    moved, _ = reference.warped(origin, size, "nearest", writer.settings.fill)
-    name, content = writer.encode(moved, name)
-    folder.add(Entry("", "", [], writer.write_file(f"{REFERENCE}/{name}", content)))
-    return moved
+def _reference_moves(runner: Runner, matcher: PairMatcher) -> list[Moves]:
+    """What puts each series of the reference on its canvas."""
+    found = runner.folder.found
+    placement = Placement(Transform.translation(*found["reference"]["origin"]))
+    return [Moves([placement], size) for size in (tuple(found["size"]), *matcher.sizes[1:])]
+
+
+def _write_reference(job: _Job, moves: list[Moves]) -> dict[str, Checksum]:
+    """Write the reference on the run's canvas."""
+    writer, path, (series,) = job.writer, job.matcher.reference.path, job.matcher.reference.series
+    if isinstance(series, PictureSeries) and writer.settings.format != "zarr":
+        ((placement,), size, _) = moves[0]
+        name, content = writer.encode(
+            writer.moved_frame(series.whole, placement and placement.mapping, size)[0], path.name
+        )
+        return writer.write_file(f"{REFERENCE}/{name}", content)
+    name = output_name(writer, Source(path.parent, path.name))
+    return write_file(writer, f"{REFERENCE}/{name}", [Moved(series, moves[0], writer)], job.matcher.progress)

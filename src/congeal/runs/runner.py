@@ -148,6 +148,11 @@ class Runner:
         write_whole(path, json.dumps({"identity": identity, "records": list(map(to_plan, records))}).encode())
         return records
 
+    def add_once(self, name: str, stamp: str, write: Callable[[], dict[str, Checksum]]) -> None:
+        """Write files that belong to no one input, unless the folder has them. No input's name starts with a slash."""
+        if not self.folder.is_done(f"/{name}", stamp):
+            self.folder.add(Entry(f"/{name}", stamp, [], write()))
+
     def finish(self, sources: Sequence[Source], *, keep_absent: bool = True) -> None:
         """Write the run's tables. The command's report comes after that."""
         self.progress.begin("Writing the report", 1)

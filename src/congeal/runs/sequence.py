@@ -1,34 +1,44 @@
 """`congeal register` on a sequence."""
 
+import math
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from congeal.errors import ImageError, InputError
+from congeal.errors import BlankReferenceError, ImageError, InputError
 from congeal.geometry.arrays import Size
-from congeal.geometry.mapping import Mapping
+from congeal.geometry.mapping import Moves
 from congeal.geometry.transform import Transform
-from congeal.io.images.reading import as_picture
-from congeal.io.listing import Source
+from congeal.geometry.warp import check_size
+from congeal.imaging.description import ChannelChoice
+from congeal.imaging.picture import Picture
+from congeal.imaging.volume import Volume
+from congeal.io.listing import Source, is_folder
+from congeal.io.microscopy.formats import ImageFile
 from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.io.results.records import Record
-from congeal.io.sequences.formats import open_sequence
+from congeal.io.sequences.formats import Reading, open_sequence
 from congeal.io.sequences.frames import FrameSink, FrameSource, file_of
 from congeal.parallel import workers_for
 from congeal.progress import Progress
 from congeal.registration.engine import frame_family, register_frames
 from congeal.registration.framing import frame
 from congeal.registration.sequence.frames import Frames
+from congeal.registration.sequence.smoothing import smooth_sequence
 from congeal.registration.sequence.solver import prepare
+from congeal.registration.sequence.tracking import Outcome
+from congeal.registration.volume.sequence import Volumes, require_depth, with_z_drift, with_z_notes
 from congeal.report.sequence import write_sequence_report
 from congeal.report.summary import Summary
 from congeal.runs.folder import fingerprint
-from congeal.runs.frames import Rejected, noted, placements
+from congeal.runs.frames import Rejected, moves_for, moves_of, noted
 from congeal.runs.output import outputs_of, record_of
-from congeal.runs.register import RegisterSettings
+from congeal.runs.register_settings import RegisterSettings
 from congeal.runs.runner import Job, Outputs, Runner, RunOptions, joint_stamp, start_run
+from congeal.verdict import BLANK, Verdict
 
 _FRAMES_FOR_PROCESSES = 100  # Fewer are done before the processes have started.
 
@@ -42,23 +52,31 @@ class SequenceCommand:
     reference: Path | None
     rejected: Rejected
     output: OutputSettings
+    smooth: float | None = None  # Seconds.
+
+    def __post_init__(self) -> None:
+        if self.smooth is None:
+            return
+        if not 0 < self.smooth < math.inf:
+            raise InputError(f"--smooth must be a number of seconds over 0, not {self.smooth:g}")
+        pinned = self.reference is not None or self.reference_frame is not None
+        if pinned or self.settings.z_drift or self.settings.transform == "nonrigid":
+            raise InputError("--smooth follows the camera, so it takes no reference, no --z-drift and no nonrigid")
 
     def run(self, path: Path, options: RunOptions) -> Summary:
         """Stabilise the frames in a file or a folder, and write the output folder."""
-        if self.reference is not None and self.reference.is_dir():
+        if self.reference is not None and is_folder(self.reference):
             raise InputError(f"the reference must be one image, and {self.reference} is a folder")
-        with open_sequence(path, options.out, self.settings.channel) as frames:
-            sink = frames.sink(ImageWriter(options.out.absolute(), self.output))
+        how = Reading(self.settings.channel(0), self.settings.axes, for_zarr=self.output.format == "zarr")
+        with open_sequence(path, options.out, how) as series:
+            sink, files = series[0].sink(ImageWriter(options.out.absolute(), self.output)), series[0].files
             inputs = path, self.settings.mask, self.reference
-            with start_run(options, "register", self._stored(path), inputs, frames.files) as runner:
-                records = runner.begin_with_plan(frames.files, partial(self._plan, runner, frames))
-                found = runner.folder.found
-                placed = placements(records, self.rejected, Transform.translation(*found["origin"]))
-                job = _Job(sink, records, placed, tuple(found["size"]), options.progress)
-                runner.process(job, frames.files, workers_for(job.size))
-                runner.finish(frames.files)
-                laid_on = f"frame {found['reference_frame']}" if self.reference is None else self.reference.name
-                return write_sequence_report(options.out, path.resolve().name, frames.read, laid_on)
+            with start_run(options, "register", self._stored(path), inputs, files) as runner:
+                records = runner.begin_with_plan(files, partial(self._plan, runner, series, sink))
+                moves = moves_of(records, self.rejected, runner.folder.found)
+                runner.process(_Job(sink, records, moves, options.progress), files, workers_for(moves[0].size))
+                runner.finish(files)
+                return write_sequence_report(options.out, path.resolve().name, [each.read for each in series])
 
     def _stored(self, path: Path) -> dict[str, Any]:
         return {
@@ -67,31 +85,82 @@ class SequenceCommand:
             "reference_frame": self.reference_frame,
             "reference": fingerprint(self.reference),
             "rejected": self.rejected,
+            "smooth": self.smooth,
             **asdict(self.output),
         }
 
-    def _plan(self, runner: Runner, frames: FrameSource) -> list[Record]:
-        settings = self.settings
-        prepared = Frames(
-            len(frames), frames.read, settings.ignored(), frame_family(settings.transform), settings.hints
-        )
-        given = None if self.reference is None else prepared.reference(as_picture(self.reference)[0], settings.channel)
-        with runner.using_processes(__name__, worthwhile=len(frames) >= _FRAMES_FOR_PROCESSES):
-            sequence = prepare(prepared, self.reference_frame, given, runner.progress)
-            outcomes = register_frames(sequence, settings.transform, settings.stiffness, runner.progress, runner.map)
-        framing = frame(settings.canvas, sequence.first.size, [(each.verdict, each.size) for each in outcomes])
-        origin = framing.from_reference.shift
-        runner.folder.found = {"reference_frame": sequence.anchor, "origin": origin, "size": framing.size}
-        records = []
-        for index, outcome in enumerate(outcomes):
-            name = file_of(frames, index).name
-            if outcome.error is None:
-                records.append(record_of(name, framing.placed(outcome.verdict), outcome.size, framing.size, index))
-            elif len(frames.files) == len(frames):
-                records.append(Record.failed(name, outcome.error, index))
-            else:  # A file of many frames cannot be written without one of them.
-                raise ImageError(f"frame {index}: {outcome.error}")
+    def _plan(self, runner: Runner, series: Sequence[FrameSource], sink: FrameSink) -> list[Record]:
+        """Each series is registered by itself, and has its own canvas."""
+        records, canvases, several = [], [], len(series) > 1
+        for number, frames in enumerate(series):
+            with runner.using_processes(__name__, worthwhile=len(frames) >= _FRAMES_FOR_PROCESSES):
+                anchor, size, outcomes = self._outcomes(runner, frames, among=series)
+            framing = frame(self.settings.canvas, size, [(each.verdict, each.size) for each in outcomes])
+            size = framing.size if framing.size == size else sink.canvas(framing.size)
+            canvases.append({"reference_frame": anchor, "origin": framing.from_reference.shift, "size": size})
+            for index, outcome in enumerate(outcomes):
+                name = file_of(frames, index).name
+                if outcome.error is None:
+                    record = record_of(name, framing.placed(outcome.verdict), outcome.size, size, index)
+                    records.append(replace(record, series=number if several else None))
+                elif len(frames.files) == len(frames) and not several:
+                    records.append(Record.failed(name, outcome.error, index))
+                else:  # A file of many frames cannot be written without one of them.
+                    raise ImageError(f"frame {index}: {outcome.error}")
+        runner.folder.found = canvases[0] | ({"series": canvases} if several else {})
         return noted(records, self.rejected)
+
+    def _outcomes(
+        self, runner: Runner, source: FrameSource, among: Sequence[FrameSource]
+    ) -> tuple[int | None, Size, list[Outcome]]:
+        """The reference frame, the reference's size, and what was found for each frame."""
+        settings, progress = self.settings, runner.progress
+        frames = Frames(len(source), source.read, settings.ignored(), frame_family(settings.transform), settings.hints)
+        if self.smooth is not None:
+            if source.times is None:
+                raise InputError("--smooth needs a frame rate, as a video has, and this input stores none")
+            outcomes = smooth_sequence(frames, source.times, self.smooth, progress, runner.map)
+            return None, outcomes[0].size, outcomes
+        if len(source) == 1 < max(map(len, among)) and self.reference is None:
+            return 0, (size := source.read(0).size), [Outcome(Verdict(1.0, Transform.identity()), size)]
+        image = None if self.reference is None else _Reference(self.reference, settings)
+        try:
+            given = None if image is None else frames.reference(image.picture(), None)
+            sequence = prepare(frames, self.reference_frame, given, progress)
+        except BlankReferenceError:
+            if len(among) == 1 or image is not None:
+                raise
+            return None, (size := source.read(0).size), [Outcome(BLANK, size)] * len(source)  # An empty position.
+        volumes = Volumes(sequence.frames, source.volume, sequence.anchor, image and image.volume)
+        if settings.z_drift:
+            require_depth(source.volume(sequence.anchor or 0), "each time point")
+            require_depth(volumes.reference.volume, "the reference")
+        outcomes = register_frames(sequence, settings.transform, settings.stiffness, progress, runner.map)
+        outcomes = (
+            with_z_drift(outcomes, volumes, progress, runner.map)
+            if settings.z_drift
+            else with_z_notes(outcomes, volumes)
+        )
+        return sequence.anchor, sequence.first.size, outcomes
+
+
+class _Reference:
+    """An image to lay the frames on. It may be the mean of one channel only."""
+
+    def __init__(self, path: Path, settings: RegisterSettings) -> None:
+        self._file = ImageFile(path, all_pages=settings.z_drift)
+        try:
+            header = self._file.series[0].header
+            check_size(header.size)
+        except ImageError as error:
+            raise InputError(f"{path}: {error}") from error
+        self._channel: ChannelChoice = settings.channel(0) if header.counts.channel * header.samples > 1 else None
+
+    def picture(self) -> Picture:
+        return self._file.series[0].look(self._channel)
+
+    def volume(self) -> Volume:
+        return self._file.series[0].volume(self._channel)
 
 
 class _Job(Job):
@@ -99,10 +168,8 @@ class _Job(Job):
 
     task = "Writing the frames"
 
-    def __init__(
-        self, sink: FrameSink, records: list[Record], placed: list[Mapping | None], size: Size, progress: Progress
-    ) -> None:
-        self.size, self._sink, self._placed, self._progress = size, sink, placed, progress
+    def __init__(self, sink: FrameSink, records: list[Record], moves: list[Moves], progress: Progress) -> None:
+        self._sink, self._moves, self._progress = sink, moves, progress
         self._records: dict[str, list[Record]] = defaultdict(list)
         for record in records:
             self._records[record.file].append(record)
@@ -114,5 +181,4 @@ class _Job(Job):
         records = self._records[source.name]
         if records[0].status == "error":
             return Outputs(records, {})
-        placed = [self._placed[record.frame or 0] for record in records]
-        return outputs_of(records, lambda: self._sink.write(source, placed, self.size, self._progress))
+        return outputs_of(records, lambda: self._sink.write(source, moves_for(records, self._moves), self._progress))

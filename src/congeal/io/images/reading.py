@@ -26,8 +26,11 @@ IMAGE_SUFFIXES = TIFF_SUFFIXES | {
     ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".gif", ".jp2", ".j2k",
     ".pgm", ".ppm", ".pbm", ".pnm", ".heic", ".heif", ".hif", ".avif",
 }  # fmt: skip
-_VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".mts"})
-_MICROSCOPE_SUFFIXES = frozenset({".czi", ".nd2", ".lif", ".oib", ".oir", ".ims", ".vsi"})
+VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".mts"})
+SLIDE_SUFFIXES = frozenset({".svs", ".qptiff"})
+MICROSCOPE_SUFFIXES = SLIDE_SUFFIXES | {".czi", ".nd2", ".zarr"}
+_UNREAD_SUFFIXES = frozenset({".lif", ".oib", ".oir", ".ims", ".vsi", ".ndpi", ".mrxs", ".scn"})
+_ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
 
 # Pillow goes by content, so a PNG named .jpg opens. Naming the formats keeps its other parsers out.
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "JPEG2000", "PPM", "AVIF", "HEIF")
@@ -53,12 +56,22 @@ def read_picture(path: Path, *, labels: bool = False, all_pages: bool = False, e
 
 
 def unread_kind(path: Path) -> str | None:
-    """Why a file that holds images cannot be read, if its suffix tells."""
-    if (suffix := path.suffix.lower()) in _VIDEO_SUFFIXES:
-        return "congeal does not read video; save the frames as images, with ffmpeg -i VIDEO frames/%05d.png"
-    if suffix in _MICROSCOPE_SUFFIXES:
+    """Why a file that holds images cannot be read as one picture, if its suffix tells."""
+    if (suffix := path.suffix.lower()) in VIDEO_SUFFIXES:
+        return (
+            "a video is read only as the one input of congeal register; "
+            "for other uses, save its frames with ffmpeg -i VIDEO frames/%05d.png"
+        )
+    if suffix in MICROSCOPE_SUFFIXES:
+        return f"only congeal register and apply read {suffix} files; for other uses, save it as an OME-TIFF"
+    if suffix in _UNREAD_SUFFIXES:
         return f"congeal does not read {suffix} files; save it as an OME-TIFF, with Fiji or bfconvert"
     return None
+
+
+def is_zarr(path: Path) -> bool:
+    """Whether it is a folder that holds a Zarr group or array, and so counts as one file."""
+    return any(os.path.isfile(path / name) for name in _ZARR_FILES)  # noqa: PTH113, since a name may be too long.
 
 
 def as_picture(image: Any) -> tuple[Picture, Callable[[Pixels], Any]]:
@@ -71,7 +84,7 @@ def as_picture(image: Any) -> tuple[Picture, Callable[[Pixels], Any]]:
         except ImageError as error:
             raise ImageError(f"{image}: {error}", error.code) from error
         if picture.metadata.pages > 1:
-            _warn_of_pages(os.fspath(image), picture.metadata.pages)
+            warn_of_pages(os.fspath(image), picture.metadata.pages)
         return picture, partial(_as_array, picture.metadata)
     held = unwrap(image)
     metadata = Metadata(icc=image.info.get("icc_profile") if isinstance(image, Image.Image) else None)
@@ -79,7 +92,7 @@ def as_picture(image: Any) -> tuple[Picture, Callable[[Pixels], Any]]:
 
 
 @lru_cache(maxsize=4096)  # Once for a file, however often it is read.
-def _warn_of_pages(path: str, pages: int) -> None:
+def warn_of_pages(path: str, pages: int) -> None:
     log.warning("Only the first of the %d pages of %s is used.", pages, path)
 
 

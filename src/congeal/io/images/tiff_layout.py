@@ -14,6 +14,7 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
 from congeal.imaging.metadata import Metadata, TiffLayout
 from congeal.io.images.damage import CUT_SHORT
+from congeal.io.images.tiff_description import describe
 
 _MOST_PAGES = 5_000_000  # tifffile makes a list as long as OME-XML says, before it looks at the file.
 _IMAGEJ_EXTRAS = ("Info", "Labels", "Ranges", "LUTs", "Properties")  # Not ROIs or overlays, which would not move.
@@ -41,7 +42,7 @@ def read_layout(file: tifffile.TiffFile, *, all_pages: bool) -> TiffLayout:
     axes, shape = series.axes[:outer], series.shape[:outer]
     pages = list(series.pages) if dialect == "ome" or (dialect == "plain" and all_pages) else []
     present = [each for each in pages if each is not None]
-    if len(present) < len(pages) or ((all_pages or dialect != "plain") and _is_cut_short(file, count)):
+    if len(present) < len(pages) or ((all_pages or dialect != "plain") and is_cut_short(file, count)):
         raise ImageError(CUT_SHORT)
     descriptions, extras, order = [_description(file.pages.first)], {}, []
     if dialect == "ome":
@@ -55,7 +56,8 @@ def read_layout(file: tifffile.TiffFile, *, all_pages: bool) -> TiffLayout:
         descriptions = all_descriptions
     order = order if len(order) == count else []
     colormap = page.colormap if dialect in ("imagej", "ome") else None
-    return TiffLayout(axes, shape, dialect, tuple(descriptions), extras, tuple(order), int(page.photometric), colormap)
+    stored_as = tuple(order), int(page.photometric), colormap
+    return TiffLayout(axes, shape, dialect, tuple(descriptions), extras, *stored_as, describe(file, series))
 
 
 def is_part(file: tifffile.TiffFile) -> bool:
@@ -128,7 +130,7 @@ def _dialect(file: tifffile.TiffFile) -> str:
     return "ome" if file.is_ome else "imagej" if file.is_imagej else "shaped" if file.is_shaped else "plain"
 
 
-def _is_cut_short(file: tifffile.TiffFile, pages: int) -> bool:
+def is_cut_short(file: tifffile.TiffFile, pages: int) -> bool:
     if _dialect(file) == "imagej":
         return (file.imagej_metadata or {}).get("images", 1) > pages
     return not _chain_ends(file)

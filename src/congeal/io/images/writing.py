@@ -5,7 +5,7 @@ import struct
 import zlib
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from congeal.geometry.warp import cast
 from congeal.imaging.picture import Picture, full_scale, stretched
 from congeal.io.images.exif import exif_for
 
-Format = Literal["same", "png", "jpeg", "tiff", "webp"]
+Format = Literal["same", "png", "jpeg", "tiff", "webp", "zarr"]
 
 _SUFFIXES = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
@@ -25,7 +25,7 @@ _SUFFIXES = {
     "BMP": (".bmp",),
     "PPM": (".pgm", ".ppm", ".pbm", ".pnm"),
 }
-ADDED_SUFFIXES = tuple(_SUFFIXES[name.upper()][0] for name in get_args(Format) if name != "same")
+ADDED_SUFFIXES = (".png", ".jpg", ".tif", ".webp", ".zarr", ".ome")
 _OPTIONS: dict[str, dict[str, Any]] = {
     "JPEG": {"quality": 95, "subsampling": 0},
     "PNG": {"compress_level": 1},  # Several times as fast as the default, for files a tenth larger.

@@ -14,7 +14,7 @@ import numpy as np
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.mapping import Mapping, as_shift
-from congeal.geometry.warp import Fill, Interpolation, cast, check_resampling
+from congeal.geometry.warp import Fill, Interpolation, check_resampling
 from congeal.imaging.picture import Picture
 from congeal.io.atomic import write_whole
 from congeal.io.images.writing import Format, encode
@@ -65,9 +65,7 @@ class ImageWriter:
         """The same for a sequence. A shift by whole pixels copies them exactly, and None gives a blank frame."""
         fill = self.settings.fill
         if mapping is None:
-            value = np.array([(0 if isinstance(fill, str) else fill) or picture.metadata.nodata or 0], float)
-            blank = np.full((*size[::-1], picture.pixels.shape[2]), cast(value, picture.pixels.dtype)[0])
-            return replace(picture, pixels=blank), np.zeros(size[::-1], bool)
+            return picture.blank(fill, size), np.zeros(size[::-1], bool)
         if (shift := as_shift(mapping)) is not None and not (shift % 1).any():
             return picture.warped(mapping, size, "nearest", fill)
         return self.moved(picture, mapping, size)

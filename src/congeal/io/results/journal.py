@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from congeal.io.atomic import files_of
 from congeal.io.results.records import Record
 
 
@@ -32,9 +33,14 @@ class Entry:
 def stamp_of(*paths: Path) -> str:
     """Sizes and times of change. Take it before reading, so that a change during the run shows next time."""
     try:
-        return " ".join(f"{status.st_size}@{status.st_mtime_ns}" for status in map(Path.stat, paths))
+        return " ".join(map(_stamp, paths))
     except OSError:
         return ""
+
+
+def _stamp(path: Path) -> str:
+    statuses = [each.stat() for each in files_of(path)]
+    return f"{sum(each.st_size for each in statuses)}@{max((each.st_mtime_ns for each in statuses), default=0)}"
 
 
 class Journal:

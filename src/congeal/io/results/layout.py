@@ -13,11 +13,11 @@ from congeal.errors import InputError
 from congeal.io.atomic import replacing, write_whole
 from congeal.io.results.records import CSV_COLUMNS, Record, as_cell
 
-RUN_FORMAT = 2  # The newest. Only a folder with fields needs it.
+RUN_FORMAT = 2  # The newest. Only some records need it.
 RUN, RECORDS, TABLE, REGIONS = "run.json", "transforms.jsonl", "transforms.csv", "regions.csv"
 IMAGES, VALID, REFERENCE, CHANGES, MAPS = "images", "valid", "reference", "changes", "maps"
 FIELDS, DISPLACEMENTS = "fields", "displacements"
-REPORT, MODEL = "report.html", "model.safetensors"
+REPORT, MODEL, MERGED = "report.html", "model.safetensors", "merged"
 
 REGION_COLUMNS = (
     "file", "visit", "id", "score", "x0", "y0", "x1", "y1", "area", "length", "growth",
@@ -37,10 +37,10 @@ def write_run(
     found: dict[str, Any],
     counts: dict[str, int] | None,
     *,
-    fields: bool = False,
+    format: int = 1,
 ) -> None:
     """`found` is what holds for all the records. `counts` is None until the run has finished."""
-    run = {"format": 2 if fields else 1, "congeal": __version__, "command": command, "settings": settings}
+    run = {"format": format, "congeal": __version__, "command": command, "settings": settings}
     write_whole(folder / RUN, json.dumps(run | {"found": found, "counts": counts}, indent=2).encode() + b"\n")
 
 
@@ -107,4 +107,5 @@ def read_records(folder: Path) -> Iterator[Record]:
 
 def name_of(record: Record, records: int) -> str:
     """For a file of a record's own. If its input has several `records`, they share a folder of that name."""
-    return record.file if records == 1 else f"{record.file}/{record.instance if record.frame is None else record.frame}"
+    numbers = [each for each in (record.series, record.frame, record.instance) if each is not None]
+    return record.file if records == 1 else f"{record.file}/{'-'.join(map(str, numbers))}"

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
-from congeal.geometry.mapping import Mapping
+from congeal.geometry.mapping import Mapping, Placement
 from congeal.geometry.transform import Transform
 from congeal.imaging.region import Region
 from congeal.io.results.fields import StoredDeformation
@@ -16,7 +16,7 @@ from congeal.io.results.fields import StoredDeformation
 Status = Literal["ok", "rejected", "error"]
 CSV_COLUMNS = (
     "file", "frame", "status", "score", "angle", "zoom", "shift_x", "shift_y", "mirrored", "group", "code", "reason",
-    "remedy", "note", "instance", "verdict", "anomaly",
+    "remedy", "note", "instance", "verdict", "anomaly", "series", "shift_z",
 )  # fmt: skip
 _MAPPINGS = {"mapping": "matrix", "best_guess": "best_guess"}  # The fields, and their keys in a file.
 
@@ -50,10 +50,23 @@ class Record:
     verdict: str | None = None
     nearest: str | None = None
     field: str | None = None
+    series: int | None = None
+    shift_z: float | None = None
+    input_depth: int | None = None
+    depth: int | None = None
 
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+    @property
+    def placement(self) -> Placement | None:
+        return None if self.mapping is None else Placement(self.mapping, self.shift_z or 0.0)
+
+    @property
+    def needs_format_2(self) -> bool:
+        """Whether a release that knows only the matrix would misread it."""
+        return any(each is not None for each in (self.field, self.shift_z, self.series))
 
     @classmethod
     def failed(cls, file: str, error: ImageError, frame: int | None = None) -> Record:
@@ -107,6 +120,8 @@ class Record:
             self.instance,
             self.verdict,
             self.anomaly,
+            self.series,
+            self.shift_z,
         ]
 
 

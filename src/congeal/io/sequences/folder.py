@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from congeal.geometry.arrays import Size
-from congeal.geometry.mapping import Mapping
+from congeal.errors import ImageError
+from congeal.geometry.mapping import Moves
+from congeal.geometry.warp import check_size
+from congeal.imaging.description import ChannelChoice
 from congeal.imaging.picture import Picture
-from congeal.io.images.reading import read_picture
+from congeal.imaging.series import Series
+from congeal.imaging.volume import Volume
 from congeal.io.listing import Source
+from congeal.io.microscopy.formats import ImageFile
+from congeal.io.microscopy.writing import write_image
 from congeal.io.results.images import ImageWriter, Written
+from congeal.io.sequences.frames import FrameSink
 from congeal.progress import Progress
 
 
@@ -19,25 +25,35 @@ class FolderSource:
     """A `FrameSource`."""
 
     files: Sequence[Source]
-    channel: int | None
+    channel: ChannelChoice
+    axes: str | None = None
+    times = None
 
     def __len__(self) -> int:
         return len(self.files)
 
     def read(self, index: int) -> Picture:
-        return read_picture(self.files[index].path, all_pages=True).channel(self.channel)
+        return _frame(self.files[index], self.axes).look(self.channel)
+
+    def volume(self, index: int) -> Volume:
+        return _frame(self.files[index], self.axes).volume(self.channel)
 
     def sink(self, writer: ImageWriter) -> FolderSink:
-        return FolderSink(writer)
+        return FolderSink(writer, self.axes)
 
 
 @dataclass(frozen=True)
-class FolderSink:
-    """A `FrameSink`."""
-
+class FolderSink(FrameSink):
     writer: ImageWriter
+    axes: str | None
 
-    def write(self, file: Source, placements: Sequence[Mapping | None], size: Size, progress: Progress) -> Written:
-        (placement,) = placements
-        picture = read_picture(file.path, all_pages=True)
-        return self.writer.write(file, *self.writer.moved_frame(picture, placement, size))
+    def write(self, file: Source, moves: Sequence[Moves], progress: Progress) -> Written:
+        return write_image(self.writer, file, [_frame(file, self.axes)], moves, frame=True)
+
+
+def _frame(file: Source, axes: str | None) -> Series:
+    first, *others = ImageFile(file.path, axes, all_pages=True).series
+    if others or first.header.counts.time > 1:
+        raise ImageError("it holds several time points or positions, so it is no frame; register it by itself")
+    check_size(first.header.size)
+    return first

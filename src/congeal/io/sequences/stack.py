@@ -12,13 +12,16 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from congeal.errors import ImageError, InputError
+from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
+from congeal.imaging.description import ChannelChoice, channel_index
 from congeal.imaging.picture import Picture
+from congeal.imaging.volume import mean_picture
 from congeal.io.images.damage import decoding
 from congeal.io.images.reading import upright
 from congeal.io.images.tiff import interpret, metadata_of, open_tiff_file, orientation_of
 from congeal.io.images.tiff_layout import is_part, read_layout
+from congeal.io.microscopy.axes import UNNAMED, untold
 
 # Programs often label a time-lapse's only axis as depth or channel, so time is the first of these present.
 _TIME_AXES = "TIQZC"
@@ -30,7 +33,7 @@ class Stack:
     def __init__(self, path: Path, file: tifffile.TiffFile, *, labels: bool) -> None:
         if is_part(file) or len(file.series) > 1:
             raise ImageError(
-                "it holds several separate images (positions, or pages of unequal size) or spans several files; "
+                "it holds several separate images of unequal size, or spans several files; "
                 "save the one sequence as a file of its own"
             )
         self.path, self._file, self._series, self._lock = path, file, file.series[0], threading.Lock()
@@ -45,6 +48,8 @@ class Stack:
         self._pages_by_time = np.moveaxis(numbers, time, 0)
         self._axes_in_time = self._axes[:time] + self._axes[time + 1 :]
         self._times = np.indices(numbers.shape)[time].ravel()
+        self.depth = self._shape[self._axes.index("Z")] if "Z" in self._axes_in_time else 1
+        self.calibration = self._layout.description.calibration
         first = self.page(0)
         self.size: Size = first.size
         self.metadata = replace(first.metadata, tiff=metadata.tiff)
@@ -63,21 +68,29 @@ class Stack:
             picture = interpret(stored, self._page, labels=self.labels)
         return upright(replace(picture, metadata=self._page_metadata), self._orientation)
 
-    def frame(self, time: int, channel: int | None = None) -> Picture:
-        """A time point to look at: one channel or all, averaged over its pages."""
-        numbers = self._pages_by_time[time]
-        if channel is not None and "C" in self._axes_in_time:
-            axis = self._axes_in_time.index("C")
-            if not 0 <= channel < numbers.shape[axis]:
-                raise InputError(f"the channel must be from 0 to {numbers.shape[axis] - 1}, not {channel}")
-            numbers, channel = numbers.take(channel, axis), None
-        pages = (self.page(int(number)).channel(channel) for number in np.ravel(numbers))
-        if np.size(numbers) == 1:
-            return next(pages)
-        planes = (
-            page.grey() if (seen := page.visible()) is None else np.where(seen, page.grey(), np.nan) for page in pages
-        )
-        return Picture(np.asarray(sum(planes))[..., None] / np.float32(np.size(numbers)))
+    def frame(self, time: int, channel: ChannelChoice = None, z: int | None = None) -> Picture:
+        """A time point to look at: one channel or all, and one plane or all, averaged."""
+        numbers, axes = self._pages_by_time[time], self._axes_in_time
+        if z is not None and "Z" in axes:
+            numbers, axes = numbers.take(z, axes.index("Z")), axes.replace("Z", "")
+        if channel is not None and "C" in axes:
+            names = self._layout.description.names(numbers.shape[axes.index("C")])
+            numbers, channel = numbers.take(channel_index(channel, names), axes.index("C")), None
+        return mean_picture(self.page(int(number)).channel(channel) for number in np.ravel(numbers))
+
+    def column(self, number: int) -> tuple[list[int], int]:
+        """The pages of the Z stack that a page belongs to, and its place among them."""
+        if "Z" not in self._axes_in_time:
+            return [number], 0
+        axis = self._axes.index("Z")
+        stride = math.prod(self._shape[axis + 1 :])
+        z = number // stride % self.depth
+        return [number + (other - z) * stride for other in range(self.depth)], z
+
+    def require_named_axes(self) -> None:
+        """Raise ImageError if the file does not say whether its time points have Z planes."""
+        if any(axis in UNNAMED for axis in self._axes_in_time):
+            raise untold(self._shape)
 
     def pages_in_order(self) -> list[tuple[int, int]]:
         """Each page's number and time point, in the order of the file."""

@@ -11,6 +11,7 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Mask
 from congeal.geometry.families import Family
 from congeal.hints import Hints
+from congeal.imaging.description import ChannelChoice
 from congeal.imaging.filters import Plane
 from congeal.imaging.masks import has_proportions, usable
 from congeal.imaging.picture import Picture
@@ -30,7 +31,9 @@ class Frames:
     pattern: Plane | None = None  # and its sensor's fixed-pattern noise, in the frames' own units.
 
     def __call__(self, index: int) -> Pyramid:
-        picture = self.read(index)
+        return self.prepared(self.read(index))
+
+    def prepared(self, picture: Picture) -> Pyramid:
         grey, valid = picture.grey(), usable(picture, self.ignored)
         if self.pattern is not None and self.pattern.shape == grey.shape:
             grey = grey - self.pattern
@@ -39,7 +42,7 @@ class Frames:
     def without_marks(self, image: Pyramid) -> Pyramid:
         return image if self.marks is None or self.marks.shape != image.size[::-1] else image.without(self.marks)
 
-    def reference(self, picture: Picture, channel: int | None) -> Pyramid:
+    def reference(self, picture: Picture, channel: ChannelChoice) -> Pyramid:
         """An image to lay the frames on. It may be the mean of one channel only, and of a wider field than the mask."""
         picture = picture.channel(channel if picture.pixels.shape[2] - picture.alpha > 1 else None)
         fits = self.ignored is not None and has_proportions(self.ignored, picture.size)

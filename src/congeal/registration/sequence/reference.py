@@ -8,7 +8,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from congeal.errors import InputError
+from congeal.errors import BlankReferenceError
 from congeal.geometry.transform import Transform, global_part
 from congeal.imaging.filters import Plane
 from congeal.imaging.pyramid import Level, Pyramid, is_featureless
@@ -44,7 +44,7 @@ def choose_anchor(frames: Frames) -> int:
         if 2 * merits[index][0] >= max(len(votes), 1):
             return index
     if not merits:
-        raise InputError("no frame that was tried can serve as the reference: they are blank or unreadable")
+        raise BlankReferenceError("no frame that was tried can serve as the reference: they are blank or unreadable")
     return max(merits, key=lambda index: merits[index])
 
 

@@ -27,7 +27,7 @@ from congeal.verdict import Verdict
 _RUN = 24  # Frames that one worker takes in a row. Fixed, so that the cores do not change the result.
 _SEARCHES = 3  # Full searches that may fail in a row before only quick ones are tried.
 _SEARCH_ERROR = 0.5  # Pixels. It only weighs a link that no other competes with.
-_CHAINED = "the frame no longer matches the reference and was placed through its neighbours, so small errors may add up"
+CHAINED = "the frame no longer matches the reference and was placed through its neighbours, so small errors may add up"
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class _Solver:
             elif placement is not None:
                 chained = all(link.target != REFERENCE for link in kept[index])
                 score = float(np.median([link.motion.score for link in kept[index]]))
-                verdict = Verdict(score, placement, note=_CHAINED if chained else None)
+                verdict = Verdict(score, placement, note=CHAINED if chained else None)
             outcomes[index] = replace(outcomes[index], verdict=verdict)
         return outcomes
 

@@ -1,0 +1,103 @@
+"""Removing shake and keeping a pan: each frame is moved from the camera's path onto a smoothed one."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import replace
+from functools import partial
+
+import cv2
+import numpy as np
+
+from congeal.geometry.arrays import Matrix, Size
+from congeal.geometry.families import Family, nearest_member
+from congeal.geometry.transform import Transform, corners
+from congeal.imaging.pyramid import Pyramid
+from congeal.parallel import ParallelMap, workers_for
+from congeal.progress import Progress
+from congeal.registration.reasons import rejection
+from congeal.registration.sequence.camera import without_camera
+from congeal.registration.sequence.frames import Frames
+from congeal.registration.sequence.links import Link, motion_between, without_cuts
+from congeal.registration.sequence.solver import concluded, runs_of
+from congeal.registration.sequence.tracking import NEIGHBOURS, Outcome
+from congeal.verdict import Verdict
+
+_SIGMAS = 3  # To the period that is asked for. A wave of that period keeps a ninth of its height.
+_ALONE = "it matches neither the frames before it nor those after it"
+
+
+def smooth_sequence(
+    frames: Frames, times: Matrix, seconds: float, progress: Progress, parallel_map: ParallelMap
+) -> list[Outcome]:
+    """Each shot is smoothed by itself. Only neighbours are matched, so the scene may change completely."""
+    progress.begin("Finding the motion", frames.count)
+    size, frames, links = frames.read(0).size, without_camera(frames), list[Link]()
+    runs = runs_of(frames.count)
+    for run, found in zip(runs, parallel_map(partial(_links, frames), runs, workers_for(size)), strict=True):
+        links += found
+        progress.advance(len(run))
+    outcomes = [Outcome(replace(rejection("no_match"), reason=_ALONE), size)] * frames.count
+    for shot in _shots(without_cuts(links)):
+        indices = [shot[0].target, *(link.source for link in shot)]
+        steps = np.array([link.motion.transform.matrix for link in shot])
+        smoothed = _smoothed_corners(steps, times[indices], seconds / _SIGMAS, size)
+        for index, link, moved in zip(indices, [shot[0], *shot], smoothed, strict=True):
+            verdict = Verdict(link.motion.score, _through(moved, size, frames.family))
+            outcomes[index] = concluded(Outcome(verdict, size), frames, is_anchor=False)
+    return outcomes
+
+
+def _links(frames: Frames, run: range) -> list[Link]:
+    """From each frame to the nearest earlier one that it matches, so that one spoiled frame does not end a shot."""
+    recent: deque[tuple[int, Pyramid]] = deque(maxlen=NEIGHBOURS)
+    links = []
+    for index in range(max(run.start - 1, 0), run.stop):
+        if (frame := frames.usable(index)) is None:
+            continue
+        for other, earlier in reversed(recent):
+            if motion := motion_between(earlier, frame, frames.family):
+                links.append(Link(other, index, motion))
+                break
+        recent.append((index, frame))
+    return links
+
+
+def _shots(links: list[Link]) -> list[list[Link]]:
+    """Chains in which each link starts where the one before ends."""
+    shots: list[list[Link]] = []
+    for link in sorted(links, key=lambda each: each.source):
+        if shots and shots[-1][-1].source == link.target:
+            shots[-1].append(link)
+        elif not shots or link.target > shots[-1][-1].source:
+            shots.append([link])
+    return shots
+
+
+def _smoothed_corners(steps: Matrix, times: Matrix, sigma: float, size: Size) -> Matrix:
+    """Where each frame's corners lie (N, 4, 2) in the frames around it, on average.
+
+    `steps` lay each frame on the one before. The average is a local linear regression with Gaussian weights, which
+    keeps a steady pan as it is, up to both ends of the shot.
+    """
+    count, points = len(times), np.c_[corners(size), np.ones(4)].T
+    moments, sums = np.zeros((3, count)), np.zeros((2, count, 2, 4))
+    moments[0], sums[0] = 1, points[:2]
+    for direction, onward in (1, np.linalg.inv(steps)), (-1, steps[::-1]):
+        seen, order = np.broadcast_to(points, (count, 3, 4)), np.arange(count)[::direction]
+        for gap in range(1, count):
+            here = order[:-gap]
+            if np.abs(lags := (times[order[gap:]] - times[here]) / sigma).min() > _SIGMAS:
+                break
+            seen = onward[gap - 1 :] @ seen[:-1]
+            weights = np.exp(-(lags**2) / 2) * lags ** np.arange(3)[:, None]
+            moments[:, here] += weights
+            sums[:, here] += weights[:2, :, None, None] * (seen[:, :2] / seen[:, 2:])
+    total, first, second = moments[..., None, None] + np.array([0, 0, 1e-9])[:, None, None, None]
+    return ((second * sums[0] - first * sums[1]) / (total * second - first**2)).swapaxes(1, 2)
+
+
+def _through(moved: Matrix, size: Size, family: Family) -> Transform:
+    """The transform of a family that takes an image's corners nearest to these."""
+    homography = cv2.getPerspectiveTransform(corners(size).astype(np.float32), moved.astype(np.float32))
+    return Transform(nearest_member(np.asarray(homography, np.float64), family, corners(size)))

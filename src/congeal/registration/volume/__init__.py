@@ -1,0 +1,1 @@
+"""Motion along Z, between two Z stacks and through a time-lapse of them."""

@@ -1,0 +1,141 @@
+"""One Z stack onto another. Projections give the motion within the planes, and the planes the shift along Z."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from congeal.blas import one_blas_thread
+from congeal.geometry.arrays import Matrix, Pixels, Size
+from congeal.geometry.families import Family
+from congeal.geometry.mapping import Mapping, is_projective
+from congeal.geometry.transform import Transform
+from congeal.geometry.warp import resize, warp
+from congeal.imaging.filters import Plane, blur
+from congeal.imaging.picture import Picture
+from congeal.imaging.pyramid import Pyramid
+from congeal.imaging.series import reduced_size, step_for
+from congeal.imaging.volume import Volume
+from congeal.registration.candidates import Pair
+from congeal.registration.proposals.sources import Proposal
+from congeal.registration.reasons import rejection
+from congeal.registration.search import Search
+from congeal.registration.volume.depth import DepthShift, depth_shift
+from congeal.verdict import Verdict
+
+LEAST_DEPTH = 3
+Z_NOTE = "the specimen also moved along Z, which was not corrected; add --z-drift"
+
+_MOST_PIXELS, _MOST_SIDE = 300**2, 2048  # Of a plane, when the shift along Z is measured.
+_FINE, _BROAD = 0.8, 4  # Pixels: the Gaussian against noise, and the side of the blocks whose shading is taken out.
+_VISIBLE = 0.5  # Planes.
+
+Prepare = Callable[[Picture], Pyramid]
+"""Makes a picture ready for registration, without what is masked."""
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A volume, ready to be matched."""
+
+    volume: Volume
+    prepare: Prepare
+
+    @cached_property
+    def size(self) -> Size:
+        return self.volume.plane(0).size
+
+    @cached_property
+    def reduced(self) -> Pixels:
+        """(Z, H, W), and NaN where there is no data."""
+        size = reduced_size(self.size, step_for(self.size, _MOST_PIXELS, _MOST_SIDE))
+        greys = (_grey(self.volume.plane(z)) for z in range(self.volume.depth))
+        return np.array([grey if size == self.size else resize(grey, size) for grey in greys])
+
+    @cached_property
+    def usable(self) -> Plane:
+        """1 where the reduced planes have data and are not masked."""
+        valid = self.prepare(self.volume.plane(0)).levels[0].valid
+        known = np.isfinite(self.reduced).all(0)
+        return np.asarray(known if valid is None else known & (resize(valid, self._reduced_size) > 0.99), np.float32)
+
+    @cached_property
+    def detail(self) -> Pixels:
+        return np.array([_band_passed(plane, self.usable) for plane in self.reduced])
+
+    @property
+    def to_reduced(self) -> Transform:
+        return Transform.resizing(self.size, self._reduced_size)
+
+    @property
+    def _reduced_size(self) -> Size:
+        return self.reduced.shape[2], self.reduced.shape[1]
+
+    def slab(self, weights: Matrix) -> Pyramid:
+        """The weighted mean of the planes."""
+        whole = self._reduced_size == self.size
+        planes = (
+            (self.reduced[z] if whole else _grey(self.volume.plane(z)), weight)
+            for z, weight in enumerate(weights.tolist())
+            if weight > 1e-6
+        )
+        return self.prepare(Picture(np.atleast_3d(sum(plane * weight for plane, weight in planes))))
+
+
+def shift_between(reference: Stack, moving: Stack, mapping: Mapping) -> DepthShift | None:
+    """The shift along Z, given the `mapping` that lays the moving planes on the reference's."""
+    if min(reference.volume.depth, moving.volume.depth) < LEAST_DEPTH:
+        return None
+    between, (_, height, width) = reference.to_reduced @ mapping @ moving.to_reduced.inverse(), reference.detail.shape
+    if min(width, height) < 8:
+        return None
+    shown = warp(moving.usable[..., None], between, (width, height), "linear")[0][..., 0] * reference.usable > 0.99
+    x, y = between.sampling_grid(np.arange(width), np.arange(height))
+    laid = np.array([cv2.remap(plane, x, y, cv2.INTER_LINEAR) for plane in moving.detail])
+    with one_blas_thread():
+        return depth_shift(reference.detail * shown, laid * shown, spacing_ratio(reference.volume, moving.volume))
+
+
+def spacing_ratio(reference: Volume, moving: Volume) -> float:
+    """The reference's step between planes, in the moving volume's. An unknown spacing is taken to be the other's."""
+    ratio = reference.spacing / moving.spacing if reference.spacing and moving.spacing else 1.0
+    return 1.0 if abs(ratio - 1) * reference.depth < 0.05 else ratio
+
+
+def with_depth(verdict: Verdict, reference: Stack, moving: Stack, family: Family | None) -> Verdict:
+    """An ok verdict with its shift along Z, or else rejected.
+
+    What left the stack along Z is in only one projection, and biases the matrix. So unless `family` is None, the matrix
+    is refined on the slab that both stacks show.
+    """
+    if (mapping := verdict.transform) is None:
+        return verdict
+    if (shift := shift_between(reference, moving, mapping)) is None:
+        return rejection("no_depth", verdict.score, mapping)
+    if family is not None and is_projective(mapping):
+        pair = Pair(reference.slab(shift.reference_slab), moving.slab(shift.moving_slab), family)
+        if not (pair.reference.uniform or pair.moving.uniform):
+            mapping = Search(pair).run((), [Proposal(mapping.inverse().matrix, 1, unique=True)]).transform or mapping
+    return replace(verdict, transform=mapping, shift_z=round(shift.planes, 4))
+
+
+def with_z_note(verdict: Verdict, reference: Stack, moving: Stack) -> Verdict:
+    """For a run that does not correct Z: with a note, if it is ok and the planes have clearly moved."""
+    shift = None if verdict.transform is None else shift_between(reference, moving, verdict.transform)
+    moved = shift is not None and abs(shift.planes) > _VISIBLE + 2 * shift.error
+    return verdict.noting(Z_NOTE) if moved else verdict
+
+
+def _grey(picture: Picture) -> Plane:
+    return picture.grey() if (seen := picture.visible()) is None else np.where(seen, picture.grey(), np.float32("nan"))
+
+
+def _band_passed(plane: Plane, usable: Plane) -> Plane:
+    """Without the finest noise, and without the shading and the haze that change slowly with depth."""
+    size, plane = (plane.shape[1], plane.shape[0]), np.nan_to_num(plane) * usable
+    total, weight = (blur(resize(each, reduced_size(size, _BROAD)), 2.0) for each in (plane, usable))
+    return blur((plane - resize(total / (weight + 1e-6), size)) * usable, _FINE)

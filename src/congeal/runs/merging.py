@@ -1,0 +1,86 @@
+"""`congeal register --merge`: the channels of all staining rounds in one file."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePath
+from typing import NamedTuple
+
+from congeal.errors import ImageError, InputError
+from congeal.geometry.mapping import Moves
+from congeal.imaging.composites import Joined, separate_channels
+from congeal.imaging.description import Channel
+from congeal.imaging.series import Series
+from congeal.io.listing import Source
+from congeal.io.microscopy.moved import Moved
+from congeal.io.microscopy.writing import OME_TIFF, OME_ZARR, write_file
+from congeal.io.results.images import ImageWriter
+from congeal.io.results.journal import Checksum
+from congeal.io.results.layout import MERGED
+from congeal.progress import log
+from congeal.runs.pairs import PairMatcher
+from congeal.runs.runner import Runner
+
+
+class _Round(NamedTuple):
+    name: str
+    series: list[Series]  # On the canvas.
+
+
+def merge_rounds(
+    runner: Runner, matcher: PairMatcher, canvases: Sequence[Moves], sources: Sequence[Source], writer: ImageWriter
+) -> None:
+    """Write the reference and every aligned round. A position that was rejected in a round has blank channels there."""
+    entries = [(source, entry) for source in sources if (entry := runner.folder.entry(source.name))]
+    aligned = [(source, entry) for source, entry in entries if any(record.ok for record in entry.records)]
+    if left_out := [source.name for source, entry in entries if not any(record.ok for record in entry.records)]:
+        log.warning("The merged file lacks what was not aligned: %s.", ", ".join(left_out))
+    name = f"{MERGED}/{MERGED}{OME_ZARR if writer.settings.format == 'zarr' else OME_TIFF}"
+
+    def write() -> dict[str, Checksum]:
+        own = zip(matcher.reference.series, canvases, strict=True)
+        rounds = [_Round(matcher.reference.path.name, [Moved(series, moves, writer) for series, moves in own])]
+        for source, entry in aligned:
+            if len(entry.records) != len(canvases):
+                raise InputError(f"{source.name} has more positions than the reference, so they cannot be merged")
+            placed = zip(matcher.open(source.path), entry.records, canvases, strict=True)
+            moved = (Moved(each, Moves([r.placement], canvas.size, r.depth), writer) for each, r, canvas in placed)
+            rounds.append(_Round(source.name, list(moved)))
+        return write_file(writer, name, [_merged(rounds, place) for place in range(len(canvases))], runner.progress)
+
+    stamp = hashlib.sha256(repr([(entry.name, entry.stamp) for _, entry in aligned]).encode()).hexdigest()
+    try:
+        runner.add_once(MERGED, stamp, write)
+    except ImageError as error:
+        raise InputError(f"the rounds cannot be merged: {error}") from error
+    runner.folder.found["merged"] = name
+
+
+def _merged(rounds: Sequence[_Round], place: int) -> Series:
+    parts = [each.series[place] for each in rounds]
+    first = parts[0].header
+    for each, part in zip(rounds, parts, strict=True):
+        if (counts := part.header.counts)[::2] != first.counts[::2]:
+            raise ImageError(
+                f"{each.name} has {counts.time} time points of {counts.z} planes, "
+                f"and the reference has {first.counts.time} of {first.counts.z}"
+            )
+    channels = _named([(each.name, separate_channels(part.header)) for each, part in zip(rounds, parts, strict=True)])
+    joined = Joined(parts, replace(first.description, name=first.description.name or MERGED, channels=channels))
+    joined.header = replace(joined.header, pyramidal=True)
+    return joined
+
+
+def _named(rounds: Sequence[tuple[str, Sequence[Channel]]]) -> tuple[Channel, ...]:
+    """QuPath tells channels apart by name. So a name that several have, as the nuclear stain does, gets its file's."""
+    stems = [name.removesuffix(PurePath(name).suffix).removesuffix(".ome") for name, _ in rounds]
+    stems = [stem if stems.count(stem) == 1 else f"{stem} {number + 1}" for number, stem in enumerate(stems)]
+    counts = Counter(channel.name for _, channels in rounds for channel in channels)
+    named = []
+    for stem, (_, channels) in zip(stems, rounds, strict=True):
+        for number, channel in enumerate(channels):
+            unique = channel.name and [each.name for each in channels].count(channel.name) == 1
+            own = channel.name if unique else f"{channel.name or 'Channel'} {number}"
+            named.append(channel._replace(name=own if unique and counts[own] == 1 else f"{own} ({stem})"))
+    return tuple(named)
