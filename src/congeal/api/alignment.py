@@ -17,6 +17,7 @@ from congeal.geometry.deformation import Deformation
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, global_part
 from congeal.geometry.warp import Fill, Interpolation
+from congeal.imaging.volume import shifted_along_z
 from congeal.verdict import Verdict
 
 
@@ -28,6 +29,9 @@ class Rendering:
     size: Size
     interpolation: Interpolation
     fill: Fill
+    axes: str | None = None
+    depth: int | None = None  # The output's planes, if it moves along Z.
+    kept: bool = True  # Whether the result keeps its image once it is drawn.
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +103,11 @@ class Alignment:
         return self._mapping if isinstance(self._mapping, Deformation) else global_part(self._mapping)
 
     @property
+    def shift_z(self) -> float | None:
+        """With `z_drift`, what is added to an input plane's number to reach its place in the output. Otherwise None."""
+        return self._verdict.shift_z
+
+    @property
     def displacement(self) -> NDArray[np.float32]:
         """A NumPy array (H, W, 2): what to add to an output pixel's (x, y) to reach its place in the input."""
         return fields.displacement(self._mapping, self._rendering.size)
@@ -124,11 +133,20 @@ class Alignment:
             raise AlignmentError(f"this image was rejected ({self.code}): {self.reason}")
         return self._verdict.transform
 
-    @cached_property
+    @property
     def _rendered(self) -> tuple[Any, Mask]:
-        how = self._rendering
-        picture, rewrap = open_held(how.image)
-        moved, valid = picture.warped(self._mapping, how.size, how.interpolation, how.fill)
+        return self._kept if self._rendering.kept else self._render()
+
+    @cached_property
+    def _kept(self) -> tuple[Any, Mask]:
+        return self._render()
+
+    def _render(self) -> tuple[Any, Mask]:
+        how, mapping = self._rendering, self._mapping
+        picture, rewrap = open_held(how.image, how.axes)
+        if self.shift_z is not None and how.depth is not None:
+            picture = shifted_along_z(picture, self.shift_z, how.depth, how.interpolation, how.fill)
+        moved, valid = picture.warped(mapping, how.size, how.interpolation, how.fill)
         return rewrap(moved.pixels), valid
 
     def __bool__(self) -> bool:

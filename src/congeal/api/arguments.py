@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from congeal.api.axes import with_axes
 from congeal.errors import require_choice
 from congeal.geometry.arrays import Pixels, snapshot
 from congeal.geometry.families import TransformChoice
@@ -38,31 +39,39 @@ def picture_of(item: Any) -> Picture:
 
 def held(image: Any) -> Any:
     """The image as it is now, for a result to resample later. A file is read, since it may be replaced."""
-    return as_picture(image)[0] if isinstance(image, str | os.PathLike) else snapshot(image)
+    return as_picture(image)[0] if isinstance(image, str | os.PathLike) else _loaded(image)
 
 
 def held_or_path(image: Any) -> Any:
     """The same for one of many images. A file stays on the disk, so that they need not all fit in memory."""
-    return Path(image).absolute() if isinstance(image, str | os.PathLike) else snapshot(image)
+    return Path(image).absolute() if isinstance(image, str | os.PathLike) else _loaded(image)
 
 
 def held_frames(frames: str | os.PathLike[str] | Iterable[Any]) -> list[Any]:
-    """The same for each frame of a sequence. Memory maps and Datasets also stay where they are."""
+    """The same for each frame of a sequence. Memory maps, Datasets and chunked arrays also stay where they are."""
     if isinstance(frames, str | os.PathLike):
         return indexable(frames)
     if isinstance(frames, list | tuple):
         return [each if isinstance(each, np.memmap) else held_or_path(each) for each in frames]
+    indexed: Any = frames
+    if is_chunked(frames):
+        return [_LazyFrame(indexed, index) for index in range(indexed.shape[0])]
     if not _has_index(frames):
         return list(map(held_or_path, frames))
-    indexed: Any = frames
     if isinstance(frames, np.memmap) or (copy := snapshot(frames)) is frames:
         return [_LazyFrame(indexed, index) for index in range(len(indexed))]
     return list(copy)
 
 
-def open_held(image: Any) -> tuple[Picture, Callable[[Pixels], Any]]:
-    """`as_picture` for whatever those three functions give."""
-    return as_picture(image.read() if isinstance(image, _LazyFrame) else image)
+def open_held(image: Any, axes: str | None = None) -> tuple[Picture, Callable[[Pixels], Any]]:
+    """`as_picture` for whatever those three functions give. A file has its own axes."""
+    image = image.read() if isinstance(image, _LazyFrame) else image
+    return as_picture(image) if axes is None or isinstance(image, Picture | Path) else with_axes(image, axes)
+
+
+def is_chunked(array: object) -> bool:
+    """Whether it is a Dask, Zarr or HDF5 array, which may be larger than memory."""
+    return hasattr(array, "chunks") and hasattr(array, "shape")
 
 
 @dataclass(frozen=True)
@@ -73,10 +82,14 @@ class _LazyFrame:
     index: int
 
     def read(self) -> Any:
-        return snapshot(self.frames[self.index])
+        return _loaded(self.frames[self.index])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return snapshot, (self.read(),)  # Only this frame is pickled.
+
+
+def _loaded(image: Any) -> Any:
+    return np.array(image) if is_chunked(image) else snapshot(image)
 
 
 def _has_index(images: object) -> bool:

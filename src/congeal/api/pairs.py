@@ -3,14 +3,17 @@
 from typing import Any
 
 from congeal.api.alignment import Alignment, Rendering
-from congeal.api.arguments import check_choices, held
+from congeal.api.arguments import check_choices, held, open_held
+from congeal.api.axes import image_axes
 from congeal.geometry.families import TransformChoice
 from congeal.geometry.warp import Fill, Interpolation
 from congeal.hints import Hints
-from congeal.imaging.pyramid import Pyramid
-from congeal.io.images.reading import as_mask, as_picture
-from congeal.registration.engine import register_images
+from congeal.imaging.composites import PictureSeries
+from congeal.io.images.reading import as_mask
+from congeal.progress import SILENT
 from congeal.registration.framing import Canvas, frame
+from congeal.registration.series import Matching, View
+from congeal.registration.volume.sequence import require_depth
 
 
 def register(
@@ -18,7 +21,7 @@ def register(
     moving: Any,
     *,
     transform: TransformChoice = "homography",
-    channel: int | None = None,
+    channel: int | str | None = None,
     mask: Any = None,
     moving_mask: Any = None,
     canvas: Canvas = "reference",
@@ -28,6 +31,8 @@ def register(
     max_angle: float | None = None,
     min_score: float | None = None,
     stiffness: float | None = None,
+    axes: str | None = None,
+    z_drift: bool = False,
 ) -> Alignment:
     """Register one image to another, with no starting guess.
 
@@ -37,7 +42,7 @@ def register(
         reference: The image that stays in place: a path, NumPy array, PIL image or tensor.
         moving: The image that is moved onto it.
         transform: "translation", "rigid", "similarity", "affine", "homography", or "nonrigid" to bend as well.
-        channel: The channel to estimate the motion on, from 0. By default all.
+        channel: The channel to estimate the motion on: its number from 0, or its name in a file. By default all.
         mask: An image that is white where `reference` is to be ignored.
         moving_mask: The same for `moving`.
         canvas: The output's extent: the "reference"'s, the "common" area of both images, or their "union".
@@ -47,6 +52,8 @@ def register(
         max_angle: The largest rotation, in degrees. Answers beyond either limit do not make a pair ambiguous.
         min_score: Reject a match that scores less, from 0 to 1.
         stiffness: For "nonrigid", the length in pixels of the shortest bend to follow. By default from the data.
+        axes: The axes of both arrays, such as "ZYX" or "CZYX". S stands for RGB. The image is then a NumPy array.
+        z_drift: Also lay one Z stack on the other along Z. The moving stack keeps its number of planes.
 
     Returns:
         The result. A pair that cannot be registered is rejected, with a reason and a remedy.
@@ -61,10 +68,16 @@ def register(
         [50.0, 30.0]
     """
     check_choices(transform, stiffness, canvas, interpolation, fill)
-    hints = Hints(max_shift, max_angle, min_score)
-    fixed = Pyramid.of(as_picture(reference)[0].channel(channel), None if mask is None else as_mask(mask))
-    picture, _ = as_picture(moving := held(moving))
-    pyramid = Pyramid.of(picture.channel(channel), None if moving_mask is None else as_mask(moving_mask))
-    verdict = register_images(fixed, pyramid, transform, stiffness, hints)
-    framing = frame(canvas, fixed.size, [(verdict, picture.size)])
-    return Alignment(framing.placed(verdict), Rendering(moving, framing.size, interpolation, fill))
+    matching, axes = Matching(transform, stiffness, Hints(max_shift, max_angle, min_score), z_drift), image_axes(axes)
+    fixed, view = _view(held(reference), axes, channel, mask), _view(moving := held(moving), axes, channel, moving_mask)
+    if z_drift:
+        require_depth(fixed.series.volume(None), "the reference")
+        require_depth(view.series.volume(None), "the moving image")
+    verdict, header = matching.register(fixed, fixed.overview(1), view, SILENT), view.series.header
+    framing = frame(canvas, fixed.series.header.size, [(verdict, header.size)])
+    rendering = Rendering(moving, framing.size, interpolation, fill, axes, header.counts.z)
+    return Alignment(framing.placed(verdict), rendering)
+
+
+def _view(image: Any, axes: str | None, channel: int | str | None, mask: Any) -> View:
+    return View(PictureSeries(open_held(image, axes)[0]), channel, None if mask is None else as_mask(mask))

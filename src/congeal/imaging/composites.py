@@ -58,7 +58,9 @@ class Joined(Series):
 
     def __init__(self, parts: Sequence[Series], description: Description) -> None:
         self._sources = [
-            (part, *each) for part in parts for each in np.ndindex(part.header.counts.channel, part.header.samples)
+            (part, channel, sample)
+            for part in parts
+            for channel, sample in np.ndindex(part.header.counts.channel, part.header.samples)
         ]
         first, dtype = parts[0].header, np.result_type(*(part.header.dtype for part in parts))
         counts = first.counts._replace(channel=len(self._sources))

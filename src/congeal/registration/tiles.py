@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from congeal.blas import one_blas_thread
-from congeal.geometry.arrays import Matrix, Size
+from congeal.geometry.arrays import Mask, Matrix, Size
 from congeal.geometry.families import FREEDOMS, Family, TransformChoice, flows, nearest_member, project
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, centre, global_part
@@ -111,9 +111,7 @@ def _measured(
     return Shifts(columns, rows, information, pulls) if matched >= max(_MATCHING * len(places), 4) else None
 
 
-def _lattice(
-    reference: Slide, moving: Slide, mapping: Mapping, step: int, count: int
-) -> tuple[Lattice, Lattice, Matrix]:
+def _lattice(reference: Slide, moving: Slide, mapping: Mapping, step: int, count: int) -> tuple[Lattice, Lattice, Mask]:
     """The centres of about `count` tiles over the tissue, and which of them lie on tissue that both slides show."""
     overview = reference.overview
     side = max(_TILE * step // reference.step, 3)
@@ -138,7 +136,7 @@ def _spread(length: int, gap: float, tile: int) -> Lattice:
     return first, (length - 2 * first) / (count - 1), count
 
 
-def _values_at(mask: Matrix, points: Matrix) -> Matrix:
+def _values_at(mask: Mask, points: Matrix) -> Mask:
     """False outside the mask."""
     x, y = np.moveaxis(points.round().clip(-1, mask.shape[::-1]).astype(int), 2, 0)
     return np.pad(mask, 1)[y + 1, x + 1]

@@ -34,7 +34,7 @@ class RegisterSettings:
     def stored(self) -> dict[str, Any]:
         """A setting that an earlier release lacks is None unless it is used, so that its runs can be carried on."""
         channel = self.channels if len(self.channels) > 1 else self.channels[0]
-        chosen = {"transform": self.transform, "canvas": self.canvas, "channel": channel}
+        chosen: dict[str, Any] = {"transform": self.transform, "canvas": self.canvas, "channel": channel}
         chosen |= {"mask": fingerprint(self.mask), "stiffness": self.stiffness}
         return chosen | asdict(self.hints) | {"z_drift": self.z_drift or None, "axes": self.axes}
 

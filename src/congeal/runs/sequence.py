@@ -30,7 +30,7 @@ from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.smoothing import smooth_sequence
 from congeal.registration.sequence.solver import prepare
 from congeal.registration.sequence.tracking import Outcome
-from congeal.registration.volume.sequence import Volumes, require_depth, with_z_drift, with_z_notes
+from congeal.registration.volume.sequence import Volumes, along_z
 from congeal.report.sequence import write_sequence_report
 from congeal.report.summary import Summary
 from congeal.runs.folder import fingerprint
@@ -131,16 +131,11 @@ class SequenceCommand:
             if len(among) == 1 or image is not None:
                 raise
             return None, (size := source.read(0).size), [Outcome(BLANK, size)] * len(source)  # An empty position.
-        volumes = Volumes(sequence.frames, source.volume, sequence.anchor, image and image.volume)
+        volumes = Volumes(sequence.frames, source.volume, sequence.anchor, None if image is None else image.volume)
         if settings.z_drift:
-            require_depth(source.volume(sequence.anchor or 0), "each time point")
-            require_depth(volumes.reference.volume, "the reference")
+            volumes.require_depth()
         outcomes = register_frames(sequence, settings.transform, settings.stiffness, progress, runner.map)
-        outcomes = (
-            with_z_drift(outcomes, volumes, progress, runner.map)
-            if settings.z_drift
-            else with_z_notes(outcomes, volumes)
-        )
+        outcomes = along_z(outcomes, volumes, progress, runner.map, corrected=settings.z_drift)
         return sequence.anchor, sequence.first.size, outcomes
 
 

@@ -6,6 +6,7 @@ import math
 import weakref
 from contextlib import suppress
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -113,7 +114,7 @@ def _specimens(file: Any) -> list[tuple[Any, OmeImage | None]]:
     if len(whole) < len(file.series) and not is_part(file):
         return []
     described = [OmeImage(root, image) for image in images] if len(images) == len(file.series) else []
-    pairs = zip(file.series, described or [None] * len(file.series), strict=True)
+    pairs = zip_longest(file.series, described)
     return [(each, image) for each, image in pairs if each in whole and each.name.casefold() not in _NOT_SPECIMENS]
 
 

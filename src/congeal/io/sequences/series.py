@@ -40,7 +40,7 @@ class SeriesSource:
     @property
     def times(self) -> Matrix | None:
         interval = self._series.header.description.calibration.interval
-        return None if interval is None else interval * np.arange(len(self))
+        return None if interval is None else interval * np.arange(len(self), dtype=np.float64)
 
     def __len__(self) -> int:
         return self._series.header.counts[_frame_axis(self._series)]

@@ -50,7 +50,7 @@ class TiffSource:
     @property
     def times(self) -> Matrix | None:
         interval = self.stack.calibration.interval
-        return None if interval is None else interval * np.arange(len(self))
+        return None if interval is None else interval * np.arange(len(self), dtype=np.float64)
 
     def __len__(self) -> int:
         return len(self.stack)

@@ -85,7 +85,8 @@ def open_video(file: Source, channel: ChannelChoice) -> VideoSource:
 
 
 def _timeline(container: Any) -> _Timeline:
-    stream, stamps, keyframes, sizes, end = video_stream(container), [], [0], set(), 0.0
+    stamps: list[int] = []
+    stream, keyframes, sizes, end = video_stream(container), [0], set(), 0.0
     check_size((stream.width, stream.height))
     for packet in container.demux():
         if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:

@@ -38,6 +38,10 @@ class Volumes:
             return self.stack(self.anchor or 0)
         return Stack(self.given(), lambda picture: self.frames.reference(picture, None))
 
+    def require_depth(self) -> None:
+        require_depth(self.read(self.anchor or 0), "each time point")
+        require_depth(self.reference.volume, "the reference")
+
     def on_reference(self, frame: tuple[int, Verdict]) -> Verdict:
         index, verdict = frame
         if index == self.anchor or not verdict.ok:
@@ -58,7 +62,14 @@ def require_depth(volume: Volume, name: object) -> None:
         )
 
 
-def with_z_drift(
+def along_z(
+    outcomes: Sequence[Outcome], volumes: Volumes, progress: Progress, parallel_map: ParallelMap, *, corrected: bool
+) -> list[Outcome]:
+    """The frames with their drift along Z if that is to be corrected, and otherwise with a note where there is one."""
+    return _with_z_drift(outcomes, volumes, progress, parallel_map) if corrected else _with_z_notes(outcomes, volumes)
+
+
+def _with_z_drift(
     outcomes: Sequence[Outcome], volumes: Volumes, progress: Progress, parallel_map: ParallelMap
 ) -> list[Outcome]:
     """Each ok frame with its shift along Z, or else rejected."""
@@ -88,8 +99,8 @@ def _chain(order: range, flat: Sequence[Verdict], verdicts: list[Verdict], volum
             last = index, own or volumes.stack(index)
 
 
-def with_z_notes(outcomes: Sequence[Outcome], volumes: Volumes) -> list[Outcome]:
-    """For a run that does not correct Z: with a note on those of a few frames that have clearly moved along it."""
+def _with_z_notes(outcomes: Sequence[Outcome], volumes: Volumes) -> list[Outcome]:
+    """Only a few frames are looked at."""
     noted = list(outcomes)
     try:
         probes = volumes.frames.spread(_PROBES + 1) if volumes.reference.volume.depth >= LEAST_DEPTH else []
