@@ -32,6 +32,7 @@ class ZarrImage:
     zarr_format: int
     letters: str
     attributes: dict[str, dict[str, Any]]  # Of its own group and of those above it, by their paths.
+    has_labels: bool = False
 
 
 class ZarrSeries(Series):
@@ -105,8 +106,8 @@ def _series(path: Path, group: Any, attributes: dict[str, Any], given: str | Non
         Axes.each(letters, shape),
     )
     as_stored = letters + "YX" == found and len(places) == 1 and set(letters) <= set("TCZ")
-    origin = ZarrImage(group.path, group.metadata.zarr_format, letters, attributes) if as_stored else None
-    return (ZarrSeries(path, levels, each, description, origin) for each in places)
+    origin = ZarrImage(group.path, group.metadata.zarr_format, letters, attributes, "labels" in group)
+    return (ZarrSeries(path, levels, each, description, origin if as_stored else None) for each in places)
 
 
 def _letter(name: str) -> str:

@@ -13,7 +13,7 @@ from congeal.imaging.series import Header, Series
 from congeal.io.microscopy.ome_zarr import ZarrImage
 from congeal.io.microscopy.tiling import Tile, Tiling
 from congeal.parallel import in_parallel
-from congeal.progress import Progress
+from congeal.progress import Progress, log
 
 _AXES = {"T": ("time", "second"), "C": ("channel", None)} | dict.fromkeys("ZYX", ("space", "micrometer"))
 _STRUCTURE = ("plate", "well", "bioformats2raw.layout")
@@ -26,6 +26,8 @@ def write_ome_zarr(path: Path, series: Sequence[Series], *, labels: bool, stripp
     if not all(isinstance(place, ZarrImage) for place in places):
         paths, root = ([""], {}) if len(series) == 1 else (map(str, range(len(series))), {"bioformats2raw.layout": 3})
         places = [ZarrImage(each, 2, "TCZ", {"": root}) for each in paths]
+    if any(place.has_labels for place in places):
+        log.warning("The label images are not copied. Move each with: congeal apply RUN IMAGE/labels/NAME --labels")
     store = zarr.open_group(zarr.storage.LocalStore(path), mode="w", zarr_format=places[0].zarr_format)
     for each, place in zip(series, places, strict=True):
         attributes = {

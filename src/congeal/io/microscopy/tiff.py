@@ -142,4 +142,5 @@ def _header(file: Any, series: Any) -> Header:
         raise ImageError(CUT_SHORT)
     samples = key.samplesperpixel if key.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) else 1
     lossy = key.compression in _LOSSY and key.dtype == np.uint8 and samples < 4
-    return Header(Index(), sizes, key.dtype, samples, icc=key.iccprofile, lossy=lossy, pyramidal=len(sizes) > 1)
+    pyramidal = len(sizes) > 1 or file.is_svs
+    return Header(Index(), sizes, key.dtype, samples, icc=key.iccprofile, lossy=lossy, pyramidal=pyramidal)

@@ -120,7 +120,7 @@ def with_depth(verdict: Verdict, reference: Stack, moving: Stack, family: Family
         pair = Pair(reference.slab(shift.reference_slab), moving.slab(shift.moving_slab), family)
         if not (pair.reference.uniform or pair.moving.uniform):
             mapping = Search(pair).run((), [Proposal(mapping.inverse().matrix, 1, unique=True)]).transform or mapping
-    return replace(verdict, transform=mapping, shift_z=round(shift.planes, 4))
+    return replace(verdict, transform=mapping, shift_z=round(shift.planes, 4) + 0.0)
 
 
 def with_z_note(verdict: Verdict, reference: Stack, moving: Stack) -> Verdict:

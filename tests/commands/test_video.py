@@ -1,0 +1,100 @@
+"""Outputs are read back with OpenCV, which did not write them."""
+
+from fractions import Fraction
+
+import av
+import cv2
+import numpy as np
+import pytest
+from drawn import congeal_command, records_of, refusal, save_all, similarity
+from scenes import eight_bit, scene, view
+from specimens import gap, shifts_in
+
+RATE, SIZE = Fraction(30000, 1001), (128, 96)
+SHAKE = np.random.default_rng(0).uniform(-3, 3, (48, 2)) * (np.arange(48) > 0)[:, None]
+
+
+def frames_at(places, seed=0):
+    return [eight_bit(view(scene(seed, 8), similarity(shift=place), SIZE)) for place in places]
+
+
+def write_video(path, frames, codec="libx264", rotation=0, sound=False):
+    with av.open(path, "w") as file:
+        video = file.add_stream(codec, RATE, {"crf": "8", "qmax": "2"}, width=SIZE[0], height=SIZE[1])
+        video.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        if rotation:
+            video.set_display_rotation(rotation)
+        audio = file.add_stream("aac", 8000, layout="mono") if sound else None
+        for frame in [*(av.VideoFrame.from_ndarray(each, "gray") for each in frames), None]:
+            file.mux(video.encode(frame))
+        if audio:
+            tone = av.AudioFrame.from_ndarray(np.sin(np.arange(3200, dtype="f4"))[None], "fltp", "mono")
+            tone.sample_rate = 8000
+            file.mux([*audio.encode(tone), *audio.encode(None)])
+    return path
+
+
+def played(path):
+    """The grey frames as a player shows them, and their rate."""
+    player, frames = cv2.VideoCapture(str(path)), []
+    while (frame := player.read()[1]) is not None:
+        frames.append(frame[..., 1])
+    return np.array(frames), player.get(cv2.CAP_PROP_FPS)
+
+
+def sound_of(path):
+    with av.open(path) as file:
+        return [bytes(packet) for packet in file.demux(audio=0) if packet.size]
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mp4", "libx264"), ("a.avi", "mjpeg"), ("a.webm", "libvpx-vp9")])
+def test_a_video_is_held_still_at_its_own_frame_rate(tmp_path, name, codec):
+    path = write_video(tmp_path / name, frames_at(SHAKE[:10]), codec)
+    assert congeal_command("register", path, "-o", tmp_path / "out").exit_code == 0
+    assert shifts_in(records_of(tmp_path / "out"))[:, :2] == pytest.approx(SHAKE[:10], abs=0.05)
+    frames, rate = played(tmp_path / "out/images" / name)
+    assert (len(frames), rate) == (10, pytest.approx(RATE, 1e-3))
+    assert gap(frames, played(path)[0][0]) < 0.06
+
+
+def test_a_phones_rotation_and_sound_are_kept(tmp_path):
+    path = write_video(tmp_path / "in.mov", frames_at(SHAKE[:10]), rotation=90, sound=True)
+    assert congeal_command("register", path, "-o", tmp_path / "out").exit_code == 0
+    assert shifts_in(records_of(tmp_path / "out"))[:, :2] == pytest.approx(SHAKE[:10, ::-1] * [1, -1], abs=0.05)
+    frames, _ = played(tmp_path / "out/images/in.mov")
+    assert frames.shape == (10, *SIZE)
+    assert gap(frames, played(path)[0][0]) < 0.06
+    assert sound_of(tmp_path / "out/images/in.mov") == sound_of(path) != []
+
+
+def test_smoothing_removes_the_shake_and_keeps_a_pan_that_leaves_the_first_view(tmp_path):
+    pan = np.arange(48)[:, None] * [4.0, 0]
+    path = write_video(tmp_path / "in.mp4", frames_at(pan + SHAKE))
+    assert congeal_command("register", path, "--smooth", "1", "-o", tmp_path / "out").exit_code == 0
+    steps = np.diff(pan + SHAKE - shifts_in(records_of(tmp_path / "out"))[:, :2], axis=0)
+    assert steps == pytest.approx(np.diff(pan, axis=0), abs=0.3)
+
+
+def test_smoothing_does_not_reach_across_a_cut(tmp_path):
+    path = write_video(tmp_path / "in.mp4", frames_at([(0, 0)] * 8) + frames_at([(0, 0)] * 8, seed=1))
+    assert congeal_command("register", path, "--smooth", "1", "-o", tmp_path / "out").exit_code == 0
+    assert np.abs(shifts_in(records_of(tmp_path / "out"))).max() < 0.05
+
+
+def test_smoothing_needs_a_frame_rate_and_a_time(tmp_path):
+    words = "register", save_all(tmp_path / "in", frames_at(SHAKE[:3])), "-o", tmp_path / "out", "--smooth"
+    assert "needs a frame rate" in refusal(congeal_command(*words, "1"))
+    assert "over 0" in refusal(congeal_command(*words, "0"))
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mp4", "libx264"), ("a.avi", "mjpeg"), ("a.mkv", "libx264")])
+def test_a_video_that_was_cut_short_is_named(tmp_path, name, codec):
+    path = write_video(tmp_path / name, frames_at(SHAKE), codec)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert "cut short" in refusal(congeal_command("register", path, "-o", tmp_path / "out"))
+
+
+def test_a_playlist_with_a_videos_name_is_not_followed(tmp_path):
+    write_video(tmp_path / "other.mp4", frames_at(SHAKE[:3]))
+    (tmp_path / "in.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
+    assert "unsupported" in refusal(congeal_command("register", tmp_path / "in.mp4", "-o", tmp_path / "out"))
