@@ -16,6 +16,8 @@ for name, *folders in [
     ("scale", "screws"),
     ("register", "oxford"),
     ("large",),
+    ("volumes",),
+    ("slides",),
     ("bends", "oxford/boat/1.jpg"),
     ("clutter", "willow"),
 ]:

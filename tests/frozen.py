@@ -15,12 +15,14 @@ from bent import bent_copies, bent_pair
 from drawn import clouds, congeal_command, parts, save_all, tee
 from drawn_collections import facing_both_ways, fixed_camera_frames, left_end, plates, trucks_in_clutter
 from faulty import drilled, empty, hooks, pebbles
+from specimens import DRIFTS, time_lapse, write_positions
 
 import congeal
 
 MODIFIED = 1_700_000_000  # Of every input, since the journal knows an input by its size and time.
 PROBES = [[50, 50], [80, 55], [60, 80]]
 BENT_RUN = "register inputs/bent/0.png inputs/bent/1.png --transform nonrigid"
+VOLUME_RUN = "register inputs/positions.ome.tif --z-drift"
 
 
 def on_datum():
@@ -112,9 +114,13 @@ def _freeze():
         save_all(Path("inputs/faulty"), [hooks(1, 2, drilled)[0][0], empty()])
     if not Path("inputs/bent").exists():
         save_all(Path("inputs/bent"), bent_pair()[:2])
+    if not Path("inputs/positions.ome.tif").exists():
+        stacks = [time_lapse(sign * DRIFTS[:2])[:, 2:8, :48, :48] for sign in (1, -1)]
+        write_positions("inputs/positions.ome.tif", [(each // 32).astype(np.uint8) for each in stacks], "TZYX")
     for path in Path("inputs").rglob("*"):
         os.utime(path, (MODIFIED, MODIFIED))
-    for name, words in [*((f"1-{name}", words) for name, words in RUNS.items()), ("2", BENT_RUN)]:
+    runs = {f"1-{name}": words for name, words in RUNS.items()} | {"2": BENT_RUN, "2-volumes": VOLUME_RUN}
+    for name, words in runs.items():
         if not (out := Path(f"output-{name}")).exists():
             print(congeal_command(*words.split(), "-o", out).stdout)
             run = out / "run.json"

@@ -36,6 +36,13 @@ def write_ome(path, pixels, axes, channels=None, **metadata):
     return path
 
 
+def write_positions(path, positions, axes):
+    with tifffile.TiffWriter(path, ome=True) as file:
+        for number, pixels in enumerate(positions):
+            file.write(np.array(pixels), photometric="minisblack", metadata={"axes": axes, "Name": f"Well {number}"})
+    return path
+
+
 def shifts_in(records):
     """(x, y, z) of each record."""
     return np.array([[each["matrix"][0][2], each["matrix"][1][2], each.get("shift_z", 0)] for each in records])

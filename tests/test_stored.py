@@ -3,14 +3,17 @@
 import json
 import os
 import shutil
+from functools import cache
 
 import numpy as np
 import pytest
+import tifffile
 from drawn import LANDMARKS, congeal_command, move, parts, records_of, refusal, save_all
 from frozen import MODELS, MODIFIED, RUNS, anomalies, answers, model_name
 from PIL import Image
 
 import congeal
+from congeal.collection.features import dino
 from congeal.io.models import read_model, write_model
 
 CORNERS = np.array([[0, 0], [95, 0], [95, 95], [0, 95]])
@@ -28,8 +31,16 @@ def test_a_stored_model_gives_the_pose_that_it_gave(samples, version, fast):
         np.testing.assert_allclose(move(now @ pose, LANDMARKS), move(matrix @ pose, LANDMARKS), atol=0.5)
 
 
+@pytest.fixture
+def full_precision(monkeypatch, dinov2):
+    monkeypatch.setattr("torch.cpu.get_capabilities", dict)
+    monkeypatch.setattr(dino, "_backbone", cache(dino._backbone.__wrapped__))
+
+
 @pytest.mark.parametrize("kind", MODELS)
 def test_each_kind_of_stored_model_gives_its_answers_also_when_saved_again(samples, kind, tmp_path, request):
+    if kind == "tokens":  # It was frozen in float32. In bfloat16, a bend beyond the subject differs by 3 pixels.
+        request.getfixturevalue("full_precision")
     if MODELS[kind][2].get("features") == "dinov2":
         request.getfixturevalue("dinov2")
     congeal.load(samples / f"{model_name(kind)}.safetensors").save(tmp_path / "again")
@@ -134,6 +145,14 @@ def test_a_stored_field_moves_an_image_as_it_did(samples, tmp_path):
     assert congeal_command("apply", samples / "output-2", samples / "inputs/bent/1.png", "-o", tmp_path).exit_code == 0
     now, then = (np.array(Image.open(out / "images/1.png"), int) for out in (tmp_path, samples / "output-2"))
     assert np.abs(now - then).mean() < 0.05
+
+
+def test_stored_positions_and_shifts_along_z_move_a_stack_as_they_did(samples, tmp_path):
+    run, name = samples / "output-2-volumes", "positions.ome.tif"
+    assert congeal_command("apply", run, samples / "inputs" / name, "-o", tmp_path).exit_code == 0
+    for series in 0, 1:
+        now, then = (tifffile.imread(out / "images" / name, series=series).astype(int) for out in (tmp_path, run))
+        assert np.abs(now - then).mean() < 0.05
 
 
 def test_a_stored_journal_tells_overwrite_what_to_remove(samples, tmp_path):

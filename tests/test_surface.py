@@ -35,9 +35,9 @@ def test_the_public_arguments():
         congeal.fit: "images transform features method fixed_camera flips groups reference mask datum size seed device "
         "max_angle stiffness progress",
         congeal.register: "reference moving transform channel mask moving_mask canvas interpolation fill "
-        "max_shift max_angle min_score stiffness",
+        "max_shift max_angle min_score stiffness axes z_drift",
         congeal.stabilize: "frames transform reference_frame channel mask canvas interpolation fill reference "
-        "max_shift max_angle min_score stiffness progress",
+        "max_shift max_angle min_score stiffness axes z_drift progress",
         congeal.compare: "before after transform sensitivity mask pixel_size aligner min_area max_shift max_angle "
         "stiffness progress",
         congeal.find: "part scene transform mask max_angle min_score interpolation fill",
@@ -59,7 +59,7 @@ def test_the_attributes_of_results():
     promised = {
         congeal.Aligner: "align module save size",
         congeal.Alignment: "best_guess code displacement group image jacobian mirrored note ok reason remedy score "
-        "symmetry transform valid",
+        "shift_z symmetry transform valid",
         congeal.Deformation: "angle apply inverse matrix sampling_grid shift warp zoom",
         congeal.Comparison: "alignment changed code compared note ok reason regions remedy",
         congeal.Inspection: "alignment anomaly code heat_map nearest note ok passed reason regions remedy",
@@ -77,7 +77,7 @@ def test_the_attributes_of_results():
 def test_the_keys_of_records_and_the_columns_of_tables(tmp_path):
     keys = (
         "file status frame score input_size size matrix symmetry group mirrored before visit compared regions output "
-        "code reason remedy best_guess note instance anomaly verdict nearest field"
+        "code reason remedy best_guess note instance anomaly verdict nearest field series shift_z input_depth depth"
     )
     region = {"box": [1, 2, 3, 4], "area": 4, "length": 2.0, "score": 0.7, "outline": [[1, 2]], "id": 1, "growth": 4}
     region |= {"real_area": 1.0, "real_length": 1.0, "real_growth": 1.0}
@@ -88,7 +88,7 @@ def test_the_keys_of_records_and_the_columns_of_tables(tmp_path):
     assert records_of(tmp_path) == [line]
     columns = {
         "transforms.csv": "file,frame,status,score,angle,zoom,shift_x,shift_y,mirrored,group,code,reason,remedy,note,"
-        "instance,verdict,anomaly",
+        "instance,verdict,anomaly,series,shift_z",
         "regions.csv": "file,visit,id,score,x0,y0,x1,y1,area,length,growth,real_area,real_length,real_growth,unit",
     }
     assert {name: (tmp_path / name).read_text("utf-8-sig").splitlines()[0] for name in columns} == columns
@@ -151,13 +151,13 @@ def test_the_commands_and_their_options():
         "fit": f"{learned} --device --out --overwrite --workers",
         "align": f"{learned} --device {written} --model --fast --transforms-only --min-score",
         "register": f"{written} --transform --mask --moving-mask --channel --reference-frame --rejected --canvas "
-        f"--reference {limits} --min-score --stiffness",
+        f"--reference {limits} --min-score --stiffness --axes --z-drift --merge --smooth --transforms-only",
         "compare": f"{written} --transform --mask --sensitivity --pixel-size --model --fail-on-change "
         f"{limits} --min-area --stiffness",
         "find": f"{written} --transform --mask --max-angle --min-score --transforms-only",
         "inspect": f"{written} --good --model --false-alarms --fail-on-defect --pixel-size --resolution --mask "
         "--transform --features --max-angle --seed --device",
-        "apply": f"{written} --inverse --labels --from --displacements",
+        "apply": f"{written} --inverse --labels --from --displacements --by-order --axes",
         "export": "--out --channels --overwrite",
     }
     manual = (Path(__file__).parents[1] / "docs/command-line.md").read_text("utf-8")

@@ -11,8 +11,8 @@ from drawn import by_name, clouds, congeal_command, records_of, refusal, save_al
 from PIL import Image
 from processes import posix_only
 
+from congeal.io.images.reading import read_picture
 from congeal.io.listing import common_parents
-from congeal.runs import register
 
 pytestmark = posix_only
 PAIRS = "register", "set/0.png", "set", "--transform", "translation", "-o", "out"
@@ -114,8 +114,10 @@ def test_an_odd_file_costs_only_itself():
 
 
 def test_a_file_that_does_not_fit_in_memory_costs_only_itself(monkeypatch):
-    read = register.read_picture
-    monkeypatch.setattr(register, "read_picture", lambda path: np.ones(2**60, bool) if path.stem == "2" else read(path))
+    def read(path, **options):
+        return np.ones(2**60, bool) if path.stem == "2" else read_picture(path, **options)
+
+    monkeypatch.setattr("congeal.io.microscopy.formats.read_picture", read)
     congeal_command(*PAIRS)
     assert [record.get("code") for record in records_of(Path("out"))] == [None, "too_large", None, None]
 
@@ -127,12 +129,12 @@ def test_a_fill_that_json_lacks_is_stored_as_text(fill):
     assert congeal_command("apply", "out", "set/1.png", "-o", "applied").exit_code == 0
 
 
-@pytest.mark.parametrize(("name", "advice"), [("clip.mp4", "ffmpeg"), ("cells.czi", "OME-TIFF")])
+@pytest.mark.parametrize(("name", "advice"), [("clip.mp4", "ffmpeg"), ("cells.czi", "OME-TIFF"), ("a.lif", "OME-TIFF")])
 def test_a_kind_of_file_that_is_not_read_is_named(name, advice):
     path = save_all(Path("other"), []) / name
     path.write_bytes(bytes(range(256)))
-    for words in (path,), (path.parent,), (path, "set/0.png"):
-        assert advice in refusal(congeal_command("register", *words, "-o", "out"))
+    for words in ("align", path.parent), ("compare", path, "set/0.png"):
+        assert advice in congeal_command(*words, "-o", words[0]).output
 
 
 def test_compare_takes_an_added_visit_and_counts_a_missing_file():

@@ -9,7 +9,7 @@ from scenes import eight_bit, scene, view
 
 from congeal import cores
 from congeal.io.results.images import ImageWriter
-from congeal.runs import register, sequence
+from congeal.runs import sequence
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_a_run_that_stops_while_writing_does_not_estimate_again(pairs, frames, t
         assert congeal_command(*words, out).exit_code == 130
     first = (out / "images/1.png").stat().st_mtime_ns
     monkeypatch.setattr(sequence, "register_frames", None)
-    monkeypatch.setattr(register, "register_images", None)
+    monkeypatch.setattr("congeal.runs.pairs.register_images", None)
     assert congeal_command(*words, out).exit_code == 0
     assert (out / "images/1.png").stat().st_mtime_ns == first
     for name in "transforms.jsonl", "run.json", "images/8.png":

@@ -20,7 +20,9 @@ def frames_at(places, seed=0):
 
 def write_video(path, frames, codec="libx264", rotation=0, sound=False):
     with av.open(path, "w") as file:
-        video = file.add_stream(codec, RATE, {"crf": "8", "qmax": "2"}, width=SIZE[0], height=SIZE[1])
+        video = file.add_stream(
+            codec, RATE, {"qmax": "2"} if codec == "mjpeg" else {"crf": "8"}, width=SIZE[0], height=SIZE[1]
+        )
         video.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if rotation:
             video.set_display_rotation(rotation)

@@ -5,7 +5,7 @@ import ome_types
 import pytest
 import tifffile
 from drawn import by_name, congeal_command, records_of, refusal, save_all
-from specimens import gap, shifts_in, stain, write_ome
+from specimens import gap, shifts_in, stain, write_ome, write_positions
 
 SHIFTS = (4.5, -2.25), (-3.0, 1.5)
 
@@ -49,13 +49,6 @@ def test_a_rejected_round_is_left_out_of_the_merged_file_with_a_warning(rounds, 
     words = "register", *rounds, "--channel", "0,1,0", "--merge", "-o", tmp_path / "out"
     assert "lacks what was not aligned: r3.ome.tif" in congeal_command(*words).output
     assert len(tifffile.imread(tmp_path / "out/merged/merged.ome.tif")) == 4
-
-
-def write_positions(path, positions, axes):
-    with tifffile.TiffWriter(path, ome=True) as file:
-        for number, pixels in enumerate(positions):
-            file.write(np.array(pixels), photometric="minisblack", metadata={"axes": axes, "Name": f"Well {number}"})
-    return path
 
 
 def test_each_stage_position_is_registered_by_itself(tmp_path):

@@ -94,7 +94,8 @@ def _measured(
     """What is left to move, on a lattice of tiles. None if too few of those that show tissue match."""
     columns, rows, shown = _lattice(reference, moving, mapping, step, count)
     places = np.argwhere(shown)
-    places = places[np.random.default_rng(0).permutation(len(places))]
+    order = np.random.default_rng(0).permutation(len(places))
+    places = places[np.r_[order[:_TRIAL], np.sort(order[_TRIAL:])]]  # Neighbours are often stored in one tile.
     centres = np.c_[positions(columns)[places[:, 1]], positions(rows)[places[:, 0]]]
     information, pulls, matched = np.zeros((3, *shown.shape)), np.zeros((2, *shown.shape)), 0
     progress.begin(f"Matching tiles at 1/{step}" if step > 1 else "Matching tiles at full resolution", len(places))

@@ -59,7 +59,8 @@ class EarlierRun:
             raise ImageError(
                 f"it could belong to any of {', '.join(nsmallest(3, found))}; name it as one of them", "unmatched"
             )
-        raise ImageError("the run has no record of a file of this name, whatever its suffix", "unmatched")
+        advice = "to pair a folder's files by their order, add --by-order"
+        raise ImageError(f"the run has no record of a file of this name, whatever its suffix; {advice}", "unmatched")
 
     def name_in(self, cell: str) -> str:
         """The name that a table's cell or an argument stands for. congeal's own tables escape some names."""

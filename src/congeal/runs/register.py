@@ -60,9 +60,9 @@ class PairsCommand:
         alone = matcher.has_slides
         matcher = replace(matcher, progress=options.progress if alone else SILENT)
         job = _Job(self, matcher, _places(sources, moving, settings), ImageWriter(options.out.absolute(), self.output))
-        workers, size = 1 if alone else workers_for(matcher.sizes[0]), matcher.sizes[0]
         inputs = *moving, reference, settings.mask, self.moving_mask
         with start_run(options, "register", self._stored(reference, sources), inputs, sources) as runner:
+            workers, size = 1 if alone else workers_for(matcher.sizes[0]), matcher.sizes[0]
             if settings.canvas == "reference":
                 runner.folder.found = _found(reference.name, size, frame("reference", size, []))
                 runner.folder.begin()

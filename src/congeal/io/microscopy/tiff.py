@@ -60,6 +60,7 @@ def needs_tiles(path: Path) -> bool:
             return False
         if not is_within_limits((page.imagewidth, page.imagelength)):
             return True
+        require_sound_header(file)
         if is_part(file):
             return len(file.pages) > 1 and bool(_specimens(file))
         return (page.is_tiled and file.series[0].is_pyramidal) or len(_specimens(file)) > 1
@@ -69,6 +70,8 @@ def needs_tiles(path: Path) -> bool:
 def open_tiff_series(path: Path, axes: str | None) -> list[Series]:
     file = _open(path)
     weakref.finalize(reader := SegmentReader(file), file.close)
+    check_size((file.pages.first.imagewidth, file.pages.first.imagelength), tiled=True)
+    require_sound_header(file)
     if not (specimens := _specimens(file)):
         raise ImageError(CUT_SHORT if not is_part(file) else "its planes lie in several files; save them as one")
     opened: list[Series] = []
@@ -93,12 +96,7 @@ def _open(path: Path) -> tifffile.TiffFile:
     """Other files that OME-XML names are not opened. Micro-Manager's files are read by their OME-XML."""
     flags: dict[str, Any] = {"is_mmstack": False}
     file = tifffile.TiffFile(path, _multifile=False, **flags)
-    try:
-        require_sound_header(file)
-        file.filehandle.set_lock(True)
-    except BaseException:
-        file.close()
-        raise
+    file.filehandle.set_lock(True)
     return file
 
 

@@ -12,13 +12,16 @@ import numpy as np
 from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.families import Family, nearest_member
 from congeal.geometry.transform import Transform, corners
-from congeal.imaging.pyramid import Pyramid
+from congeal.imaging.pyramid import SMALLEST_SIDE, Pyramid
 from congeal.parallel import ParallelMap, workers_for
 from congeal.progress import Progress
+from congeal.registration.candidates import Pair
+from congeal.registration.proposals.sources import PLAIN
 from congeal.registration.reasons import rejection
+from congeal.registration.search import Search
 from congeal.registration.sequence.camera import without_camera
 from congeal.registration.sequence.frames import Frames
-from congeal.registration.sequence.links import Link, motion_between, without_cuts
+from congeal.registration.sequence.links import Link, Motion, motion_between, verified_motion, without_cuts
 from congeal.registration.sequence.solver import concluded, runs_of
 from congeal.registration.sequence.tracking import NEIGHBOURS, Outcome
 from congeal.verdict import Verdict
@@ -52,25 +55,39 @@ def _links(frames: Frames, run: range) -> list[Link]:
     """From each frame to the nearest earlier one that it matches, so that one spoiled frame does not end a shot."""
     recent: deque[tuple[int, Pyramid]] = deque(maxlen=NEIGHBOURS)
     links = []
-    for index in range(max(run.start - 1, 0), run.stop):
+    for index in range(max(run.start - NEIGHBOURS, 0), run.stop):
         if (frame := frames.usable(index)) is None:
             continue
-        for other, earlier in reversed(recent):
-            if motion := motion_between(earlier, frame, frames.family):
+        for other, earlier in reversed(recent) if index in run else ():
+            if motion := _motion(earlier, frame, frames.family):
                 links.append(Link(other, index, motion))
                 break
         recent.append((index, frame))
     return links
 
 
+def _motion(earlier: Pyramid, frame: Pyramid, family: Family) -> Motion | None:
+    """Cross-correlation cannot single out a shift in a small, smooth picture, and the verifier often can."""
+    if (motion := motion_between(earlier, frame, family)) or family != "translation" or min(frame.size) < SMALLEST_SIDE:
+        return motion
+    search = Search(Pair(earlier, frame, family))
+    search.run(PLAIN, [])
+    return verified_motion(search)
+
+
 def _shots(links: list[Link]) -> list[list[Link]]:
     """Chains in which each link starts where the one before ends."""
     shots: list[list[Link]] = []
     for link in sorted(links, key=lambda each: each.source):
-        if shots and shots[-1][-1].source == link.target:
-            shots[-1].append(link)
-        elif not shots or link.target > shots[-1][-1].source:
+        if not shots or link.target > shots[-1][-1].source:
             shots.append([link])
+            continue
+        for step in shots[-1][-NEIGHBOURS:]:  # A link that skips frames is led through them.
+            if step.target == link.target:
+                motion = replace(link.motion, transform=step.motion.transform.inverse() @ link.motion.transform)
+                link = Link(step.source, link.source, motion)
+        if link.target == shots[-1][-1].source:
+            shots[-1].append(link)
     return shots
 
 

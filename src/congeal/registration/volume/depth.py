@@ -19,7 +19,7 @@ _GROUPS, _BAND = 8, 4  # The rows are dealt to this many groups, in bands of thi
 _SIGMA = 0.8  # Planes. A narrower Gaussian's noise would depend on the fraction.
 _MARGIN = 1.5  # Planes at each end of the overlap, within which the Gaussian would lack samples.
 _LEAST_OVERLAP = 1 / 3  # Of the thinner stack.
-_SIGNIFICANT = 6.0  # Standard errors by which the groups' covariance must be above 0.
+_SIGNIFICANT = 6.0  # Standard errors by which the groups' correlation must be above 0.
 _PRECISE = 0.25  # Planes, as a standard error.
 
 
@@ -45,8 +45,8 @@ def depth_shift(reference: Pixels, moving: Pixels, spacing: float = 1.0) -> Dept
     curves = np.array([products.at(shift, shift) for shift in coarse])
     if (best := int(_correlation(curves.sum(2)).argmax())) in (0, len(coarse) - 1):
         return None
-    covariances = curves[best, 0]
-    if not covariances.mean() > _SIGNIFICANT * covariances.std(ddof=1) / math.sqrt(_GROUPS):
+    correlations = _correlation(curves)
+    if not correlations[best].mean() > _SIGNIFICANT * correlations[best].std(ddof=1) / math.sqrt(_GROUPS):
         return None
     shift = float(coarse[best])
     for width in 0.5, 0.15:
@@ -55,7 +55,7 @@ def depth_shift(reference: Pixels, moving: Pixels, spacing: float = 1.0) -> Dept
     # The jackknife: how much the answer depends on any one group.
     without = around + width * _vertex(_correlation(near.sum(2, keepdims=True) - near))
     error = float(without.std() * math.sqrt(_GROUPS - 1))
-    agreeing = np.abs(coarse[_correlation(curves).argmax(0)] - shift) <= max(1, 3 * error * math.sqrt(_GROUPS))
+    agreeing = np.abs(coarse[correlations.argmax(0)] - shift) <= max(1, 3 * error * math.sqrt(_GROUPS))
     if error > _PRECISE or 2 * agreeing.sum() <= _GROUPS:
         return None
     return DepthShift(shift, error, *(each.mean(0) for each in products.weights(shift, shift)))
@@ -109,12 +109,16 @@ def _grouped(planes: Pixels) -> Pixels:
     """(groups, Z, pixels)"""
     depth, height, width = planes.shape
     band = min(_BAND, height // _GROUPS)
-    bands = planes[:, : height - height % (_GROUPS * band)].reshape(depth, -1, _GROUPS, band * width)
+    bands = np.pad(planes, [(0, 0), (0, -height % (_GROUPS * band)), (0, 0)]).reshape(depth, -1, _GROUPS, band * width)
     return np.moveaxis(bands, 2, 0).reshape(_GROUPS, depth, -1)
 
 
 def _gaussian(places: Matrix, count: int, sigma: float) -> Matrix:
-    weights = np.exp(-0.5 * np.square((np.arange(count) - places[:, None]) / sigma))
+    """Weights of a local linear regression. A plain Gaussian that a stack's end cuts off would lie beside its place."""
+    gaps = np.arange(count) - places[:, None]
+    weights = np.exp(-0.5 * np.square(gaps / sigma))
+    first, second = ((weights * gaps**power).sum(1, keepdims=True) for power in (1, 2))
+    weights *= second - first * gaps
     return weights / weights.sum(1, keepdims=True)
 
 
