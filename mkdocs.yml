@@ -35,6 +35,7 @@ nav:
       - find.md
       - inspect.md
       - register.md
+      - microscopy.md
       - nonrigid.md
       - compare.md
       - verdicts.md

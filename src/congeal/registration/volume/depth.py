@@ -114,12 +114,11 @@ def _grouped(planes: Pixels) -> Pixels:
 
 
 def _gaussian(places: Matrix, count: int, sigma: float) -> Matrix:
-    """Weights of a local linear regression. A plain Gaussian that a stack's end cuts off would lie beside its place."""
-    gaps = np.arange(count) - places[:, None]
-    weights = np.exp(-0.5 * np.square(gaps / sigma))
-    first, second = ((weights * gaps**power).sum(1, keepdims=True) for power in (1, 2))
-    weights *= second - first * gaps
-    return weights / weights.sum(1, keepdims=True)
+    """Where a stack's end cuts the Gaussian off, a parabola restores its mean and its variance."""
+    powers = ((np.arange(count) - places[:, None]) / sigma)[:, None] ** np.arange(3)[:, None]
+    weighted = powers * np.exp(-0.5 * powers[:, 2:])
+    factors = np.linalg.pinv(weighted @ powers.swapaxes(1, 2)) @ [1, 0, 1]
+    return np.einsum("sp,spz->sz", factors, weighted)
 
 
 def _correlation(terms: Matrix) -> Matrix:
