@@ -1,32 +1,60 @@
 """The report of `congeal apply`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from congeal.imaging.picture import Picture
+from congeal.io.images.reading import read_picture
 from congeal.io.results.layout import IMAGES, read_records
 from congeal.io.results.records import Record
-from congeal.report.page import write_page
-from congeal.report.previews import CARD_SIDE, Preview, data_url, read_previews
+from congeal.report.answer import left_out, share_of
+from congeal.report.page import Report, Section, write_report
+from congeal.report.scenes import Image, Layer, Scene
 from congeal.report.summary import Summary
 
 _GALLERY = 12
 
 
-def write_applied_report(out: Path, folder: Path, name: str) -> Summary:
-    """Write the page from a finished run's own files."""
+def write_applied_report(out: Path, name: str, image_of: Callable[[Record], Image]) -> Summary:
+    """For images that were moved as an earlier run's were."""
+    return _write(out, name, lambda record: Scene.of(record, image_of(record), out), "moved", "Moved")
+
+
+def write_marks_report(out: Path, folder: Path, name: str) -> Summary:
+    """For a mask that was carried to each of a run's inputs. Those are shown with the mask tinted in."""
+
+    def scene(record: Record) -> Scene | None:
+        if not record.ok or record.size is None:
+            return None
+        photo = Layer(Image.of_file(folder / record.file), record.size)
+        path = out / IMAGES / (record.output or record.file)
+        return Scene(record.size, photo, photo, tint=Layer(Image(path, lambda _: _marked(path)), record.size))
+
+    return _write(out, name, scene, "given the mask", "With the mask")
+
+
+def _marked(path: Path) -> Picture:
+    mask = read_picture(path, labels=True)
+    marked = mask.pixels[..., -1:] if mask.alpha else mask.pixels
+    return Picture(np.where(marked.any(axis=2, keepdims=True), 255, 0).astype(np.uint8))
+
+
+def _write(out: Path, name: str, scene: Callable[[Record], Scene | None], done: str, label: str) -> Summary:
     summary = Summary.of(read_records(out))
-    # A stack's file is previewed by its first page, which is not the frame of just any record.
-    shown = list({record.file: record for record in reversed(summary.sample)}.values())[::-1][:_GALLERY]
-    paths = [(folder / record.file, out / IMAGES / (record.output or record.file)) for record in shown]
-    previews = read_previews(path for pair in paths for path in pair)
-    gallery = [(record, [previews.get(path) for path in pair]) for record, pair in zip(shown, paths, strict=True)]
-    write_applied_page(out, name, summary, gallery)
-    return summary
-
-
-def write_applied_page(
-    out: Path, name: str, summary: Summary, gallery: Iterable[tuple[Record, Sequence[Preview | None]]]
-) -> None:
-    cards = [{"record": record, "images": [data_url(each, CARD_SIDE) for each in images]} for record, images in gallery]
-    problems = [{"record": record, "images": []} for record in summary.problems]
-    write_page(out, "applied.html", name=name, summary=summary, problems=problems, gallery=cards)
+    answer = share_of(summary.counts["ok"], summary.total, "image", each=f"was {done}", all_=f"were {done}")
+    report = Report(
+        "apply",
+        name,
+        summary,
+        answer + left_out(summary, done),
+        f"The results are in {IMAGES}/. Nothing was measured here: they follow the earlier run's transforms.",
+        scene,
+        "Scores are those of the run whose transforms were applied.",
+        states={"ok": label, "rejected": "No transform", "error": "Error"},
+        labels={"aligned": label},
+    )
+    gallery = Section("Before and after", cards=[report.card(record) for record in summary.sample[:_GALLERY]])
+    return write_report(out, replace(report, above=[gallery]))

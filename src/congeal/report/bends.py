@@ -1,6 +1,4 @@
-"""Pictures of the bends in a run."""
-
-from collections.abc import Callable, Iterable
+"""A picture of a record's bend."""
 
 import cv2
 import numpy as np
@@ -9,9 +7,8 @@ from congeal.errors import ImageError
 from congeal.geometry.fields import displacement
 from congeal.geometry.transform import Transform, fitted_within, global_part
 from congeal.io.results.records import Record
-from congeal.report.previews import Preview, data_url, size_of
+from congeal.report.previews import Preview, in_colour, size_of
 
-_SHOWN = 6
 _LINES, _POINTS = 16, 120  # Along the longer side, and along a line.
 _VISIBLE = 0.01  # Of the longer side. A smaller bend is drawn enlarged.
 _ENLARGEMENTS = (1, 3, 10, 30, 100)
@@ -19,22 +16,15 @@ _COLOUR = (255, 210, 0)
 _SUBPIXEL_BITS = 4
 
 
-def bend_cards(records: Iterable[Record], before: Callable[[Record], Preview | None]) -> list[dict[str, object]]:
-    """For the first few records that have a field: the output's square grid, as it lies on the input."""
-    cards: list[dict[str, object]] = []
-    for record in [each for each in records if each.field][:_SHOWN]:
-        try:
-            cards += [] if (image := before(record)) is None else [_card(record, image)]
-        except ImageError:
-            continue
-    return cards
-
-
-def _card(record: Record, image: Preview) -> dict[str, object]:
+def bent_grid(record: Record, image: Preview) -> tuple[Preview, str] | None:
+    """The output's square grid on a preview of the input, and the bend's size in words. None if its field is gone."""
     assert record.mapping and record.size and record.input_size
     small, matrix = fitted_within(record.size, _POINTS), global_part(record.mapping)
     to_small = Transform.resizing(record.size, small)
-    bends = displacement(to_small @ record.mapping @ matrix.inverse() @ to_small.inverse(), small)
+    try:
+        bends = displacement(to_small @ record.mapping @ matrix.inverse() @ to_small.inverse(), small)
+    except ImageError:
+        return None
     lengths = np.linalg.norm(bends, axis=2) * max(record.size) / _POINTS
     usual, largest = np.quantile(lengths, [0.5, 0.98]).tolist()
     times = next((each for each in _ENLARGEMENTS if largest * each >= _VISIBLE * max(record.size)), 1)
@@ -43,11 +33,6 @@ def _card(record: Record, image: Preview) -> dict[str, object]:
     placed = (on_preview.apply(points).clip(-1e4, 1e4) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
     step = _POINTS // _LINES
     lines = [np.ascontiguousarray(line) for each in (placed, placed.swapaxes(0, 1)) for line in each[step // 2 :: step]]
-    drawn = cv2.polylines(image.copy(), lines, False, _COLOUR, 1, cv2.LINE_AA, _SUBPIXEL_BITS)
-    return {
-        "record": record,
-        "image": data_url(np.asarray(drawn, np.uint8)),
-        "usual": usual,
-        "largest": largest,
-        "times": times,
-    }
+    drawn = cv2.polylines(in_colour(image), lines, False, _COLOUR, 1, cv2.LINE_AA, _SUBPIXEL_BITS)
+    enlarged = f", drawn {times} times as large" * (times > 1)
+    return np.asarray(drawn, np.uint8), f"Typically {usual:.2f} px, and up to {largest:.2f} px{enlarged}"

@@ -1,105 +1,117 @@
 """The report of `congeal compare`."""
 
 import heapq
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from congeal.errors import ImageError
-from congeal.imaging.picture import Picture
-from congeal.imaging.region import Region
-from congeal.io.images.reading import read_picture
-from congeal.io.results.layout import IMAGES, read_records
+from congeal.io.results.layout import REGIONS as REGIONS_FILE
+from congeal.io.results.layout import RUN, read_records
 from congeal.io.results.records import Record
-from congeal.report.bends import bend_cards
+from congeal.report.answer import left_out, share_of
 from congeal.report.charts import Plot, plot
-from congeal.report.page import write_page
-from congeal.report.previews import data_url, preview, read_previews
+from congeal.report.drawing import FIGURE_SIDE, Drawing
+from congeal.report.page import Card, Report, Section, write_report
+from congeal.report.regions import REGIONS, close_up, shape_of
+from congeal.report.scenes import Image, Layer, Scene
+from congeal.report.sections import bends
 from congeal.report.summary import Summary
+from congeal.report.table import SCORE, Column, name_of
+from congeal.text import counted
 
-_SCENES, _VISITS, _REGIONS, _ROWS = 8, 4, 6, 200  # The most that get pictures, and that the table lists.
-_VIEW_SIDE, _CLOSE_UP_SIDE = 1000, 160
+_OVERVIEWS, _CLOSE_UPS, _LINES, _MISSING = 2, 9, 6, 24  # The most of each that the summary shows.
+_PREVIEW_SIDE = 8192  # A crack may be one pixel wide.
 
 
-def write_changes_report(
-    out: Path, before: Path, later: Path, missing: Sequence[str], pixel_size: float | None, unit: str | None
-) -> Summary:
-    """Write the page from a finished run's own files."""
-    summary = Summary.of(read_records(out))
-    ranked = heapq.nlargest(_ROWS, (each for each in read_records(out) if each.status == "ok"), key=_clearest)
-    scenes: dict[str, list[Record]] = {
-        str(name): [] for name in list(dict.fromkeys(r.before for r in ranked))[:_SCENES]
-    }
-    for record in read_records(out):
-        if record.status == "ok" and record.before in scenes:
-            scenes[record.before].append(record)
-    write_page(
-        out,
-        "changes.html",
-        name=before.resolve().name,
-        summary=summary,
-        missing=missing,
-        problems=[{"record": record, "images": []} for record in summary.problems],
-        ranked=ranked,
-        bends=bend_cards(ranked, lambda record: read_previews([later / record.file]).get(later / record.file)),
-        unit=unit or ("px" if pixel_size is None else "units"),
-        scenes=[
-            scene
-            for name, records in scenes.items()
-            if (scene := _scene(out, before / name if before.is_dir() else before, records))
-        ],
+def write_changes_report(out: Path, before: Path, later: Path, missing: Sequence[str], unit: str | None) -> Summary:
+    """`missing` are the files of `before` that a visit lacks."""
+    summary, in_folder = Summary.of(read_records(out)), before.is_dir()
+
+    def scene(record: Record) -> Scene | None:
+        earlier = Image.of_file(before / record.before if in_folder and record.before else before)
+        size = record.size or record.input_size
+        reference = Layer(earlier, size) if size and record.before else None
+        shapes = [shape_of(region, unit, grown=(record.visit or 0) > 1) for region in record.regions or ()]
+        found = Scene.of(record, Image.of_file(later / record.file), out, reference)
+        return found and replace(found, shapes=shapes)
+
+    answer = share_of(summary.changed, summary.counts["ok"], "pair", each="has changed", all_="have changed")
+    report = Report(
+        "compare",
+        f"{later.resolve().name} against {before.resolve().name}",
+        summary,
+        (answer if summary.counts["ok"] else "Nothing was compared.") + left_out(summary, "compared"),
+        f"Open each changed pair, and judge its regions. All {summary.regions:,} are measured in {REGIONS_FILE}."
+        if summary.changed
+        else "To look for fainter changes, raise --sensitivity.",
+        scene,
+        "A region that scores 0.5 is just over the threshold, and 1 is beyond doubt. Score is that of the alignment.",
+        noun="pair",
+        notices=_missing(missing),
+        columns=[Column("Clearest change", 2, _clearest), REGIONS, Column("Compared, %", 1, _compared), SCORE],
+        states={"flagged": "Changed", "ok": "Unchanged", "rejected": "Not compared", "error": "Error"},
+        labels={"reference": "Before", "aligned": "After", "input": "After, not aligned"},
+        beside=("reference", "aligned"),
+        view="slider",
+        order="highest",
+        preview_side=_PREVIEW_SIDE,
     )
-    return summary
+    ranked = heapq.nlargest(_CLOSE_UPS, filter(lambda each: each.ok, read_records(out)), lambda r: _clearest(r) or 0)
+    growth = [_growth(out, name, unit) for name in dict.fromkeys(each.before for each in ranked[:_OVERVIEWS])]
+    shown = [*_pictures(report, ranked), Section("Growth", charts=[each for each in growth if each], wide=True)]
+    if summary.total > _OVERVIEWS:  # The ranking comes first.
+        return write_report(out, replace(report, below=[*shown, bends(report)]))
+    return write_report(out, replace(report, above=shown, below=[bends(report)]))
 
 
-def _clearest(record: Record) -> float:
-    return max((region.score for region in record.regions or ()), default=0)
+def _clearest(record: Record) -> float | None:
+    return max((region.score for region in record.regions or ()), default=None)
 
 
-def _scene(out: Path, before: Path, records: Sequence[Record]) -> dict[str, object] | None:
-    """The last visit in full, and the clearest changes at each of the latest visits."""
-    by_id: dict[int, list[Region]] = defaultdict(list)
-    for region in (region for record in records for region in record.regions or ()):
-        by_id[region.id].append(region)
-    ids = heapq.nlargest(_REGIONS, by_id, key=lambda id: max(region.score for region in by_id[id]))
-    shown = records[-_VISITS:]
-    views, close_ups = [], []
-    try:
-        for path in before, *(out / IMAGES / (record.output or record.file) for record in shown):
-            picture = read_picture(path)
-            views.append(preview(picture, _VIEW_SIDE))
-            close_ups.append([_close_up(picture, by_id[id]) for id in ids])
-    except ImageError:
+def _compared(record: Record) -> float | None:
+    return None if record.compared is None else 100 * record.compared
+
+
+def _missing(names: Sequence[str]) -> list[str]:
+    more = f", and {len(names) - _MISSING:,} more, listed in {RUN}" * (len(names) > _MISSING)
+    return [f"In BEFORE but not in a later visit, so not compared: {', '.join(names[:_MISSING])}{more}."] * bool(names)
+
+
+def _pictures(report: Report, ranked: Sequence[Record]) -> list[Section]:
+    scenes = [(record, scene) for record in ranked if (scene := report.scene(record))]
+    whole = [
+        Card(name_of(record), counted(len(scene.shapes), "region"), Drawing(scene, report.beside, FIGURE_SIDE), record)
+        for record, scene in scenes[:_OVERVIEWS]
+    ]
+    regions = [(record, scene, *each) for record, scene in scenes for each in enumerate(record.regions or ())]
+    close_ups = [
+        Card(
+            f"{name_of(record)}, region {region.id}",
+            scene.shapes[place].text,
+            Drawing(scene, report.beside, box=close_up(region, scene.size)),
+            record,
+            place,
+        )
+        for record, scene, place, region in heapq.nlargest(_CLOSE_UPS, regions, lambda each: each[3].score)
+    ]
+    title = "The pairs that changed most clearly" if report.summary.changed > _OVERVIEWS else "Before and after"
+    return [Section(title, cards=whole, wide=True), Section("The clearest regions", cards=close_ups)]
+
+
+def _growth(out: Path, before: str | None, unit: str | None) -> Plot | None:
+    """Of the clearest regions of one scene, if it has several visits."""
+    records = [each for each in read_records(out) if each.ok and each.before == before]
+    regions = [(record.visit or 0, region) for record in records for region in record.regions or ()]
+    if len(records) < 2 or not regions:
         return None
-    captions = ["Before", *(f"Visit {record.visit}" for record in shown)]
-    return {
-        "record": records[-1],
-        "before": data_url(views[0], _VIEW_SIDE),
-        "after": data_url(views[-1], _VIEW_SIDE),
-        "changes": [
-            {"region": by_id[id][-1], "pictures": list(zip(captions, pictures, strict=True))}
-            for id, pictures in zip(ids, zip(*close_ups, strict=True), strict=True)
-        ],
-        "growth": _growth(records, ids) if len(records) > 1 and ids else None,
-    }
-
-
-def _close_up(picture: Picture, regions: Sequence[Region]) -> str | None:
-    boxes = np.array([region.box for region in regions])
-    low, high = boxes[:, :2].min(0), boxes[:, 2:].max(0)
-    side = np.minimum(max(round(1.3 * (high - low).max()), 48), picture.size)
-    left, top = ((low + high - side) // 2).clip(0, picture.size - side)
-    crop = replace(picture, pixels=picture.pixels[top : top + side[1], left : left + side[0]])
-    return data_url(preview(crop, _CLOSE_UP_SIDE))
-
-
-def _growth(records: Sequence[Record], ids: Sequence[int]) -> Plot:
-    def area(record: Record, id: int) -> float:
-        return sum(region.real_area or region.area for region in record.regions or () if region.id == id)
-
-    visits = [0, *(record.visit or 0 for record in records)]
-    lines = {f"region {id}": np.array([0.0, *(area(record, id) for record in records)]) for id in ids}
-    return plot("Area at each visit", np.array(visits, float), lines, visits[-1])
+    ids = list(dict.fromkeys(region.id for _, region in sorted(regions, key=lambda each: -each[1].score)))[:_LINES]
+    areas = np.full((len(ids), max(record.visit or 0 for record in records) + 1), np.nan)
+    areas[:, [0, *(record.visit or 0 for record in records)]] = 0
+    for visit, region in regions:
+        if region.id in ids:
+            areas[ids.index(region.id), visit] += region.real_area or region.area
+    title = f"{before}: area at each visit, {'px' if regions[0][1].real_area is None else unit or 'units'}²"
+    lines = {f"region {id}": line for id, line in zip(ids, areas, strict=True)}
+    return plot(title, lines, ("before", f"visit {areas.shape[1] - 1}"))

@@ -1,52 +1,69 @@
-"""The numbers behind a page's charts. The templates draw them as SVG."""
+"""The numbers behind a page's charts. The templates draw them, so they show without a script."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+
+from congeal.geometry.arrays import Matrix
 
 _BARS = 36
 _POINTS = 600  # A longer line keeps the extremes of each stretch, so that a jump still shows.
-WIDTH, HEIGHT = 900, 160
+_SPAN = 1000  # A chart's width and height in its own units.
 
 
 @dataclass(frozen=True)
 class Histogram:
     title: str
     counts: list[int]
-    edges: list[float]
-    digits: int  # That the edges' labels need.
+    labels: tuple[str, str, str]  # At the left, in the middle and at the right.
+    limited: bool = False  # The right half is past a limit.
 
 
-def histogram(title: str, values: NDArray[np.float64], least_range: float) -> Histogram:
+def histogram(title: str, values: Matrix, least_range: float) -> Histogram:
     """Bars over the values' range, which is widened to `least_range` so that noise does not look like spread."""
     low, high = float(values.min()), float(values.max())
     spare = max(least_range - (high - low), 0) / 2
     counts, edges = np.histogram(values, _BARS, (low - spare, high + spare))
-    return Histogram(title, counts.tolist(), edges.tolist(), 0 if high - low > 20 else 2)
+    left, middle, right = (f"{edge:z.{0 if high - low > 20 else 2}f}" for edge in edges[:: _BARS // 2])
+    return Histogram(title, counts.tolist(), (left, middle, right))
+
+
+def around_limit(title: str, values: Matrix) -> Histogram:
+    """Bars for values whose limit is 1. A value at the limit is within it."""
+    edges = np.linspace(0, 2, _BARS + 1) + 1e-4
+    counts = np.histogram(values.clip(edges[0], 2), edges)[0]
+    return Histogram(title, counts.tolist(), ("0", "limit 1", "2 or more"), limited=True)
 
 
 @dataclass(frozen=True)
 class Plot:
     title: str
-    lines: dict[str, str]  # By label: SVG points within WIDTH and HEIGHT.
+    lines: dict[str, str]  # By label: an SVG path.
+    marks: list[tuple[float, float]]  # Where each marked stretch begins, and its width.
     low: float
     high: float
-    first: float
-    last: float
+    ends: tuple[str, str]
 
 
-def plot(
-    title: str, x: NDArray[np.float64], lines: dict[str, NDArray[np.float64]], last: float, first: float = 0
-) -> Plot:
-    """Lines over one x, which runs from `first` to `last`."""
-    low, high = min(float(y.min()) for y in lines.values()), max(float(y.max()) for y in lines.values())
+def plot(title: str, lines: dict[str, Matrix], ends: tuple[str, str], marked: Sequence[range] = ()) -> Plot:
+    """Lines with a value for each step, which break off where that is NaN."""
+    values = np.array(list(lines.values()))
+    low, high, steps = float(np.nanmin(values)), float(np.nanmax(values)), values.shape[1]
     low, high = (low - 0.5, high + 0.5) if high - low < 1e-6 else (low, high)
+    width = _SPAN / steps
 
-    def points(y: NDArray[np.float64]) -> str:
-        stretches = np.array_split(np.arange(len(y)), min(len(y), _POINTS // 2))
-        kept = np.unique([(part[y[part].argmin()], part[y[part].argmax()]) for part in stretches])
-        across, down = (x[kept] - first) * WIDTH / max(last - first, 1), (high - y[kept]) * HEIGHT / (high - low)
-        return " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(across, down, strict=True))
+    def path(y: Matrix) -> str:
+        parts, pen = [], "M"
+        for stretch in np.array_split(np.arange(steps), min(steps, _POINTS // 2)):
+            if np.isnan(own := y[stretch]).all():
+                pen = "M"
+                continue
+            for step in sorted({stretch[np.nanargmin(own)], stretch[np.nanargmax(own)]}):
+                # A step of no length makes a lone point show.
+                parts.append(f"{pen}{(step + 0.5) * width:.1f},{(high - y[step]) * _SPAN / (high - low):.0f}h0")
+                pen = "L"
+        return "".join(parts)
 
-    return Plot(title, {label: points(y) for label, y in lines.items()}, low, high, first, last)
+    marks = {(round(each.start * width), round(len(each) * width, 1)) for each in marked}
+    return Plot(title, {label: path(y) for label, y in lines.items()}, sorted(marks), low, high, ends)

@@ -1,63 +1,62 @@
 """The report of `congeal align`."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from congeal.geometry.transform import fitted_within
-from congeal.io.results.layout import IMAGES, read_records
-from congeal.io.results.records import Record
-from congeal.report.bends import bend_cards
-from congeal.report.charts import histogram
-from congeal.report.page import write_page
-from congeal.report.previews import CARD_SIDE, SIDE, covered, data_url, laid, mean_of, read_previews, size_of
-from congeal.report.summary import Summary
+import numpy as np
 
-_GALLERY = 12
+from congeal.imaging.picture import Picture
+from congeal.io.results.layout import IMAGES, RECORDS, read_records
+from congeal.io.results.records import Record
+from congeal.report.answer import aligned_answer
+from congeal.report.charts import histogram
+from congeal.report.drawing import read_previews
+from congeal.report.page import Card, Report, Section, write_report
+from congeal.report.previews import Preview
+from congeal.report.scenes import Image, Layer, Scene
+from congeal.report.sections import SHARPER, bends, means, weakest
+from congeal.report.summary import Summary
+from congeal.report.table import SCORE, Column
+from congeal.text import counted
+
+_MEAN_SIDE = 400
+_HISTOGRAMS = (("Angle applied, degrees", "angle", 2), ("Zoom applied", "zoom", 0.04), ("Score", "score", 0.04))
 
 
 def write_collection_report(out: Path, folder: Path, features: str | None, *, written: bool) -> Summary:
-    """Write the page from a finished run's own files. Outputs that were not `written` are drawn from the inputs."""
-    summary = Summary.of(read_records(out))
+    """Outputs that were not `written` are drawn from the inputs."""
+    summary, cards, references = Summary.of(read_records(out)), [], dict[int | None, Image]()
 
-    def before(record: Record) -> Path:
-        return folder / record.file
+    def scene(record: Record) -> Scene | None:
+        mean = references.get(record.group) if record.ok else None
+        reference = Layer(mean, record.size) if mean and record.size else None
+        return Scene.of(record, Image.of_file(folder / record.file), out if written else None, reference)
 
-    def after(record: Record) -> Path:
-        return out / IMAGES / (record.output or record.file)
-
-    aligned = summary.sample + summary.weakest
-    rejected = [record for record in summary.problems if record.status == "rejected"]
-    previews = read_previews([*map(before, aligned + rejected), *map(after, aligned if written else [])])
-    for record in aligned:
-        if not written and record.size and before(record) in previews:
-            previews[after(record)] = laid(previews[before(record)], record, fitted_within(record.size, SIDE))
-
-    def card(record: Record) -> dict[str, object]:
-        paths = [before(record), after(record)] if record.status == "ok" else [before(record)]
-        return {"record": record, "images": [data_url(previews.get(path), CARD_SIDE) for path in paths]}
-
-    def means(group: int | None) -> dict[str, object]:
-        both = [record for record in summary.samples[group] if before(record) in previews and after(record) in previews]
-        outputs = [previews[after(record)] for record in both]
-        shown = [covered(record, size_of(image)) for record, image in zip(both, outputs, strict=True)]
-        images = mean_of([previews[before(record)] for record in both]), mean_of(outputs, shown)
-        return {"group": group, "count": len(both), "before": data_url(images[0]), "after": data_url(images[1])}
-
-    charts = [
-        ("Angle applied, degrees", "angle", 2),
-        ("Zoom applied", "zoom", 0.04),
-        ("Score", "score", 0.04),
-    ]
-    write_page(
-        out,
-        "collection.html",
-        name=folder.resolve().name,
-        summary=summary,
-        features=features,
-        means=[means(group) for group in sorted(summary.samples, key=lambda group: group or 0)],
-        problems=[card(record) for record in summary.problems],
-        weakest=[card(record) for record in summary.weakest],
-        bends=bend_cards(summary.sample, lambda record: previews.get(before(record))),
-        gallery=[card(record) for record in summary.sample[:_GALLERY]],
-        histograms=[histogram(title, summary.column(name), least) for title, name, least in charts if aligned],
+    for group in sorted(summary.samples, key=lambda group: group or 0):
+        scenes = [each for record in summary.samples[group] if (each := scene(record))]
+        previews = read_previews((each.input.image for each in scenes if each.input), _MEAN_SIDE)
+        if found := means(scenes, previews):
+            pictures: dict[str, Preview] = {
+                "Before": found.before.astype(np.uint8),
+                "After": found.after.astype(np.uint8),
+            }
+            references[group] = Image.of_picture(("mean", group), Picture(pictures["After"], found.colour))
+            title = "The mean image" if group is None else f"Group {group}: {counted(summary.groups[group], 'image')}"
+            cards.append(Card(title, f"The mean of {counted(found.averaged, 'aligned image')}.", pictures))
+    report = Report(
+        "align",
+        folder.resolve().name,
+        summary,
+        aligned_answer(summary, "image"),
+        f"The aligned images are in {IMAGES}/." if written else f"The transforms are in {RECORDS}.",
+        scene,
+        f"A score is an image's match with the collection's template or exemplars, from 0 to 1. Features: {features}."
+        if features
+        else "There is no template: a score says only how well turned copies of an image agree.",
+        columns=[SCORE, Column("Group", 0, lambda record: record.group)] if summary.groups else [SCORE],
+        labels={"reference": "Mean"},
     )
-    return summary
+    charts = [histogram(title, summary.values(name), least) for title, name, least in _HISTOGRAMS if summary.weakest]
+    above = [Section("The common pose", SHARPER, cards, wide=True), weakest(report)]
+    below = [Section("How the images were moved", charts=charts), bends(report)]
+    return write_report(out, replace(report, above=above, below=below))

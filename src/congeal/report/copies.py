@@ -1,58 +1,82 @@
 """The report of `congeal find`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
 
+import numpy as np
+
 from congeal.geometry.arrays import Matrix
 from congeal.imaging.picture import Picture
-from congeal.io.results.layout import read_records
+from congeal.io.results.layout import IMAGES, TABLE, read_records
 from congeal.io.results.records import Record
 from congeal.report.charts import histogram
-from congeal.report.page import write_page
-from congeal.report.previews import CARD_SIDE, data_url, preview, read_previews
+from congeal.report.drawing import Drawing
+from congeal.report.page import Card, Report, Section, write_report
+from congeal.report.scenes import Image, Layer, Scene, Shape
 from congeal.report.summary import Summary
+from congeal.text import counted
 
-_SCENES = 12
-_SIDE = 900
+_SCENES, _SCENE_SIDE = 6, 900
 
 
-def write_copies_report(out: Path, folder: Path, name: str, part: Picture, outlines: Sequence[Matrix]) -> Summary:
-    """Write the page from a finished run's records. `outlines` are those of each group, in the part's frame."""
-    summary = Summary.of(read_records(out))
-    by_scene = groupby((record for record in read_records(out) if record.ok), lambda record: record.file)
-    doubtful = {record.file for record in summary.weakest}
-    others = {file for file, _ in islice(groupby(r.file for r in read_records(out) if r.ok), _SCENES - len(doubtful))}
-    scenes = {file: list(records) for file, records in by_scene if file in doubtful | others}
-    rejected = [record.file for record in summary.problems if record.status == "rejected"]
-    previews = read_previews((folder / file for file in scenes), _SIDE) | read_previews(folder / f for f in rejected)
+def write_copies_report(
+    out: Path, folder: Path, name: str, part: Picture, outlines: Sequence[Matrix], *, written: bool
+) -> Summary:
+    """`outlines` are those of each group, in the part's frame."""
+    summary, own = Summary.of(read_records(out)), Layer(Image.of_picture("part", part), part.size)
 
-    def drawn(record: Record) -> dict[str, object]:
-        assert record.mapping is not None
-        outline = outlines[record.group or 0]
-        middle = outline.mean(0)
-        to_scene, right = record.mapping.inverse(), [outline[:, 0].max(), middle[1]]
-        return {"record": record, "outline": _points(to_scene.apply(outline)), "axis": to_scene.apply([middle, right])}
+    def scene(record: Record) -> Scene | None:
+        found = Scene.of(record, Image.of_file(folder / record.file), out if written else None, own)
+        if found is None or record.mapping is None:
+            return found
+        return replace(found, shapes=[_shape(record, outlines[record.group or 0])], shapes_on_input=True)
 
-    write_page(
-        out,
-        "copies.html",
-        name=name,
-        noun="copy",
-        summary=summary,
-        part={"image": data_url(preview(part)), "size": part.size, "outline": _points(outlines[0])},
-        scenes=[
-            {"file": file, "image": data_url(previews.get(folder / file), _SIDE), "copies": list(map(drawn, records))}
-            for file, records in scenes.items()
-        ],
-        problems=[
-            {"record": record, "images": [data_url(previews.get(folder / record.file), CARD_SIDE)]}
-            for record in summary.problems
-        ],
-        scores=histogram("Score", summary.column("score"), 0.04) if scenes else None,
+    searched = counted(summary.with_copies + summary.reasons.total(), "scene")
+    found = f"{counted(summary.counts['ok'], 'copy')} {'was' if summary.counts['ok'] == 1 else 'were'} found"
+    report = Report(
+        "find",
+        f"{name} in {folder.resolve().name}",
+        summary,
+        f"{found}, in {summary.with_copies:,} of {searched}.",
+        f"Each copy's place and angle are in {TABLE}{f', and its cut-out is in {IMAGES}/' * written}. "
+        "Look at the scenes for copies that were missed.",
+        scene,
+        "A score is the share of the part's edges that a copy shows. Angle and shift lay the scene on the part.",
+        noun="record",
+        states={"ok": "Found", "rejected": "No copy", "error": "Error"},
+        labels={"input": "Scene", "aligned": "Copy", "reference": "Part"},
     )
-    return summary
+    outlined = Scene(part.size, aligned=own, shapes=[Shape(outlines[0], "")])
+    card = Card(name, "Only the edges within the outline count.", Drawing(outlined, ["aligned"]))
+    scores = [histogram("Score", summary.values("score"), 0.04)] if summary.weakest else []
+    below = [Section("The part", cards=[card], charts=scores)]
+    return write_report(out, replace(report, above=[_scenes(out, report)], below=below))
 
 
-def _points(corners: Matrix) -> str:
-    return " ".join(f"{x:.1f},{y:.1f}" for x, y in corners)
+def _shape(record: Record, outline: Matrix) -> Shape:
+    """The outline, with a line from its middle to its rightmost corner."""
+    assert record.mapping is not None
+    outline = np.roll(outline, -outline[:, 0].argmax(), axis=0)
+    corners = record.mapping.inverse().apply(np.vstack([outline.mean(0), outline, outline[0]]))
+    x, y = corners[0]
+    return Shape(corners, str(record.instance), f"at ({x:.1f}, {y:.1f}) · score {record.score:.2f}")
+
+
+def _scenes(out: Path, report: Report) -> Section:
+    """Those with the weakest copies, and then the first."""
+    first = islice(groupby(record.file for record in read_records(out) if record.ok), _SCENES)
+    files = list(dict.fromkeys([*(each.file for each in report.summary.weakest), *(file for file, _ in first)]))
+    cards = []
+    for file, group in groupby((each for each in read_records(out) if each.ok), lambda record: record.file):
+        if file in files[:_SCENES]:
+            records = list(group)
+            scenes = [scene for record in records if (scene := report.scene(record))]
+            whole = replace(scenes[0], shapes=[shape for scene in scenes for shape in scene.shapes])
+            text = (
+                f"{counted(len(records), 'copy')}, with scores from {records[0].score:.2f} to {records[-1].score:.2f}"
+            )
+            cards.append(Card(file, text, Drawing(whole, ["input"], _SCENE_SIDE), records[0]))
+    some = " These scenes hold the weakest." * (report.summary.with_copies > len(cards))
+    return Section("The copies", f"They are numbered from the best, and a line shows each one's turn.{some}", cards)

@@ -1,76 +1,79 @@
 """The report of `congeal inspect`."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 
-from congeal.geometry.transform import Transform, global_part
+from congeal.geometry.transform import global_part
+from congeal.imaging.picture import Picture
 from congeal.inspection.defects.model import InspectionModel
 from congeal.io.results.layout import MAPS, read_records
+from congeal.io.results.layout import REGIONS as REGIONS_FILE
 from congeal.io.results.records import Record
-from congeal.report.page import write_page
-from congeal.report.previews import CARD_SIDE, Preview, data_url, read_previews, size_of
+from congeal.report.answer import left_out, share_of
+from congeal.report.charts import around_limit
+from congeal.report.page import Report, Section, write_report
+from congeal.report.previews import Levels
+from congeal.report.regions import REGIONS, shape_of
+from congeal.report.scenes import Image, Layer, Scene
 from congeal.report.summary import Summary
+from congeal.report.table import SCORE, Column
+from congeal.text import counted
 
-_SIDE = 900  # Of the input, before it is cropped to the part.
-_HEAT = np.array([255, 40, 40])
-_FAINTEST, _FULL, _OPACITY = 80, 150, 0.55  # Percent of the limit; and the tint at the second.
-_BARS = 40
+_WORST = 6
 
 
 def write_defects_report(
     out: Path, folder: Path, name: str, model: InspectionModel, false_alarms: float | None, unit: str | None
 ) -> Summary:
-    """Write the page from a finished run's own files."""
+    """Each part is shown as it was judged, beside the good part that is most like it."""
     summary, viewer, limit = Summary.of(read_records(out)), model.viewer, model.limit(false_alarms)
-    examples = dict(zip(model.examples.names, model.examples.pictures, strict=True))
+    examples = zip(model.examples.names, model.examples.pictures, strict=True)
+    good = {name: Layer(Image(name, partial(_decoded, jpeg), levels=Levels()), viewer.size) for name, jpeg in examples}
 
-    def card(record: Record) -> dict[str, object]:
-        assert record.mapping is not None and record.input_size is not None
-        size, paths = record.input_size, (folder / record.file, out / MAPS / f"{record.file}.png")
-        from_input, previews = viewer.from_input(global_part(record.mapping), size), read_previews(paths, _SIDE)
+    def scene(record: Record) -> Scene | None:
+        image, size = Image.of_file(folder / record.file), record.input_size
+        if record.mapping is None or size is None:
+            return Scene.of(record, image, None)
+        to_view = viewer.from_input(global_part(record.mapping), size)
+        heat = replace(Image.of_file(out / MAPS / f"{record.file}.png"), levels=Levels())
+        shapes = [shape_of(region, unit, to_view) for region in record.regions or ()]
+        part, tint = Layer(image, size, to_view), Layer(heat, size, to_view)
+        return Scene(viewer.size, Layer(image, size), part, good.get(str(record.nearest)), tint, shapes)
 
-        def viewed(image: Preview) -> Preview:
-            return (from_input @ Transform.resizing(size_of(image), size)).warp(image, viewer.size, fill="edge")
-
-        part, heat = (viewed(previews[path]) if path in previews else None for path in paths)
-        good: Any = cv2.imdecode(np.frombuffer(examples[str(record.nearest)], np.uint8), cv2.IMREAD_COLOR_RGB)
-        return {
-            "record": record,
-            "images": [data_url(each, max(viewer.size)) for each in (part, _tinted(part, heat), good)],
-            "outlines": [
-                " ".join(f"{x:.0f},{y:.0f}" for x, y in from_input.apply(region.outline))
-                for region in record.regions or ()
-            ],
-        }
-
-    rejected = read_previews(folder / record.file for record in summary.problems if record.status == "rejected")
-    rows = {"Judged": summary.column("anomaly"), "Good examples": model.scores / limit.score}
-    edges = np.linspace(0, 2, _BARS + 1) + 1e-4  # A part at the limit passes.
-    write_page(
-        out,
-        "defects.html",
-        name=name,
+    judged = summary.counts["ok"]
+    answer = share_of(summary.changed or judged, judged, "part", each="{0}", all_="{0}")
+    report = Report(
+        "inspect",
+        name,
+        summary,
+        (answer.format("failed" if summary.changed else "passed") if judged else "No part passed.")
+        + left_out(summary, "judged, and did not pass"),
+        f"Open each failed part, and check its fault. The faults are measured in {REGIONS_FILE}. {limit.promise()}"
+        if summary.changed
+        else limit.promise(),
+        scene,
+        "An anomaly says how far a part's worst place is from the good parts. Over 1, the part fails.",
         noun="part",
-        summary=summary,
-        promise=limit.promise(),
-        left_out=model.left_out,
-        size=viewer.size,
-        unit=unit,
-        histograms={title: np.histogram(values.clip(edges[0], 2), edges)[0].tolist() for title, values in rows.items()},
-        worst=[card(record) for record in summary.most_unusual],
-        problems=[
-            {"record": record, "images": [data_url(rejected.get(folder / record.file), CARD_SIDE)]}
-            for record in summary.problems
-        ],
+        notices=[f"{file} is left out of the good parts: {reason}." for file, reason in model.left_out.items()],
+        columns=[Column("Anomaly", 2, lambda record: record.anomaly), REGIONS, SCORE],
+        states={"flagged": "Failed", "ok": "Passed", "rejected": "Not judged", "error": "Error"},
+        labels={"aligned": "Part", "reference": "Nearest good part"},
+        beside=("aligned", "reference"),
+        order="highest",
     )
-    return summary
+    cards = [
+        report.card(record, f"{'Failed' if record.regions else 'Passed'}, with an anomaly of {record.anomaly:.2f}")
+        for record in summary.most_unusual[:_WORST]
+    ]
+    rows = {"judged part": summary.values("anomaly"), "good example": model.scores / limit.score}
+    charts = [around_limit(f"{counted(len(values), noun)}, by anomaly", values) for noun, values in rows.items()]
+    above = [Section("The most unusual parts", "Red shows where a part is unlike the good ones.", cards)]
+    return write_report(out, replace(report, above=above, below=[Section("The limit", charts=charts)]))
 
 
-def _tinted(part: Preview | None, heat: Preview | None) -> Preview | None:
-    if part is None or heat is None:
-        return None
-    opacity = _OPACITY * ((heat.astype(np.float32) - _FAINTEST) / (_FULL - _FAINTEST)).clip(0, 1)
-    return (part + (_HEAT - part) * opacity).astype(np.uint8)
+def _decoded(jpeg: bytes, side: int) -> Picture:
+    return Picture(np.asarray(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)), "rgb")

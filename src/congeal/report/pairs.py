@@ -1,39 +1,43 @@
 """The report of `congeal register` on a reference and moving images."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from congeal.io.results.layout import REFERENCE, read_records
+from congeal.geometry.arrays import Size
+from congeal.geometry.transform import Transform
+from congeal.io.results.layout import IMAGES, RECORDS, read_records, read_run
 from congeal.io.results.records import Record
-from congeal.report.bends import bend_cards
-from congeal.report.page import write_page
-from congeal.report.previews import CARD_SIDE, data_url, laid, read_previews, size_of
+from congeal.report.answer import aligned_answer
+from congeal.report.page import Report, write_report
+from congeal.report.scenes import Image, Layer, Scene
+from congeal.report.sections import bends, weakest
 from congeal.report.summary import Summary
+from congeal.report.table import SCORE, SHIFT_Z
 
 
-def write_pairs_report(out: Path, folder: Path, path: Path) -> Summary:
-    """Write the page from a finished run's records."""
-    summary = Summary.of(read_records(out))
-    written = next((out / REFERENCE).glob("[!.]*"), path)
-    reference = read_previews([written]).get(written, np.zeros((8, 8, 3), np.uint8))
-    aligned = summary.weakest + [record for record in summary.sample if record not in summary.weakest][:6]
-    rejected = [record for record in summary.problems if record.status == "rejected"]
-    previews = read_previews(folder / record.file for record in aligned + rejected)
+def write_pairs_report(
+    out: Path, name: str, image_of: Callable[[Record], Image], references: list[tuple[Image, Size]], *, written: bool
+) -> Summary:
+    """`references` has one entry for each of the reference's positions."""
+    summary, found = Summary.of(read_records(out)), (read_run(out) or {})["found"]
+    layers = [Layer(*each, Transform.translation(*found["reference"]["origin"])) for each in references]
 
-    def card(record: Record) -> dict[str, object]:
-        before = previews.get(folder / record.file)
-        after = None if before is None or not record.ok else laid(before, record, size_of(reference))
-        return {"record": record, "images": [data_url(before, CARD_SIDE)], "blink": data_url(after)}
+    def scene(record: Record) -> Scene | None:
+        reference = layers[(record.series or 0) % len(layers)]
+        return Scene.of(record, image_of(record), out if written else None, reference)
 
-    write_page(
-        out,
-        "pairs.html",
-        name=path.name,
-        summary=summary,
-        reference=data_url(reference),
-        problems=[card(record) for record in summary.problems],
-        bends=bend_cards(aligned, lambda record: previews.get(folder / record.file)),
-        aligned=[card(record) for record in aligned],
+    results = f"The aligned images are in {IMAGES}/." if written else f"The transforms are in {RECORDS}."
+    report = Report(
+        "register",
+        f"{name} on {found['reference']['file']}",
+        summary,
+        aligned_answer(summary, "image"),
+        results + (f" All channels are in {found['merged']}." if "merged" in found else ""),
+        scene,
+        "A score is the share of the overlap that agrees, times how closely it does.",
+        columns=[SCORE, SHIFT_Z] if summary.moves_along_z else [SCORE],
+        beside=("reference", "aligned"),
+        view="slider",
     )
-    return summary
+    return write_report(out, replace(report, above=[weakest(report)], below=[bends(report)]))

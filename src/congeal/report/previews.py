@@ -1,95 +1,101 @@
-"""Small 8-bit pictures for a page."""
+"""Pictures reduced to 8 bits for a page."""
+
+from __future__ import annotations
 
 import base64
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from congeal.errors import ImageError
-from congeal.geometry.arrays import Mask, Size
-from congeal.geometry.mapping import Mapping
-from congeal.geometry.transform import Transform, fitted_within
-from congeal.geometry.warp import coverage, resize, warp
+from congeal.geometry.arrays import Mask, Pixels, Size
+from congeal.geometry.transform import fitted_within
+from congeal.geometry.warp import resize
 from congeal.imaging.picture import Picture
-from congeal.io.microscopy.formats import read_overview
-from congeal.io.results.records import Record
-from congeal.parallel import in_parallel
 
 Preview = NDArray[np.uint8]
-"""RGB, (H, W, 3)."""
+"""Grey or RGB, (H, W, 1) or (H, W, 3)."""
 
-SIDE, CARD_SIDE = 400, 220
-_SATURATED = 0.2  # Percent at each end, when levels have to be stretched to 8 bits.
-
-
-def preview(picture: Picture, side: int = SIDE) -> Preview:
-    """Deep and floating-point pixels are stretched to be seen. Transparent ones are grey."""
-    size = fitted_within(picture.size, min(side, max(picture.size)))
-    small = resize(picture.light(), size).astype(np.float32)
-    if picture.pixels.dtype != np.uint8:
-        shown = small[::3, ::3][small[::3, ::3] != 0]  # Zero is the usual fill, and says nothing about the levels.
-        low, high = np.percentile(shown, (_SATURATED, 100 - _SATURATED)) if shown.size else (0, 1)
-        small = np.where(small != 0, (small - low) * (255 / max(high - low, 1e-30)), 0)
-    if (visible := picture.visible()) is not None:
-        small = 128 + (small - 128) * resize(visible.astype(np.float32), size)[..., None]
-    return np.broadcast_to(small.clip(0, 255).round(), (*small.shape[:2], 3)).astype(np.uint8)
+_SATURATED = 0.2  # Percent at each end of the levels.
+_DIM = 96  # An 8-bit picture whose brightest parts are darker than this is stretched too.
+_MEDIAN_GREY, _LEAST_GAMMA = 0.25, 0.5  # The gamma lifts the median to this share of white, if it can.
+_SAMPLES = 2**14
 
 
-def read_previews(paths: Iterable[Path], side: int = SIDE) -> dict[Path, Preview]:
-    """Previews of those files that can be read."""
+class Levels(NamedTuple):
+    """The values that are shown as black and as white, and the gamma between them."""
 
-    def read(path: Path) -> tuple[Path, Preview | None]:
-        try:
-            return path, preview(read_overview(path, side), side)
-        except ImageError:
-            return path, None
+    low: float = 0
+    high: float = 255
+    gamma: float = 1
 
-    return {path: image for path, image in in_parallel(read, dict.fromkeys(paths)) if image is not None}
+    @classmethod
+    def of(cls, light: Pixels, *, eight_bit: bool) -> Levels:
+        values = light.ravel()[:: light.size // _SAMPLES | 1]
+        if not (shown := values[values != 0]).size:  # Zero is the usual fill.
+            return cls()
+        low, median, high = np.percentile(shown, (_SATURATED, 50, 100 - _SATURATED)).tolist()
+        if eight_bit and high >= _DIM:
+            return cls()
+        if shown.size < values.size and low in (1, high):  # Counts of photons, or labels.
+            low, median = 0, float(np.median(values))
+        share = min(max((median - low) / max(high - low, 1e-30), 1e-3), _MEDIAN_GREY)
+        return cls(low, high, max(math.log(_MEDIAN_GREY) / math.log(share), _LEAST_GAMMA))
+
+    def applied(self, light: Pixels) -> Preview:
+        if self != Levels() or light.dtype != np.uint8:
+            shares = ((light.astype(np.float32) - self.low) / max(self.high - self.low, 1e-30)).clip(0, 1)
+            light = 255 * (shares if self.gamma == 1 else shares**self.gamma) + 0.5
+        return light.astype(np.uint8, copy=False)
 
 
-def mean_of(previews: Sequence[Preview], shown: Sequence[Mask] | None = None) -> Preview | None:
-    """The mean of previews, centred and scaled to one longer side, each counted only where it is `shown`."""
-    if not previews:
-        return None
-    side = max(max(image.shape[:2]) for image in previews)
-    total, weight = np.zeros((side, side, 3), np.float32), np.zeros((side, side, 1), np.float32)
-    for index, image in enumerate(previews):
+def reduced(picture: Picture, side: int) -> Pixels:
+    """Its light, on its own scale, with at most that longer side."""
+    return picture.light() if max(picture.size) <= side else resize(picture.light(), fitted_within(picture.size, side))
+
+
+def levels_of(picture: Picture) -> Levels:
+    return Levels.of(picture.light(), eight_bit=picture.pixels.dtype == np.uint8)
+
+
+def preview(picture: Picture, side: int, levels: Levels | None = None) -> Preview:
+    """By default with its own levels. Transparent pixels are grey."""
+    light = reduced(picture, side)
+    image = (levels or Levels.of(light, eight_bit=picture.pixels.dtype == np.uint8)).applied(light)
+    if (visible := picture.visible()) is None:
+        return image
+    opacity = resize(visible.astype(np.float32), size_of(image))[..., None]
+    return (128 + (image.astype(np.float32) - 128) * opacity).astype(np.uint8)
+
+
+def mean_of(images: Sequence[Pixels], shown: Sequence[Mask] | None = None) -> Pixels:
+    """The mean of images, centred and scaled to one longer side, each counted only where it is `shown`."""
+    side, channels = max(max(size_of(image)) for image in images), max(image.shape[2] for image in images)
+    total, weight = np.zeros((side, side, channels), np.float32), np.zeros((side, side, 1), np.float32)
+    for index, image in enumerate(images):
         width, height = size = fitted_within(size_of(image), side)
         top, left = (side - height) // 2, (side - width) // 2
-        counts = 1 if shown is None else resize(shown[index].astype(np.float32), size)[..., None]
+        counts = np.float32(1) if shown is None else resize(shown[index].astype(np.float32), size)[..., None]
         total[top : top + height, left : left + width] += resize(image, size) * counts
         weight[top : top + height, left : left + width] += counts
-    return (total / weight.clip(min=1e-6))[weight.any(axis=(1, 2))][:, weight.any(axis=(0, 2))].astype(np.uint8)
+    return (total / weight.clip(min=1e-6))[weight.any(axis=(1, 2))][:, weight.any(axis=(0, 2))]
 
 
-def laid(image: Preview, record: Record, size: Size) -> Preview:
-    """A preview of an ok record's input, moved as a preview of its output, of `size`, would show it."""
-    return warp(image, _between_previews(record, size_of(image), size), size, "linear")[0]
+def in_colour(image: Preview) -> Preview:
+    """An RGB copy, to draw on."""
+    return np.repeat(image, 3 // image.shape[2], axis=2)
 
 
-def covered(record: Record, size: Size) -> Mask:
-    """Where such a preview shows the input and no fill."""
-    shown = coverage((SIDE, SIDE), _between_previews(record, (SIDE, SIDE), size), size)
-    return cv2.erode(shown.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
-
-
-def size_of(image: Preview) -> Size:
+def size_of(image: Pixels) -> Size:
     return image.shape[1], image.shape[0]
 
 
-def data_url(image: Preview | None, side: int = SIDE) -> str | None:
-    """A JPEG for an `src` attribute."""
-    if image is None:
-        return None
-    if max(image.shape[:2]) > side:
-        image = resize(image, fitted_within(size_of(image), side))
-    jpeg = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1]
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.tobytes()).decode()
+def as_jpeg(image: Preview) -> bytes:
+    return cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
 
 
-def _between_previews(record: Record, source: Size, target: Size) -> Mapping:
-    assert record.mapping and record.size and record.input_size
-    return Transform.resizing(record.size, target) @ record.mapping @ Transform.resizing(source, record.input_size)
+def data_url(image: Preview) -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(as_jpeg(image)).decode()

@@ -19,6 +19,9 @@ from congeal.io.results.records import Record
 _LISTED = 24
 _WEAKEST = 6
 _SAMPLED = 48
+_EXAMPLES = 3
+_LEAST_PREVIEWED, _PREVIEWED_SHARE = 300, 0.1  # More previews would slow a long run by over a twentieth.
+_COLUMNS = ("index", "score", "angle", "zoom", "shift_x", "shift_y", "anomaly", "shift_z", "concern")
 
 
 @dataclass
@@ -33,6 +36,9 @@ class Summary:
     changed: int = 0  # Records with regions,
     regions: int = 0  # and how many those have.
     problems: list[Record] = field(default_factory=list)  # The first that are not ok.
+    problem_places: array[int] = field(default_factory=lambda: array("q"))  # Of all those, among the records.
+    examples: dict[str, list[Record]] = field(default_factory=dict)  # The first with each code.
+    moves_along_z: bool = False
     weakest: list[Record] = field(default_factory=list)
     most_unusual: list[Record] = field(default_factory=list)  # By their anomaly.
     samples: dict[int | None, list[Record]] = field(default_factory=dict)  # Ok ones at random, by group.
@@ -58,10 +64,22 @@ class Summary:
     def all_ok(self) -> bool:
         return self.counts["ok"] == self.total
 
-    def column(self, name: str) -> NDArray[np.float64]:
-        """One value for each ok record."""
-        columns = ("index", "score", "angle", "zoom", "shift_x", "shift_y", "anomaly", "shift_z")
-        return np.array(self.numbers).reshape(-1, len(columns))[:, columns.index(name)]
+    def values(self, name: str) -> NDArray[np.float64]:
+        """One for each ok record."""
+        return np.frombuffer(self.numbers).reshape(-1, len(_COLUMNS))[:, _COLUMNS.index(name)].copy()
+
+    def line(self, name: str) -> NDArray[np.float64]:
+        """One value for each record, which is NaN unless that is ok."""
+        line = np.full(self.total, np.nan)
+        line[self.values("index").astype(int)] = self.values(name)
+        return line
+
+    def previewed(self) -> set[int]:
+        """The places of the records that get previews: in a long run, the doubtful ones and an even spread."""
+        count = max(_LEAST_PREVIEWED, round(_PREVIEWED_SHARE * self.total))
+        doubtful = self.values("index")[np.argsort(-self.values("concern"))[: max(self.changed, _LISTED)]]
+        spread = range(0, self.total, -(-self.total // count) or 1)
+        return {*self.problem_places[:count], *doubtful[:count].astype(int).tolist(), *spread}
 
     def _add(self, record: Record, chance: random.Random) -> None:
         index = self.total
@@ -81,10 +99,16 @@ class Summary:
             self.notes[f"the subject looks the same {step}, so its angle is one of several that fit"] += 1
         if (motion := record.motion()) is None:
             self.reasons[str(record.code)] += 1
+            self.problem_places.append(index)
+            if len(examples := self.examples.setdefault(str(record.code), [])) < _EXAMPLES:
+                examples.append(record)
             if len(self.problems) < _LISTED:
                 self.problems.append(record)
             return
-        self.numbers.extend([index, record.score or 0, *motion, record.anomaly or 0, record.shift_z or 0])
+        score, clearest = record.score or 0, max((region.score for region in record.regions or ()), default=0)
+        concern = record.anomaly or clearest or -score
+        self.numbers.extend([index, score, *motion, record.anomaly or 0, record.shift_z or 0, concern])
+        self.moves_along_z |= record.shift_z is not None
         if record.anomaly is not None:
             insort(self.most_unusual, record, key=lambda each: -(each.anomaly or 0))
             del self.most_unusual[_LISTED:]

@@ -1,8 +1,9 @@
 """`congeal apply` on images: other channels, label masks, and stacks."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -23,8 +24,11 @@ from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.io.results.layout import DISPLACEMENTS, RECORDS, name_of
 from congeal.io.results.records import Record
 from congeal.io.sequences.formats import Reading, open_file
+from congeal.io.sequences.frames import FrameSource
 from congeal.progress import SILENT
 from congeal.report.applied import write_applied_report
+from congeal.report.scenes import Image
+from congeal.report.sequence import frame_image
 from congeal.report.summary import Summary
 from congeal.runs.earlier import EarlierRun, reversed_record, without_transform
 from congeal.runs.folder import fingerprint
@@ -71,7 +75,23 @@ def apply_to_images(run: Path, path: Path, chosen: dict[str, Any], how: ApplySet
         job = _Job(earlier, moves, writer, how, reading, partners, alone=not is_folder(path))
         runner.process(job, sources, 1 if earlier.is_stack else None)  # A stack's pages fill the cores.
         runner.finish(sources)
-        return write_applied_report(options.out, sources[0].root, path.resolve().name)
+        return _report(options.out, path, sources[0].root, reading, of_stacks=earlier.is_stack)
+
+
+def _report(out: Path, path: Path, folder: Path, reading: Reading, *, of_stacks: bool) -> Summary:
+    with ExitStack() as files:
+
+        @cache
+        def opened(name: str) -> list[FrameSource]:
+            return files.enter_context(open_file(Source(folder, name), reading))
+
+        def image_of(record: Record) -> Image:
+            if of_stacks and record.frame is not None:
+                with suppress(ImageError):
+                    return frame_image(opened(record.file)[record.series or 0], record.frame, record.series)
+            return Image.of_file(folder / record.file, record.series, reading.axes)
+
+        return write_applied_report(out, path.resolve().name, image_of)
 
 
 @dataclass(frozen=True)

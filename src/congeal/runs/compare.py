@@ -68,9 +68,7 @@ class CompareCommand:
             self._follow(runner.folder, visits)
             runner.finish(visits.sources, keep_absent=False)
             write_regions(out, self.unit)
-            summary = write_changes_report(
-                out, before, visits.sources[0].root, visits.missing, self.settings.pixel_size, self.unit
-            )
+            summary = write_changes_report(out, before, visits.sources[0].root, visits.missing, self.unit)
         return summary, visits.missing
 
     def _model(self) -> PortableModel | None:

@@ -50,7 +50,9 @@ class FindCommand:
             runner.folder.begin()
             runner.process(_Job(part, writer), sources)
             runner.finish(sources)
-            return write_copies_report(options.out, sources[0].root, part_file.name, shown, outlines)
+            return write_copies_report(
+                options.out, sources[0].root, part_file.name, shown, outlines, written=writer is not None
+            )
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from congeal.io.points import read_points
 from congeal.io.results.images import ImageWriter
 from congeal.io.results.layout import RECORDS
 from congeal.io.results.records import Record
-from congeal.report.marks import write_marks_report
+from congeal.report.applied import write_marks_report
 from congeal.report.summary import Summary
 from congeal.runs.earlier import EarlierRun, without_transform
 from congeal.runs.folder import fingerprint

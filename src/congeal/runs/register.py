@@ -26,6 +26,7 @@ from congeal.parallel import workers_for
 from congeal.progress import SILENT
 from congeal.registration.framing import Framing, frame
 from congeal.report.pairs import write_pairs_report
+from congeal.report.scenes import Image
 from congeal.report.summary import Summary
 from congeal.runs.folder import fingerprint
 from congeal.runs.merging import merge_rounds
@@ -76,7 +77,21 @@ class PairsCommand:
             if self.merge:
                 merge_rounds(runner, matcher, _reference_moves(runner, matcher), sources, job.writer)
             runner.finish(sources)
-            return write_pairs_report(options.out, sources[0].root, reference)
+            return self._report(options.out, job, sources[0].root, moving)
+
+    def _report(self, out: Path, job: _Job, folder: Path, moving: Sequence[Path]) -> Summary:
+        """It shows the channels that were matched."""
+        axes, channel, matcher = self.settings.axes, self.settings.channel, job.matcher
+
+        def image_of(record: Record) -> Image:
+            return Image.of_file(folder / record.file, record.series, axes, channel(job.places.get(record.file, 0)))
+
+        references = [
+            (Image.of_file(matcher.reference.path, number, axes, channel(0)), size)
+            for number, size in enumerate(matcher.sizes)
+        ]
+        name = (moving[0] if len(moving) == 1 else folder).resolve().name
+        return write_pairs_report(out, name, image_of, references, written=not self.transforms_only)
 
     def _stored(self, reference: Path, sources: Sequence[Source]) -> dict[str, Any]:
         return {

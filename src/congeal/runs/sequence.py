@@ -76,7 +76,8 @@ class SequenceCommand:
                 moves = moves_of(records, self.rejected, runner.folder.found)
                 runner.process(_Job(sink, records, moves, options.progress), files, workers_for(moves[0].size))
                 runner.finish(files)
-                return write_sequence_report(options.out, path.resolve().name, [each.read for each in series])
+                given = None if self.reference is None else _Reference(self.reference, self.settings).picture()
+                return write_sequence_report(options.out, path.resolve().name, series, given)
 
     def _stored(self, path: Path) -> dict[str, Any]:
         return {

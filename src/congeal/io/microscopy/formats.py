@@ -7,8 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from congeal.errors import ImageError
+from congeal.errors import ImageError, InputError
 from congeal.imaging.composites import PictureSeries
+from congeal.imaging.description import ChannelChoice
 from congeal.imaging.picture import Picture
 from congeal.imaging.series import Series, step_for
 from congeal.io.extras import with_extra
@@ -66,9 +67,19 @@ class ImageFile:
         return ImageFile, (self.path.absolute(), self.axes, self.labels, self.all_pages, self.lazily)
 
 
-def read_overview(path: Path, side: int, series: int = 0, axes: str | None = None) -> Picture:
+def read_overview(
+    path: Path, side: int, series: int = 0, axes: str | None = None, channel: ChannelChoice = None
+) -> Picture:
     """Any file's image, reduced where that saves time, to no less than about `side` pixels along its longer side."""
     if not is_read_in_pieces(path, axes):
-        return read_picture(path, enough=side)
-    found = open_lazily(path, axes)[series]
-    return found.look(None, step_for(found.header.size, 4 * side**2, 2 * side))
+        found: Series = PictureSeries(read_picture(path, enough=side))
+        step = 1
+    else:
+        found = open_lazily(path, axes)[series]
+        step = step_for(found.header.size, 4 * side**2, 2 * side)
+    try:
+        return found.look(channel, step)
+    except ImageError:
+        raise
+    except InputError as error:
+        raise ImageError(str(error), "no_channel") from error

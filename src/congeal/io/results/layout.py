@@ -11,12 +11,14 @@ from typing import Any
 from congeal._version import __version__
 from congeal.errors import InputError
 from congeal.io.atomic import replacing, write_whole
+from congeal.io.listing import STATE_FOLDER
 from congeal.io.results.records import CSV_COLUMNS, Record, as_cell
 
 RUN_FORMAT = 2  # The newest. Only some records need it.
 RUN, RECORDS, TABLE, REGIONS = "run.json", "transforms.jsonl", "transforms.csv", "regions.csv"
 IMAGES, VALID, REFERENCE, CHANGES, MAPS = "images", "valid", "reference", "changes", "maps"
 FIELDS, DISPLACEMENTS = "fields", "displacements"
+PREVIEWS = f"{STATE_FOLDER}/previews"
 REPORT, MODEL, MERGED = "report.html", "model.safetensors", "merged"
 
 REGION_COLUMNS = (

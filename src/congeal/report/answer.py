@@ -1,0 +1,65 @@
+"""The top of a page: whether the run worked, and what needs a look."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from congeal.io.results.records import Record
+from congeal.report.summary import Summary
+from congeal.text import counted
+
+_MOST_STRETCHES = 60
+_AFTER_AN_ERROR = "mend or replace the file, and give the same command again; it redoes only what is missing"
+
+
+class Trouble(NamedTuple):
+    """The records that have one code."""
+
+    code: str
+    total: int
+    examples: Sequence[Record]
+    remedy: str | None
+
+
+def troubles(summary: Summary) -> list[Trouble]:
+    """The most common first."""
+    return [
+        Trouble(code, count, examples, examples[0].remedy or (_AFTER_AN_ERROR if code == "unreadable" else None))
+        for code, count in summary.reasons.most_common()
+        if (examples := summary.examples[code])
+    ]
+
+
+def share_of(count: int, total: int, noun: str, *, each: str, all_: str) -> str:
+    """As in "3 of 9 images were aligned", with the verb for one and for several."""
+    if total == 1:
+        return f"The {noun} {each}." if count else f"No {noun} {each}."
+    if count in (0, total):
+        return f"{'All' if count else 'None of the'} {counted(total, noun)} {all_}."
+    return f"{count:,} of {counted(total, noun)} {each if count == 1 else all_}."
+
+
+def aligned_answer(summary: Summary, noun: str) -> str:
+    answer = share_of(summary.counts["ok"], summary.total, noun, each="was aligned", all_="were aligned")
+    left = summary.reasons.total()
+    return answer + f" {left:,} need{'s' * (left == 1)} a look." * (0 < left < summary.total)
+
+
+def left_out(summary: Summary, what: str) -> str:
+    """A second sentence, if any record is not ok."""
+    return f" {summary.reasons.total():,} could not be {what}." * (not summary.all_ok)
+
+
+def stretches(numbers: Sequence[int]) -> list[range]:
+    """Rising numbers, as runs of neighbours."""
+    found: list[range] = []
+    for number in numbers:
+        found.append(range(found.pop().start if found and found[-1].stop == number else number, number + 1))
+    return found
+
+
+def listed(runs: Sequence[range]) -> str:
+    """As in "3, 12 to 15"."""
+    words = [f"{each[0]} to {each[-1]}" if len(each) > 1 else str(each[0]) for each in runs[:_MOST_STRETCHES]]
+    return ", ".join(words) + ", and more in the table below" * (len(runs) > _MOST_STRETCHES)

@@ -1,0 +1,104 @@
+"""Scenes drawn as small pictures, which the page holds itself so that its summary can be mailed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from congeal.errors import ImageError
+from congeal.geometry.arrays import Mask, Pixels, Size
+from congeal.geometry.transform import Transform, fitted_within
+from congeal.geometry.warp import warp
+from congeal.imaging.series import Box
+from congeal.parallel import in_parallel
+from congeal.report.previews import Preview, in_colour, preview, size_of
+from congeal.report.scenes import Image, Layer, Role, Scene, Shape
+
+CARD_SIDE, FIGURE_SIDE = 320, 640
+
+_MARK = (255, 45, 85)
+_FAINTEST, _FULL, _OPACITY = 80, 150, 0.55  # A tint's grey values, and its opacity at the second.
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """Some layers of a scene, or of a `box` of its canvas."""
+
+    scene: Scene | None
+    roles: Sequence[Role]
+    side: int = CARD_SIDE
+    box: Box | None = None
+
+    @property
+    def detail(self) -> int:
+        """The longer side at which its images are needed."""
+        zoom = 1 if self.scene is None or self.box is None else max(self.scene.size) / max(self.box.size)
+        return round(self.side * max(zoom, 2))
+
+    def layers(self) -> dict[Role, Layer]:
+        return {role: layer for role in self.roles if self.scene and (layer := getattr(self.scene, role))}
+
+
+def drawn(drawings: Sequence[Drawing]) -> list[dict[Role, Preview]]:
+    """Each without the layers that cannot be read. Drawings of one scene share their reading."""
+    by_scene: dict[int, list[Drawing]] = {}
+    for each in drawings:
+        by_scene.setdefault(id(each.scene), []).append(each)
+    pictures = {key: found for group in in_parallel(_drawn_together, by_scene.values()) for key, found in group.items()}
+    return [pictures[id(each)] for each in drawings]
+
+
+def read_previews(images: Iterable[Image], side: int) -> dict[Image, Preview]:
+    """Of those that can be read."""
+    unique = dict.fromkeys(images)
+    found = zip(unique, in_parallel(lambda image: read_preview(image, side), unique), strict=True)
+    return {image: small for image, small in found if small is not None}
+
+
+def read_preview(image: Image, side: int) -> Preview | None:
+    try:
+        return preview(image.read(side), side, image.levels)
+    except ImageError:
+        return None
+
+
+def laid(pixels: Pixels, layer: Layer, view: Transform, size: Size) -> tuple[Pixels, Mask]:
+    """A reduced copy of a layer's image, as a `view` of the canvas shows it, and where it shows."""
+    return warp(pixels, view @ layer.mapping @ Transform.resizing(size_of(pixels), layer.size), size, "cubic")
+
+
+def _drawn_together(drawings: list[Drawing]) -> dict[int, dict[Role, Preview]]:
+    tint = None if drawings[0].scene is None else drawings[0].scene.tint
+    images = {layer.image for each in drawings for layer in (*each.layers().values(), tint) if layer}
+    previews = {image: read_preview(image, max(each.detail for each in drawings)) for image in images}
+    found = {image: small for image, small in previews.items() if small is not None}
+    return {
+        id(each): {role: _drawn(each, role, found) for role, layer in each.layers().items() if layer.image in found}
+        for each in drawings
+    }
+
+
+def _drawn(drawing: Drawing, role: Role, previews: dict[Image, Preview]) -> Preview:
+    scene, layer = drawing.scene, drawing.layers()[role]
+    assert scene is not None
+    box = Box(0, 0, *layer.size) if role == "input" else drawing.box or Box(0, 0, *scene.size)
+    size = fitted_within(box.size, drawing.side)
+    view = Transform.resizing(box.size, size) @ Transform.translation(-box.left, -box.top)
+    image = in_colour(laid(previews[layer.image], layer, view, size)[0])
+    if role == "aligned" and scene.tint and scene.tint.image in previews:
+        heat = laid(previews[scene.tint.image], scene.tint, view, size)[0].astype(np.float32)
+        opacity = _OPACITY * ((heat - _FAINTEST) / (_FULL - _FAINTEST)).clip(0, 1)
+        image = (image + (np.array(_MARK) - image) * opacity).astype(np.uint8)
+    for shape in scene.shapes if role == ("input" if scene.shapes_on_input else "aligned") else ():
+        _outline(image, shape, view)
+    return image
+
+
+def _outline(image: Preview, shape: Shape, view: Transform) -> None:
+    corners = view.apply(shape.outline).clip(-1e4, 1e4).round().astype(np.int32)
+    cv2.polylines(image, [corners], True, _MARK, 1, cv2.LINE_AA)
+    x, y = corners[corners[:, 0].argmax()].tolist()
+    cv2.putText(image, shape.label, (x + 3, y + 4), cv2.FONT_HERSHEY_SIMPLEX, 0.45, _MARK, 1, cv2.LINE_AA)

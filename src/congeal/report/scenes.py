@@ -1,0 +1,83 @@
+"""What is shown of one record. The viewer gets it as links and matrices, and the summary as drawn pictures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from congeal.geometry.arrays import Matrix, Size
+from congeal.geometry.mapping import Mapping
+from congeal.geometry.transform import Transform
+from congeal.imaging.description import ChannelChoice
+from congeal.imaging.picture import Picture
+from congeal.io.microscopy.formats import read_overview
+from congeal.io.results.layout import IMAGES
+from congeal.io.results.records import Record
+from congeal.report.previews import Levels
+
+Role = Literal["input", "aligned", "reference"]
+
+
+@dataclass(frozen=True)
+class Image:
+    """A picture that is read only if it is needed."""
+
+    key: Hashable
+    read: Callable[[int], Picture] = field(compare=False)  # Given the longer side that will do. Raises ImageError.
+    path: Path | None = None  # A file that holds just this picture, which a browser may be able to show.
+    levels: Levels | None = None  # By default its own.
+
+    @classmethod
+    def of_file(
+        cls, path: Path, series: int | None = None, axes: str | None = None, channel: ChannelChoice = None
+    ) -> Image:
+        read = partial(read_overview, path, series=series or 0, axes=axes, channel=channel)
+        return cls((path, series, channel), read, path if channel is None else None)
+
+    @classmethod
+    def of_picture(cls, key: Hashable, picture: Picture, levels: Levels | None = None) -> Image:
+        return cls(key, lambda _: picture, levels=levels)
+
+
+class Layer(NamedTuple):
+    """An image that is stretched to `size`, and then moved onto the canvas."""
+
+    image: Image
+    size: Size
+    mapping: Mapping = Transform.identity()
+    written: Path | None = None  # A file that already holds the result.
+
+
+class Shape(NamedTuple):
+    outline: Matrix
+    label: str
+    text: str = ""  # For the list beside the picture.
+
+
+@dataclass(frozen=True)
+class Scene:
+    size: Size  # Of the canvas.
+    input: Layer | None = None
+    aligned: Layer | None = None
+    reference: Layer | None = None
+    tint: Layer | None = None  # Its grey values from 80 to 150 tint the aligned layer ever more.
+    shapes: Sequence[Shape] = ()
+    shapes_on_input: bool = False  # Otherwise they lie on the canvas.
+
+    @classmethod
+    def of(cls, record: Record, image: Image, out: Path | None, reference: Layer | None = None) -> Scene | None:
+        """A record's input and its result. `out` is the output folder, unless the run wrote no images."""
+        if record.input_size is None:
+            return None
+        own = Layer(image, record.input_size)
+        if record.mapping is None or record.size is None:
+            return cls(own.size if reference is None else reference.size, own, reference=_unmoved(reference))
+        written = None if out is None or image.path is None else out / IMAGES / (record.output or record.file)
+        return cls(record.size, own, Layer(image, own.size, record.mapping, written), reference)
+
+
+def _unmoved(layer: Layer | None) -> Layer | None:
+    return layer and Layer(layer.image, layer.size)

@@ -1,0 +1,64 @@
+"""Sections that the pages of several commands have."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from congeal.geometry.arrays import Colour, Pixels
+from congeal.geometry.transform import Transform, fitted_within
+from congeal.parallel import in_parallel
+from congeal.report.bends import bent_grid
+from congeal.report.drawing import FIGURE_SIDE, laid, read_previews
+from congeal.report.page import Card, Report, Section
+from congeal.report.previews import mean_of, size_of
+from congeal.report.scenes import Image, Layer, Scene
+from congeal.report.table import name_of
+
+SHARPER = "The sharper the mean is afterwards, the better the images agree."
+
+_BENDS = 6
+
+
+class Means(NamedTuple):
+    before: Pixels
+    after: Pixels
+    averaged: int
+
+    @property
+    def colour(self) -> Colour:
+        return "rgb" if self.after.shape[2] == 3 else "grey"
+
+
+def means(scenes: Sequence[Scene], images: Mapping[Image, Pixels]) -> Means | None:
+    """Of aligned scenes on one canvas, from reduced copies of their `images`."""
+    if not (layers := [each.aligned for each in scenes if each.aligned and each.aligned.image in images]):
+        return None
+    before = [images[layer.image] for layer in layers]
+    size = fitted_within(scenes[0].size, max(size_of(before[0])))
+
+    def moved(layer: Layer) -> tuple[Pixels, Pixels]:
+        pixels, shown = laid(images[layer.image], layer, Transform.resizing(scenes[0].size, size), size)
+        return pixels, cv2.erode(shown.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
+
+    after, shown = zip(*in_parallel(moved, layers), strict=True)
+    return Means(mean_of(before), mean_of(after, shown), len(layers))
+
+
+def weakest(report: Report) -> Section:
+    cards = [report.card(record, f"Score {record.score:.2f}") for record in report.summary.weakest]
+    if len(cards) == report.summary.counts["ok"]:
+        return Section("What was aligned", "Open a picture to judge it.", cards, wide=len(cards) < 3)
+    return Section("The weakest matches", "These passed their check, but least clearly. Open them first.", cards)
+
+
+def bends(report: Report) -> Section:
+    """For a few records that have a field."""
+    records = [each for each in report.summary.sample if each.field][:_BENDS]
+    images = [(record, scene.input.image) for record in records if (scene := report.scene(record)) and scene.input]
+    previews = read_previews((image for _, image in images), FIGURE_SIDE)
+    grids = [(record, bent_grid(record, previews[image])) for record, image in images if image in previews]
+    cards = [Card(name_of(record), grid[1], {"The bent grid": grid[0]}) for record, grid in grids if grid]
+    text = "A square grid of the output, as it lies on the input. The sizes leave out the matrix."
+    return Section("How they were bent", text, cards)
