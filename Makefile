@@ -23,6 +23,8 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno lint
+	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno fmt --check
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build

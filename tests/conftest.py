@@ -72,14 +72,16 @@ def browser():
 
 @pytest.fixture
 def open_report(browser):
-    """Opens a run's report, and fails if it logs an error or asks for anything outside itself."""
+    """Opens a run's report, and fails if it logs an error or asks for anything that is not on the disk."""
     page, complaints = browser.new_page(viewport={"width": 1100, "height": 800}), []
+    page.set_default_timeout(20_000)
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", complaints.append)
-    page.on("request", lambda request: request.url.endswith("report.html") or complaints.append(request.url))
+    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or complaints.append(request.url))
 
     def show(out):
         page.goto((out / "report.html").as_uri())
+        page.locator("tbody tr").first.wait_for()
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         return page
 

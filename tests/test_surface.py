@@ -48,6 +48,7 @@ def test_the_public_arguments():
         congeal.Inspector.inspect: "self image false_alarms pixel_size",
         congeal.load: "path device",
         congeal.Aligner.align: "self image fast size interpolation fill max_angle min_score",
+        congeal.Alignment.warp: "self image axes interpolation",
         congeal.Transform.warp: "self image size interpolation fill",
         congeal.Transform.similarity: "angle zoom shift center",
     }
@@ -59,7 +60,7 @@ def test_the_attributes_of_results():
     promised = {
         congeal.Aligner: "align module save size",
         congeal.Alignment: "best_guess code displacement group image jacobian mirrored note ok reason remedy score "
-        "shift_z symmetry transform valid",
+        "shift_z symmetry transform valid warp",
         congeal.Deformation: "angle apply inverse matrix sampling_grid shift warp zoom",
         congeal.Comparison: "alignment changed code compared note ok reason regions remedy",
         congeal.Inspection: "alignment anomaly code heat_map nearest note ok passed reason regions remedy",

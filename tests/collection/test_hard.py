@@ -88,7 +88,7 @@ def test_groups_get_a_pose_a_number_and_a_mean_image_each(tmp_path, open_report)
     assert len({tuple(record["size"]) for record in records}) == 1
     assert congeal.load(out / "model.safetensors").align(parts(1, seed=2, shape=tee)[0][0]).group == 1
     page = open_report(out)
-    assert page.locator("[id^=means] h2").all_inner_texts() == ["Group 0: 9 images", "Group 1: 6 images"]
+    assert page.locator(".card b", has_text="Group").all_inner_texts() == ["Group 0: 9 images", "Group 1: 6 images"]
     assert "For 3 images, the subject faced the other way" in page.inner_text("header")
 
 

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 from drawn import by_name, clouds, congeal_command, move, parts, records_of, refusal, save_all, spread
+from pages import open_item
 from PIL import Image
 
 
@@ -78,7 +79,11 @@ def test_names_stay_text(model, tmp_path, open_report):
     assert set(by_name(tmp_path / "out")) == set(names)
     assert r"[red]a\x1b[2J\nb.png" in result.stdout
     assert "\n'=1+1.png," in (tmp_path / "out/transforms.csv").read_text()
-    assert names[1] in open_report(tmp_path / "out").inner_text("#problems")
+    page = open_report(tmp_path / "out")
+    for shown in *names[:2], r"[red]a\x1b[2J\nb.png", names[3], r"\udcff.png":
+        open_item(page, shown)
+        assert page.locator(".pane img").count() == 1
+        page.keyboard.press("Escape")
 
 
 def test_fit_writes_a_model_and_never_replaces_another_file(tmp_path):
@@ -137,4 +142,4 @@ def test_transforms_only_decodes_small_and_gives_the_full_sizes_matrix(model, tm
     np.testing.assert_allclose(move(only["matrix"], corners), move(whole["matrix"], corners), atol=0.1)
     assert only["input_size"] == whole["input_size"]
     assert not (tmp_path / "only/images").exists()
-    assert open_report(tmp_path / "only").locator("#gallery img").count() == 2
+    assert open_report(tmp_path / "only").get_by_role("img", name="Aligned").count() == 1

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 from drawn import LANDMARKS, by_name, congeal_command, hook, move, refusal, save_all, similarity
+from pages import open_item, picture_in
 from PIL import Image
 from scenes import about_centre, eight_bit, scene, view
 from scipy import ndimage
@@ -129,7 +130,9 @@ def test_a_mask_drawn_once_is_carried_to_every_image(aligned, tmp_path, open_rep
     congeal_command("apply", run, tmp_path / "mask.png", "--from", "3.png", "-o", tmp_path / "out")
     for index, mask in enumerate(masks):
         assert (np.asarray(Image.open(tmp_path / f"out/images/{index}.png")) != 5 * mask).sum() < 0.12 * mask.sum()
-    assert open_report(tmp_path / "out").locator("#gallery img").count() == 32
+    open_item(page := open_report(tmp_path / "out"), "5.png")
+    plain, tinted = (picture_in(page, (128, 128), pane) for pane in (0, 1))
+    assert ((np.abs(tinted - plain) > 3) & masks[5]).sum() > 0.7 * masks[5].sum()
 
 
 def test_a_name_that_repeats_in_a_subfolder_takes_its_own_transform(run, tmp_path):

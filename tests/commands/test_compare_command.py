@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 from drawn import by_name, congeal_command, refusal, similarity
+from pages import open_item
 from PIL import Image
 from scenes import cracked, eight_bit, scene, view
 
@@ -52,18 +53,13 @@ def test_regions_are_in_the_records_the_table_and_the_mask(visits):
     assert (np.asarray(Image.open(out / f"changes/visit2/{ODD}.png")) > 0).sum() == region["area"]
 
 
-def test_the_page_has_a_working_slider_and_shows_names_as_text(visits, open_report):
+def test_the_page_shows_growth_what_is_missing_and_names_as_text(visits, open_report):
     page = open_report(visits[0] / "out")
-    assert ODD in page.inner_text("main")
-    assert page.locator("svg polygon").count() == 1
-    assert page.locator(".chart polyline").count() >= 1
-    slider = page.locator("input[type=range]").first
-    slider.scroll_into_view_if_needed()
-    pictures = []
-    for value in "5", "95":
-        slider.fill(value)
-        pictures.append(page.locator("img").first.screenshot())
-    assert pictures[0] != pictures[1]
+    assert "lost.png" in page.inner_text("header")
+    assert f"{ODD}: area at each visit, mm²" in page.inner_text(".plot")
+    open_item(page, f"visit2/{ODD}")
+    assert page.locator(".pane img").count() == 2
+    assert "growth +" in page.inner_text("#details")
 
 
 @pytest.mark.parametrize(("name", "code"), [(ODD, 4), ("sound.png", 0)])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from drawn import clouds, congeal_command, hook, move, records_of, refusal, save_all
+from pages import open_item
 from PIL import Image
 from processes import written
 from trays import PART_POSE, misses, part_picture, scattered, tray
@@ -29,12 +30,15 @@ def test_a_record_and_a_cut_out_for_each_copy_and_one_record_for_an_empty_scene(
 def test_the_report_draws_each_outline_on_its_copy(inputs, tmp_path, open_report):
     congeal_command("find", *inputs, "-o", tmp_path / "out")
     page = open_report(tmp_path / "out")
-    scene = page.locator("#scenes img").bounding_box()
-    boxes = [label.bounding_box() for label in page.locator("#scenes svg text").all()]
-    shown = [[box["x"] + box["width"] / 2 - scene["x"], box["y"] + box["height"] / 2 - scene["y"]] for box in boxes]
+    assert "3 copies were found" in page.inner_text("header")
+    open_item(page, "0.png, copy 0")
+    scene = page.locator(".pane img").first.bounding_box()
+    starts = page.locator(".pane polygon").evaluate_all("all => all.map(({points}) => [points[0].x, points[0].y])")
+    pane = page.locator(".pane").first.bounding_box()
+    shown = (np.add(starts, (pane["x"] - scene["x"], pane["y"] - scene["y"]))) * 480 / scene["width"]
     assert len(shown) == 3
     for pose in POSES:
-        assert np.abs(np.multiply(shown, 480 / scene["width"]) - move(pose, [[0, 0]])).max(1).min() < 15
+        assert np.abs(shown - move(pose, [[0, 0]])).max(1).min() < 15
 
 
 def test_a_second_run_keeps_what_is_done_and_removes_the_copies_that_are_gone(inputs, tmp_path):

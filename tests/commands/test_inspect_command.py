@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from drawn import by_name, congeal_command, refusal, save_all
 from faulty import drilled, empty, holds, hole_in, hooks
+from pages import listed, open_item, seen
 from PIL import Image
 from processes import written
 
@@ -45,14 +46,17 @@ def test_records_maps_and_tables(run):
 
 def test_the_report_shows_the_worst_first_beside_a_good_part(run, open_report):
     page = open_report(run[0] / "out")
-    worst = page.locator("#worst .card").first
-    assert worst.locator("figcaption b").inner_text() == "=<b>2.png"
-    assert "Fail" in worst.inner_text() and "Nearest good part" in worst.inner_text()
-    outline, picture = worst.locator("polygon").bounding_box(), worst.locator("img").nth(1).bounding_box()
-    assert 0.4 < (outline["x"] + outline["width"] / 2 - picture["x"]) / picture["width"] < 0.75  # On the shaft.
-    chart = page.locator("#limit svg").first
-    assert chart.locator("rect.over").bounding_box()["x"] > chart.locator(".limit").bounding_box()["x"]
+    assert "1 of 3 parts failed. 1 could not be judged" in page.inner_text("header")
     assert "3.png" in page.inner_text("#problems")
+    assert listed(page)[0] == page.locator(".card b").first.inner_text() == "=<b>2.png"
+    open_item(page, "=<b>2.png")
+    assert page.locator(".tag").all_inner_texts() == ["Part", "Nearest good part"]
+    pane, outline = page.locator(".pane").first, page.locator(".pane polygon").bounding_box()
+    x, y = (outline[at] + outline[side] / 2 - pane.bounding_box()[at] for at, side in (("x", "width"), ("y", "height")))
+    assert 0.4 < x / pane.bounding_box()["width"] < 0.75  # On the shaft.
+    tinted = seen(pane)[round(y), round(x)]
+    page.get_by_label("Marks", exact=True).uncheck()
+    assert np.ptp(tinted) > 20 > np.ptp(seen(pane)[round(y), round(x)])
 
 
 @pytest.mark.parametrize(("name", "plain", "strict"), [("0.png", 0, 0), ("=<b>2.png", 0, 4), ("3.png", 3, 4)])

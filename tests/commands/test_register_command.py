@@ -46,7 +46,7 @@ def test_a_hyperstack_keeps_its_axes_and_its_channels_share_a_transform(tmp_path
         assert "2.5" in str(getattr(file, f"{flavour}_metadata"))
     assert (written[3] == 9).all()
     assert np.abs(written[[1, 2, 4, 5]].astype(int) - stack[0])[..., 8:-8, 8:-8].mean() < 8
-    assert open_report(out).locator(".chart polyline").count() >= 2
+    assert open_report(out).locator("main .plot path").count() >= 2
 
 
 @pytest.mark.parametrize(

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from congeal.api.arguments import open_held
+from congeal.api.arguments import held, open_held
+from congeal.api.axes import image_axes
 from congeal.errors import AlignmentError
 from congeal.geometry import fields
 from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.deformation import Deformation
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, global_part
-from congeal.geometry.warp import Fill, Interpolation
-from congeal.imaging.volume import shifted_along_z
+from congeal.geometry.warp import Fill, Interpolation, check_resampling
+from congeal.imaging.volume import plane_numbers, shifted_along_z
 from congeal.verdict import Verdict
 
 
@@ -30,7 +31,6 @@ class Rendering:
     interpolation: Interpolation
     fill: Fill
     axes: str | None = None
-    depth: int | None = None  # The output's planes, if it moves along Z.
     kept: bool = True  # Whether the result keeps its image once it is drawn.
 
 
@@ -127,6 +127,30 @@ class Alignment:
         """A boolean NumPy array (H, W), True where `image` shows the input."""
         return self._rendered[1]
 
+    def warp(self, image: Any, *, axes: str | None = None, interpolation: Interpolation | None = None) -> Any:
+        """Move another image as this one was moved, such as another channel or a mask of labels.
+
+        Args:
+            image: An image of the same width and height as the input.
+            axes: Its axes, such as "ZYX", if it is an array with planes. With `z_drift`, those move along Z too.
+            interpolation: By default that of the call that gave this result. "nearest" keeps labels as they are.
+
+        Returns:
+            The image on the output's canvas.
+
+        Raises:
+            AlignmentError: This result is not ok.
+
+        Examples:
+            >>> photo = data.camera()
+            >>> result = congeal.register(photo, photo[30:, 50:], transform="translation")
+            >>> result.warp(photo[30:, 50:] // 128, interpolation="nearest").shape
+            (512, 512)
+        """
+        how = replace(self._rendering, image=held(image), axes=image_axes(axes))
+        check_resampling(chosen := interpolation or how.interpolation, how.fill)
+        return self._render(replace(how, interpolation=chosen))[0]
+
     @property
     def _mapping(self) -> Mapping:
         if self._verdict.transform is None:
@@ -135,17 +159,18 @@ class Alignment:
 
     @property
     def _rendered(self) -> tuple[Any, Mask]:
-        return self._kept if self._rendering.kept else self._render()
+        return self._kept if self._rendering.kept else self._render(self._rendering)
 
     @cached_property
     def _kept(self) -> tuple[Any, Mask]:
-        return self._render()
+        return self._render(self._rendering)
 
-    def _render(self) -> tuple[Any, Mask]:
-        how, mapping = self._rendering, self._mapping
+    def _render(self, how: Rendering) -> tuple[Any, Mask]:
+        mapping = self._mapping
         picture, rewrap = open_held(how.image, how.axes)
-        if self.shift_z is not None and how.depth is not None:
-            picture = shifted_along_z(picture, self.shift_z, how.depth, how.interpolation, how.fill)
+        if self.shift_z:
+            depth = plane_numbers(picture).shape[1]
+            picture = shifted_along_z(picture, self.shift_z, depth, how.interpolation, how.fill)
         moved, valid = picture.warped(mapping, how.size, how.interpolation, how.fill)
         return rewrap(moved.pixels), valid
 

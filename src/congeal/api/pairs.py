@@ -73,10 +73,9 @@ def register(
     if z_drift:
         require_depth(fixed.series.volume(None), "the reference")
         require_depth(view.series.volume(None), "the moving image")
-    verdict, header = matching.register(fixed, fixed.overview(1), view, SILENT), view.series.header
-    framing = frame(canvas, fixed.series.header.size, [(verdict, header.size)])
-    rendering = Rendering(moving, framing.size, interpolation, fill, axes, header.counts.z)
-    return Alignment(framing.placed(verdict), rendering)
+    verdict = matching.register(fixed, fixed.overview(1), view, SILENT)
+    framing = frame(canvas, fixed.series.header.size, [(verdict, view.series.header.size)])
+    return Alignment(framing.placed(verdict), Rendering(moving, framing.size, interpolation, fill, axes))
 
 
 def _view(image: Any, axes: str | None, channel: int | str | None, mask: Any) -> View:

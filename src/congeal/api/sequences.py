@@ -102,9 +102,9 @@ def stabilize(
     outcomes = register_frames(sequence, transform, stiffness, listener)
     outcomes = along_z(outcomes, volumes, listener, in_parallel, corrected=z_drift)
     framing = frame(canvas, sequence.first.size, [(each.verdict, each.size) for each in outcomes])
-    depth, kept = volumes.read(sequence.anchor or 0).depth if z_drift else None, not is_chunked(frames)
+    kept = not is_chunked(frames)
     return [
-        Alignment(framing.placed(each.verdict), Rendering(item, framing.size, interpolation, fill, axes, depth, kept))
+        Alignment(framing.placed(each.verdict), Rendering(item, framing.size, interpolation, fill, axes, kept))
         for item, each in zip(items, outcomes, strict=True)
     ]
 

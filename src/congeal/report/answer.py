@@ -9,12 +9,12 @@ from congeal.io.results.records import Record
 from congeal.report.summary import Summary
 from congeal.text import counted
 
-_MOST_STRETCHES = 60
+_MOST_STRETCHES, _MOST_TROUBLES = 60, 8
 _AFTER_AN_ERROR = "mend or replace the file, and give the same command again; it redoes only what is missing"
 
 
 class Trouble(NamedTuple):
-    """The records that have one code."""
+    """The records that have one code and one remedy."""
 
     code: str
     total: int
@@ -25,9 +25,8 @@ class Trouble(NamedTuple):
 def troubles(summary: Summary) -> list[Trouble]:
     """The most common first."""
     return [
-        Trouble(code, count, examples, examples[0].remedy or (_AFTER_AN_ERROR if code == "unreadable" else None))
-        for code, count in summary.reasons.most_common()
-        if (examples := summary.examples[code])
+        Trouble(code, total, summary.examples[code, remedy], _AFTER_AN_ERROR if code == "unreadable" else remedy)
+        for (code, remedy), total in summary.troubles.most_common(_MOST_TROUBLES)
     ]
 
 

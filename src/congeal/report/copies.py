@@ -79,4 +79,5 @@ def _scenes(out: Path, report: Report) -> Section:
             )
             cards.append(Card(file, text, Drawing(whole, ["input"], _SCENE_SIDE), records[0]))
     some = " These scenes hold the weakest." * (report.summary.with_copies > len(cards))
-    return Section("The copies", f"They are numbered from the best, and a line shows each one's turn.{some}", cards)
+    text = f"They are numbered from the best, and a line shows each one's turn.{some}"
+    return Section("The copies", text, cards, wide=True)

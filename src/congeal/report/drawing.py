@@ -11,7 +11,7 @@ import numpy as np
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Mask, Pixels, Size
 from congeal.geometry.transform import Transform, fitted_within
-from congeal.geometry.warp import warp
+from congeal.geometry.warp import Fill, warp
 from congeal.imaging.series import Box
 from congeal.parallel import in_parallel
 from congeal.report.previews import Preview, in_colour, preview, size_of
@@ -65,9 +65,9 @@ def read_preview(image: Image, side: int) -> Preview | None:
         return None
 
 
-def laid(pixels: Pixels, layer: Layer, view: Transform, size: Size) -> tuple[Pixels, Mask]:
+def laid(pixels: Pixels, layer: Layer, view: Transform, size: Size, fill: Fill = 0) -> tuple[Pixels, Mask]:
     """A reduced copy of a layer's image, as a `view` of the canvas shows it, and where it shows."""
-    return warp(pixels, view @ layer.mapping @ Transform.resizing(size_of(pixels), layer.size), size, "cubic")
+    return warp(pixels, view @ layer.mapping @ Transform.resizing(size_of(pixels), layer.size), size, "cubic", fill)
 
 
 def _drawn_together(drawings: list[Drawing]) -> dict[int, dict[Role, Preview]]:

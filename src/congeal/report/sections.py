@@ -3,9 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import cv2
-import numpy as np
-
 from congeal.geometry.arrays import Colour, Pixels
 from congeal.geometry.transform import Transform, fitted_within
 from congeal.parallel import in_parallel
@@ -39,8 +36,7 @@ def means(scenes: Sequence[Scene], images: Mapping[Image, Pixels]) -> Means | No
     size = fitted_within(scenes[0].size, max(size_of(before[0])))
 
     def moved(layer: Layer) -> tuple[Pixels, Pixels]:
-        pixels, shown = laid(images[layer.image], layer, Transform.resizing(scenes[0].size, size), size)
-        return pixels, cv2.erode(shown.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
+        return laid(images[layer.image], layer, Transform.resizing(scenes[0].size, size), size, "edge")
 
     after, shown = zip(*in_parallel(moved, layers), strict=True)
     return Means(mean_of(before), mean_of(after, shown), len(layers))

@@ -23,6 +23,9 @@ _EXAMPLES = 3
 _LEAST_PREVIEWED, _PREVIEWED_SHARE = 300, 0.1  # More previews would slow a long run by over a twentieth.
 _COLUMNS = ("index", "score", "angle", "zoom", "shift_x", "shift_y", "anomaly", "shift_z", "concern")
 
+Kind = tuple[str, str | None]
+"""Of a problem: its code and its remedy."""
+
 
 @dataclass
 class Summary:
@@ -37,7 +40,8 @@ class Summary:
     regions: int = 0  # and how many those have.
     problems: list[Record] = field(default_factory=list)  # The first that are not ok.
     problem_places: array[int] = field(default_factory=lambda: array("q"))  # Of all those, among the records.
-    examples: dict[str, list[Record]] = field(default_factory=dict)  # The first with each code.
+    troubles: Counter[Kind] = field(default_factory=Counter)
+    examples: dict[Kind, list[Record]] = field(default_factory=dict)  # The first of each.
     moves_along_z: bool = False
     weakest: list[Record] = field(default_factory=list)
     most_unusual: list[Record] = field(default_factory=list)  # By their anomaly.
@@ -100,7 +104,8 @@ class Summary:
         if (motion := record.motion()) is None:
             self.reasons[str(record.code)] += 1
             self.problem_places.append(index)
-            if len(examples := self.examples.setdefault(str(record.code), [])) < _EXAMPLES:
+            self.troubles[kind := (str(record.code), record.remedy)] += 1
+            if len(examples := self.examples.setdefault(kind, [])) < _EXAMPLES:
                 examples.append(record)
             if len(self.problems) < _LISTED:
                 self.problems.append(record)

@@ -22,7 +22,12 @@ class Column(NamedTuple):
     value: Callable[[Record], float | None]
 
 
-_MOTION = (("Angle, °", 2), ("Zoom", 3), ("Right, px", 2), ("Down, px", 2))  # As `Record.motion` gives them.
+_MOTION = (
+    ("Angle, °", 2),
+    ("Zoom", 3),
+    ("Shift right, px", 2),
+    ("Shift down, px", 2),
+)  # As `Record.motion` gives them.
 SCORE = Column("Score", 2, lambda record: record.score)
 SHIFT_Z = Column("Z, planes", 2, lambda record: record.shift_z)
 

@@ -2,7 +2,7 @@
 import { linkTo } from "./address.js";
 import { byId, element, fixed } from "./dom.js";
 
-const PAGE = 100;
+const PAGE = 50;
 const URGENCY = { error: 0, rejected: 0, flagged: 1, ok: 2 };
 const FILTERS = { "": () => true, attention: (row) => row.state !== "ok", noted: (row) => row.note };
 

@@ -1,0 +1,117 @@
+"""A finished run's outputs as Dask arrays, for a viewer."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import dask.array
+import numpy as np
+
+from congeal.errors import InputError
+from congeal.geometry.arrays import Pixels, Size
+from congeal.imaging.description import Channel
+from congeal.imaging.series import Box, Header, Index, Series
+from congeal.io.images.reading import TIFF_SUFFIXES, VIDEO_SUFFIXES
+from congeal.io.listing import Source
+from congeal.io.microscopy.formats import ImageFile
+from congeal.io.results.layout import IMAGES, REFERENCE, read_records, read_run
+from congeal.io.sequences.formats import Reading, open_file
+
+_MOST_APART = 6  # More files become one stack.
+_CHUNK = 2048
+
+Read = Callable[[Index, Box, int], Pixels]
+
+
+class LazyImage(NamedTuple):
+    name: str
+    levels: list[Any]  # Largest first. The first axis is that of the channels.
+    steps: dict[str, float]  # For each other axis, by its name: in micrometres, or else 1.
+    channels: Sequence[Channel]
+    rgb: bool
+
+
+def is_output_folder(folder: Path) -> bool:
+    return read_run(folder) is not None
+
+
+def open_outputs(folder: Path) -> tuple[list[LazyImage], list[str]]:
+    """The images, and a sentence for each kind of record that is not ok."""
+    run, records = read_run(folder) or {}, list(read_records(folder))
+    failed = Counter((each.reason if each.remedy else each.code, each.remedy) for each in records if not each.ok)
+    problems = [
+        f"{count} of {len(records)} were not aligned: {why}. What to try: {remedy or 'see report.html'}."
+        for (why, remedy), count in failed.most_common()
+    ]
+    if "merged" in run["found"]:
+        return _opened(folder / run["found"]["merged"]), problems
+    named = dict.fromkeys(folder / IMAGES / (each.output or each.file) for each in records)
+    if not (paths := [path for path in named if path.exists()]):
+        raise InputError(" ".join([f"{folder} holds no aligned images.", *problems]))
+    images = [image for path in folder.glob(f"{REFERENCE}/[!.]*") for image in _opened(path)]
+    if len(paths) > (1 if "reference_frame" in run["found"] else _MOST_APART):
+        return [*images, *_stacks(folder.resolve().name, paths, _sizes(folder, records))], problems
+    return [*images, *(image for path in paths for image in _opened(path))], problems
+
+
+def _sizes(folder: Path, records: Sequence[Any]) -> dict[Path, Size]:
+    return {folder / IMAGES / (each.output or each.file): each.size for each in records if each.ok}
+
+
+def _series(path: Path) -> list[Series]:
+    return ImageFile(path, lazily=path.suffix.lower() in TIFF_SUFFIXES).series
+
+
+def _opened(path: Path) -> list[LazyImage]:
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        with open_file(Source(path.parent, path.name), Reading()) as (frames,):
+            first = frames.read(0)
+            header = Header(Index(len(frames), 1, 1), (first.size,), first.pixels.dtype, first.pixels.shape[2])
+            return [_lazy(path.name, header, lambda index, box, _: frames.read(index.time).pixels[box.slices])]
+    found = _series(path)
+    names = [path.name] if len(found) == 1 else [f"{path.name}, series {number}" for number in range(len(found))]
+    return [_lazy(name, each.header, each.read) for name, each in zip(names, found, strict=True)]
+
+
+def _stacks(name: str, paths: Sequence[Path], sizes: dict[Path, Size]) -> list[LazyImage]:
+    """One for each size of canvas. A grey file among colour ones is shown in colour, and the reverse in its first."""
+    by_size: dict[Size, list[Path]] = {}
+    for path in paths:
+        by_size.setdefault(sizes.get(path) or _series(path)[0].header.size, []).append(path)
+
+    def read(own: list[Path], header: Header, index: Index, box: Box, level: int) -> Pixels:
+        pixels = _series(own[index.time])[0].read(index._replace(time=0), box, 0)
+        return pixels[..., np.arange(header.samples) % pixels.shape[2]]
+
+    stacks = []
+    for own in by_size.values():
+        first = _series(own[0])[0].header
+        header = Header(
+            first.counts._replace(time=len(own)), first.sizes[:1], first.dtype, first.samples, first.description
+        )
+        stacks.append(_lazy(name, header, partial(read, own, header)))
+    return stacks
+
+
+def _lazy(name: str, header: Header, read: Read) -> LazyImage:
+    """Without the axes of time and Z where those have one step."""
+    (times, channels, depth), calibration, rgb = header.counts, header.description.calibration, header.samples > 1
+
+    def chunk(level: int, block_info: Any = None) -> Pixels:
+        (channel, _), (time, _), (z, _), (top, bottom), (left, right), _ = block_info[None]["array-location"]
+        return read(Index(time, channel, z), Box(left, top, right, bottom), level)[None, None, None]
+
+    levels, kept = [], (slice(None), *(slice(None) if count > 1 else 0 for count in (times, depth)), ...)
+    for level, (width, height) in enumerate(header.sizes):
+        shape = channels, times, depth, height, width, header.samples
+        chunks = dask.array.core.normalize_chunks((1, 1, 1, _CHUNK, _CHUNK, -1), shape)
+        meta, unique = np.empty((0,) * len(shape), header.dtype), f"congeal-{uuid4()}"
+        whole = dask.array.map_blocks(chunk, level, chunks=chunks, dtype=header.dtype, meta=meta, name=unique)[kept]
+        levels.append(whole if rgb else whole[..., 0])
+    steps = {"t": 1.0} if times > 1 else {}
+    steps |= {"z": calibration.z or 1.0} if depth > 1 else {}
+    steps |= {"y": calibration.y or 1.0, "x": calibration.x or 1.0}
+    return LazyImage(name, levels, steps, header.description.listed(channels), rgb)
