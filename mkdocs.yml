@@ -38,6 +38,8 @@ nav:
       - microscopy.md
       - nonrigid.md
       - compare.md
+      - report.md
+      - napari.md
       - verdicts.md
       - classifiers.md
       - scale.md

@@ -18,6 +18,7 @@ for name, *folders in [
     ("large",),
     ("volumes",),
     ("slides",),
+    ("reports", "screws", "oxford/boat"),
     ("bends", "oxford/boat/1.jpg"),
     ("clutter", "willow"),
 ]:

@@ -1,6 +1,8 @@
 """Users' text, made fit to show."""
 
 import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
 
 
 def printable(text: object) -> str:
@@ -12,6 +14,11 @@ def counted(count: int, noun: str) -> str:
     """As in "1 image" and "2,000 images"."""
     plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def named(paths: Sequence[Path]) -> str:
+    """As in "a.png" and "a.png and 2 more"."""
+    return paths[0].resolve().name + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
 
 
 def _steers(char: str) -> bool:

@@ -101,7 +101,7 @@ def test_failed_frames_are_marked_on_the_plot_and_all_listed(dim_movie, open_rep
 
 def test_the_mean_of_a_dim_movie_is_visibly_sharper_afterwards(dim_movie, open_report):
     card = open_report(dim_movie[0]).get_by_role("link", name="The mean of")
-    before, after = (seen(image).mean(2)[::4, ::4] for image in card.get_by_role("img").all())
+    before, after = (seen(image).mean(2)[::4, 90:-90:4] for image in card.get_by_role("img").all())
     assert np.diff(after, axis=1).std() > 1.2 * np.diff(before, axis=1).std()
     assert after.std() > before.std()
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import dask
 import dask.array
 import numpy as np
+from dask.delayed import delayed
 
 import congeal
 from congeal.napari.layers import LayerData, Raster, Spots
@@ -85,7 +85,7 @@ def _moved_frames(raster: Raster, results: Sequence[congeal.Alignment], progress
             progress(f"Moving {raster.name}", time, len(frames))
             still[time] = moved(time)
     else:
-        later = dask.delayed(moved, pure=False)
+        later = delayed(moved, pure=False)
         still = dask.array.stack(
             [dask.array.from_delayed(later(t), frames.shape[1:], frames.dtype) for t in range(len(frames))]
         )

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import napari
-from magicgui.widgets import CheckBox, ComboBox, Container, LineEdit, Select, SpinBox
+from magicgui.widgets import CheckBox, ComboBox, Container, LineEdit, Select
 from napari.layers import Image, Labels, Layer, Points
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
@@ -26,7 +26,8 @@ class _Form(QWidget):
         self.axes = LineEdit(label="Axes", tooltip="T for time, Z, C for channels, then YX.")
         self.transform = ComboBox(choices=_TRANSFORMS, value=transform, label="Transform")
         self.transform.tooltip = "The simplest one that is true of your images is the most exact."
-        self.channel = LineEdit(label="Channel", tooltip="Its number from 0, to estimate the motion on. Empty for all.")
+        self.channel = LineEdit(label="Channel", tooltip="Its number from 0, to estimate the motion on.")
+        self.channel.native.setPlaceholderText("all")
         self.z_drift = CheckBox(text="Also move along Z")
         self.others = Select(choices=self._layers(Image, Labels, Points), label="Carry along")
         self.others.tooltip = "Labels, points and other channels that lie on the layer to move."
@@ -90,11 +91,12 @@ class RegisterWidget(_Form):
 class StabilizeWidget(_Form):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer, "Hold still", "translation", {3: "TYX", 4: "TZYX", 5: "TZCYX"})
-        self.reference_frame = SpinBox(value=-1, min=-1, max=10**9, label="Reference frame")
-        self.reference_frame.native.setSpecialValueText("the first good one")
+        self.reference_frame = LineEdit(label="Reference frame")
+        self.reference_frame.native.setPlaceholderText("the first good one")
         self._arrange(self.moving, self.reference_frame)
 
     def _job(self) -> Job:
         movie, others, options = self._chosen()
-        frame = self.reference_frame.value
-        return partial(stabilize_layer, movie, others, options | {"reference_frame": None if frame < 0 else frame})
+        if (frame := self.reference_frame.value.strip()) and not frame.isdecimal():
+            raise InputError(f"the reference frame must be a number from 0, not {frame!r}")
+        return partial(stabilize_layer, movie, others, options | {"reference_frame": int(frame) if frame else None})

@@ -34,6 +34,8 @@ def share_of(count: int, total: int, noun: str, *, each: str, all_: str) -> str:
     """As in "3 of 9 images were aligned", with the verb for one and for several."""
     if total == 1:
         return f"The {noun} {each}." if count else f"No {noun} {each}."
+    if count == total == 2:
+        return f"Both {noun}s {all_}."
     if count in (0, total):
         return f"{'All' if count else 'None of the'} {counted(total, noun)} {all_}."
     return f"{count:,} of {counted(total, noun)} {each if count == 1 else all_}."

@@ -25,7 +25,9 @@ _OVERVIEWS, _CLOSE_UPS, _LINES, _MISSING = 2, 9, 6, 24  # The most of each that 
 _PREVIEW_SIDE = 8192  # A crack may be one pixel wide.
 
 
-def write_changes_report(out: Path, before: Path, later: Path, missing: Sequence[str], unit: str | None) -> Summary:
+def write_changes_report(
+    out: Path, before: Path, later: Path, visits: str, missing: Sequence[str], unit: str | None
+) -> Summary:
     """`missing` are the files of `before` that a visit lacks."""
     summary, in_folder = Summary.of(read_records(out)), before.is_dir()
 
@@ -40,7 +42,7 @@ def write_changes_report(out: Path, before: Path, later: Path, missing: Sequence
     answer = share_of(summary.changed, summary.counts["ok"], "pair", each="has changed", all_="have changed")
     report = Report(
         "compare",
-        f"{later.resolve().name} against {before.resolve().name}",
+        f"{visits} against {before.resolve().name}",
         summary,
         (answer if summary.counts["ok"] else "Nothing was compared.") + left_out(summary, "compared"),
         f"Open each changed pair, and judge its regions. All {summary.regions:,} are measured in {REGIONS_FILE}."

@@ -22,7 +22,7 @@ _SCENES, _SCENE_SIDE = 6, 900
 
 
 def write_copies_report(
-    out: Path, folder: Path, name: str, part: Picture, outlines: Sequence[Matrix], *, written: bool
+    out: Path, folder: Path, name: str, scenes: str, part: Picture, outlines: Sequence[Matrix], *, written: bool
 ) -> Summary:
     """`outlines` are those of each group, in the part's frame."""
     summary, own = Summary.of(read_records(out)), Layer(Image.of_picture("part", part), part.size)
@@ -37,7 +37,7 @@ def write_copies_report(
     found = f"{counted(summary.counts['ok'], 'copy')} {'was' if summary.counts['ok'] == 1 else 'were'} found"
     report = Report(
         "find",
-        f"{name} in {folder.resolve().name}",
+        f"{name} in {scenes}",
         summary,
         f"{found}, in {summary.with_copies:,} of {searched}.",
         f"Each copy's place and angle are in {TABLE}{f', and its cut-out is in {IMAGES}/' * written}. "

@@ -99,6 +99,9 @@ def _drawn(drawing: Drawing, role: Role, previews: dict[Image, Preview]) -> Prev
 
 def _outline(image: Preview, shape: Shape, view: Transform) -> None:
     corners = view.apply(shape.outline).clip(-1e4, 1e4).round().astype(np.int32)
-    cv2.polylines(image, [corners], True, _MARK, 1, cv2.LINE_AA)
+    weight = max(round(max(size_of(image)) / 400), 1)
+    cv2.polylines(image, [corners], True, _MARK, weight, cv2.LINE_AA)
     x, y = corners[corners[:, 0].argmax()].tolist()
-    cv2.putText(image, shape.label, (x + 3, y + 4), cv2.FONT_HERSHEY_SIMPLEX, 0.45, _MARK, 1, cv2.LINE_AA)
+    cv2.putText(
+        image, shape.label, (x + 3, y + 4), cv2.FONT_HERSHEY_SIMPLEX, 0.2 + weight / 4, _MARK, weight, cv2.LINE_AA
+    )

@@ -24,6 +24,7 @@ from congeal.report.summary import Summary
 from congeal.runs.folder import RunFolder, fingerprint
 from congeal.runs.output import OutputSettings, deliver, record_of
 from congeal.runs.runner import Job, Outputs, RunOptions, start_run
+from congeal.text import named
 
 if TYPE_CHECKING:
     from congeal.collection.storage import PortableModel
@@ -68,7 +69,9 @@ class CompareCommand:
             self._follow(runner.folder, visits)
             runner.finish(visits.sources, keep_absent=False)
             write_regions(out, self.unit)
-            summary = write_changes_report(out, before, visits.sources[0].root, visits.missing, self.unit)
+            summary = write_changes_report(
+                out, before, visits.sources[0].root, named(afters), visits.missing, self.unit
+            )
         return summary, visits.missing
 
     def _model(self) -> PortableModel | None:

@@ -16,6 +16,7 @@ from congeal.report.summary import Summary
 from congeal.runs.folder import fingerprint
 from congeal.runs.output import deliver_copies, record_of
 from congeal.runs.runner import Job, Outputs, RunOptions, start_run
+from congeal.text import named
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class FindCommand:
             runner.process(_Job(part, writer), sources)
             runner.finish(sources)
             return write_copies_report(
-                options.out, sources[0].root, part_file.name, shown, outlines, written=writer is not None
+                options.out, sources[0].root, part_file.name, named(scenes), shown, outlines, written=writer is not None
             )
 
 

@@ -34,6 +34,7 @@ from congeal.runs.output import OutputSettings, deliver_series
 from congeal.runs.pairs import Estimate, PairMatcher
 from congeal.runs.register_settings import RegisterSettings
 from congeal.runs.runner import Job, Outputs, Runner, RunOptions, joint_stamp, start_run
+from congeal.text import named
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class PairsCommand:
             (Image.of_file(matcher.reference.path, number, axes, channel(0)), size)
             for number, size in enumerate(matcher.sizes)
         ]
-        name = (moving[0] if len(moving) == 1 else folder).resolve().name
+        name = named(moving)
         return write_pairs_report(out, name, image_of, references, written=not self.transforms_only)
 
     def _stored(self, reference: Path, sources: Sequence[Source]) -> dict[str, Any]:
