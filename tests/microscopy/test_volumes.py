@@ -62,6 +62,14 @@ def test_a_stack_is_laid_on_one_of_another_spacing_and_keeps_its_own(tmp_path):
     assert gap(tifffile.imread(output)[2:], nuclei(shape=(23, 72, 80), spacing=0.5)[2:]) < 0.03
 
 
+def test_a_thinner_stack_gets_the_references_depth_and_loses_no_plane(tmp_path):
+    thin = nuclei()[4:11]
+    for moving in thin, write_ome(tmp_path / "thin.ome.tif", thin, "ZYX"):
+        result = congeal.register(nuclei(), moving, axes="ZYX", transform="translation", z_drift=True)
+        assert result.image.shape == result.warp(thin, axes="ZYX").shape == nuclei().shape
+        assert np.abs(result.image[4:11] - thin.astype(float))[:, 4:-4, 4:-4].mean() < 0.03 * thin.std()
+
+
 def test_planes_in_another_order_are_rejected_although_their_projections_match():
     shuffled = nuclei()[::-1]
     assert congeal.register(nuclei(), shuffled, axes="ZYX", transform="translation").ok

@@ -85,6 +85,13 @@ def test_a_layer_of_another_pixel_size_lands_on_the_reference_with_its_labels_an
     assert shown.sum() > 5000 and np.corrcoef(ours[shown], theirs[shown])[0, 1] > 0.95
 
 
+def test_scales_in_different_units_are_compared_as_lengths(viewer):
+    viewer.add_image(stain(0), scale=(0.5, 0.5), units=("um", "um"))
+    viewer.add_image(stain(0, (3, 2)), name="later", scale=(500, 500), units=("nm", "nm"))
+    assert run(widget_of(viewer, "Register two layers")).startswith("Aligned")
+    assert gap(viewer.layers["later aligned"].data, stain(0)) < 0.02
+
+
 def test_a_rejection_shows_its_remedy_and_adds_nothing(viewer):
     widget = widget_of(viewer, "Register two layers")
     assert "open an image first" in run(widget)
@@ -158,3 +165,5 @@ def test_a_folder_of_frames_opens_as_one_movie(viewer, tmp_path):
     congeal_command("register", save_all(tmp_path / "in", frames), "-o", tmp_path / "out")
     (layer,) = viewer.open(tmp_path / "out/run.json", plugin="congeal")
     assert layer.data.shape == (3, 128, 160) and gap(layer.data, frames[0], 8) < 0.03
+    congeal_command("apply", tmp_path / "out", tmp_path / "in", "--labels", "-o", tmp_path / "masks")
+    assert type(viewer.open(tmp_path / "masks", plugin="congeal")[0]).__name__ == "Labels"

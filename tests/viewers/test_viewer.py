@@ -77,7 +77,7 @@ def brightness(page):
 
 
 def test_the_side_marked_before_shows_before_also_after_back(changes, open_report):
-    open_item(page := open_report(changes), "0.png")
+    open_item(page := open_report(changes), "0.png", "Slider")
     before, after = (page.locator(".tag", has_text=text).bounding_box()["x"] for text in ("Before", "After"))
     assert before < after and brightness(page) == ["Before", "After"]
     page.locator(".divider").drag_to(page.locator(".pane"), target_position={"x": 1060, "y": 200})
@@ -120,7 +120,7 @@ def test_the_ranking_comes_first_and_a_region_can_be_zoomed_to(changes, open_rep
     expect(page.locator("tbody tr").first).to_be_in_viewport()
     assert listed(page, 1) == ["Changed"] * 9 + ["Unchanged"]
     assert listed(page, 2)[:9] == sorted(listed(page, 2)[:9], reverse=True)
-    open_item(page, "1.png")
+    open_item(page, "1.png", "Slider")
     small = page.locator(".pane polygon").bounding_box()
     page.get_by_role("button", name=re.compile(r"^1: at \(6\d, 7\d\)")).click()
     large, pane = (page.locator(each).bounding_box() for each in (".pane polygon", ".pane"))
@@ -129,7 +129,7 @@ def test_the_ranking_comes_first_and_a_region_can_be_zoomed_to(changes, open_rep
 
 
 def test_the_wheel_zooms_about_the_pointer_and_dragging_pans(changes, open_report):
-    open_item(page := open_report(changes), "5.png")
+    open_item(page := open_report(changes), "5.png", "Slider")
     first = page.locator(".pane polygon").bounding_box()
     page.mouse.move(first["x"], first["y"])
     page.mouse.wheel(0, -120)
@@ -147,7 +147,7 @@ def test_it_works_by_keyboard_and_the_address_names_the_item(changes, open_repor
     first, second = listed(page)[:2]
     page.locator("tbody a").first.focus()
     page.keyboard.press("Enter")
-    page.locator(".pane").wait_for()
+    page.locator(".pane").first.wait_for()
     for key in "ArrowRight", "6":
         page.keyboard.press(key)
     assert page.url.endswith(f"#item={second}&view=difference") and page.title().startswith(second)

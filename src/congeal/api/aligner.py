@@ -162,6 +162,7 @@ def fit(
         seed: The same seed gives the same result on the same machine.
         device: "auto", "cpu", "cuda" or "cuda:N".
         max_angle: The largest rotation between an image and the common pose, in degrees. The model keeps it.
+            With "rate", it learns to bring an image back from any angle up to this, which may be 180.
         stiffness: For "nonrigid", the length of the shortest bend to follow, in the output's pixels.
         progress: Called with the name of the current task, the steps done and the most steps that there will be.
             An exception that it raises cancels the call.

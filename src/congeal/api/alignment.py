@@ -18,6 +18,7 @@ from congeal.geometry.deformation import Deformation
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, global_part
 from congeal.geometry.warp import Fill, Interpolation, check_resampling
+from congeal.imaging.picture import Picture
 from congeal.imaging.volume import plane_numbers, shifted_along_z
 from congeal.verdict import Verdict
 
@@ -31,6 +32,7 @@ class Rendering:
     interpolation: Interpolation
     fill: Fill
     axes: str | None = None
+    depth: int | None = None  # The output's planes, if they need not be the input's.
     kept: bool = True  # Whether the result keeps its image once it is drawn.
 
 
@@ -168,9 +170,11 @@ class Alignment:
     def _render(self, how: Rendering) -> tuple[Any, Mask]:
         mapping = self._mapping
         picture, rewrap = open_held(how.image, how.axes)
-        if self.shift_z:
-            depth = plane_numbers(picture).shape[1]
+        if self.shift_z is not None:
+            named = picture.metadata.tiff is not None and "Z" in picture.metadata.tiff.axes
+            depth = how.depth if how.depth and named else plane_numbers(picture).shape[1]
             picture = shifted_along_z(picture, self.shift_z, depth, how.interpolation, how.fill)
+            rewrap = open_held(picture)[1] if isinstance(how.image, Picture) else rewrap
         moved, valid = picture.warped(mapping, how.size, how.interpolation, how.fill)
         return rewrap(moved.pixels), valid
 

@@ -12,7 +12,7 @@ from congeal.imaging.composites import PictureSeries
 from congeal.io.images.reading import as_mask
 from congeal.progress import SILENT
 from congeal.registration.framing import Canvas, frame
-from congeal.registration.series import Matching, View
+from congeal.registration.series import Matching, View, output_depth
 from congeal.registration.volume.sequence import require_depth
 
 
@@ -53,7 +53,7 @@ def register(
         min_score: Reject a match that scores less, from 0 to 1.
         stiffness: For "nonrigid", the length in pixels of the shortest bend to follow. By default from the data.
         axes: The axes of both arrays, such as "ZYX" or "CZYX". S stands for RGB. The image is then a NumPy array.
-        z_drift: Also lay one Z stack on the other along Z. The moving stack keeps its number of planes.
+        z_drift: Also lay one Z stack on the other along Z. The result spans the reference's depth.
 
     Returns:
         The result. A pair that cannot be registered is rejected, with a reason and a remedy.
@@ -75,7 +75,8 @@ def register(
         require_depth(view.series.volume(None), "the moving image")
     verdict = matching.register(fixed, fixed.overview(1), view, SILENT)
     framing = frame(canvas, fixed.series.header.size, [(verdict, view.series.header.size)])
-    return Alignment(framing.placed(verdict), Rendering(moving, framing.size, interpolation, fill, axes))
+    depth = output_depth(fixed.series, view.series) if z_drift else None
+    return Alignment(framing.placed(verdict), Rendering(moving, framing.size, interpolation, fill, axes, depth))
 
 
 def _view(image: Any, axes: str | None, channel: int | str | None, mask: Any) -> View:

@@ -104,7 +104,7 @@ def stabilize(
     framing = frame(canvas, sequence.first.size, [(each.verdict, each.size) for each in outcomes])
     kept = not is_chunked(frames)
     return [
-        Alignment(framing.placed(each.verdict), Rendering(item, framing.size, interpolation, fill, axes, kept))
+        Alignment(framing.placed(each.verdict), Rendering(item, framing.size, interpolation, fill, axes, kept=kept))
         for item, each in zip(items, outcomes, strict=True)
     ]
 

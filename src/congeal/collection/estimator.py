@@ -20,7 +20,7 @@ REASONS = {
     "no_match": (
         "does not resemble the collection",
         "if the folder holds several kinds of subject, give their number with --groups; if some face the other way, "
-        "add --flips",
+        "add --flips; if it does not belong, leave it out",
     ),
     "ambiguous": (
         "fits the collection about equally well at two different angles",
@@ -29,6 +29,10 @@ REASONS = {
     "unconfirmed": ("the quick estimate does not match the collection", "leave out --fast, and it gets a full search"),
     "no_datum": ("its datum does not match the collection's", "check that the datum is in view and undamaged"),
     "unstable": ("turned copies of it do not end in one pose", "fit on more images like it"),
+    "unsure": (
+        "it is not clear which way up it is",
+        "if it is turned by less, lower --max-angle; otherwise fit on more upright images like it",
+    ),
     "out_of_range": ("it fits only with a larger turn than was allowed", "raise --max-angle"),
 }
 

@@ -126,9 +126,11 @@ class _Fit:
         return self._common_pose(estimator, shown, group.poses)
 
     def without_template(self) -> CommonPose:
-        """The pose that the RATE loss finds, starting from the images as they are."""
-        estimator = self._trainer.without_template(Thumbnails(self.sample.thumbnails))
-        shown = self.sample.thumbnails[:_PINNING_SAMPLE]
+        """The pose that the RATE loss finds, starting from the images as they are, or else the images' own."""
+        images, shown = Thumbnails(self.sample.thumbnails), self.sample.thumbnails[:_PINNING_SAMPLE]
+        if self.settings.classifies_angles:
+            return self._common_pose(self._trainer.at_any_angle(images), shown, np.tile(np.eye(3), (len(shown), 1, 1)))
+        estimator = self._trainer.without_template(images)
         poses = estimator.network().on_arrays(Thumbnails(shown, PoseLimits("affine")), checked=False)[0]
         return self._common_pose(estimator, shown, poses)
 

@@ -16,6 +16,8 @@ from congeal.collection.features.tensors import ThumbnailTensors, on
 from congeal.collection.features.thumbnails import Thumbnails
 from congeal.collection.model import Model
 from congeal.collection.template.estimator import TemplateEstimator
+from congeal.collection.upright.estimator import UprightEstimator
+from congeal.collection.upright.training import train_angle_encoder
 from congeal.errors import InputError
 from congeal.nn.devices import choose_device
 from congeal.nn.rate import RateEncoder
@@ -35,6 +37,15 @@ class Trainer:
         images = ThumbnailTensors.of(thumbnails, choose_device(self.device))
         config = rate_config(len(images), images.planes.shape[-1])
         return EncoderEstimator(self._train(images, images.upright(), config, 0))
+
+    @torch.inference_mode(False)  # Whatever mode the caller is in.
+    @torch.no_grad()
+    def at_any_angle(self, thumbnails: Thumbnails) -> UprightEstimator:
+        """From turned copies, taking the images themselves to be upright."""
+        images = replace(ThumbnailTensors.of(thumbnails, device := choose_device(self.device)), family=self.family)
+        with torch.autocast(device.type, enabled=False):
+            generator = torch.Generator().manual_seed(self.seed)
+            return UprightEstimator(train_angle_encoder(images, generator, self.progress, self.checkpoint))
 
     def with_encoder(self, estimator: TemplateEstimator, group: int) -> TemplateEstimator:
         """With an encoder that has learned the poses of its examples."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from typing import Self
 
 import numpy as np
@@ -31,6 +32,8 @@ class AlignerModule(nn.Module):
         super().__init__()
         self._finder = PoseFinder(model)
         self._canvas = model.size
+        # Bilinear blur costs a classifier half a point. Other models keep it, since networks were trained behind them.
+        self._mode = "bicubic" if model.groups[0].estimator.tag == "upright" else "bilinear"
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
@@ -38,7 +41,7 @@ class AlignerModule(nn.Module):
         return super().train(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return sample_on_ground(images, self._image_from_output(images))
+        return sample_on_ground(images, self._image_from_output(images), mode=self._mode)
 
     def matrices(self, images: Tensor) -> Tensor:
         """Estimate the transforms without resampling.
@@ -106,6 +109,7 @@ class PoseFinder(nn.Module):
         self.kinds = nn.ModuleList(map(_network_of, model.groups))
         side = max(group.estimator.faster().thumbnail_side for group in model.groups)
         self.side, self.flips, self.family = side, model.flips, model.family
+        self.most_angle = math.radians(180 if model.hints.max_angle is None else model.hints.max_angle)
         known = None
         if (hidden := model.ignored if model.marks is None else model.marks.added_to(model.ignored)) is not None:
             plain = Picture(np.zeros((*hidden.shape, 1), np.uint8))
@@ -120,7 +124,7 @@ class PoseFinder(nn.Module):
         """`zoom` is that of rigid poses, by default 1. Unless `checked`, all images may score 1 and pass."""
         zoom = self.luma.new_ones(()) if zoom is None else zoom
         planes = self._thumbnail_planes(images.to(self.luma.dtype))
-        thumbnails = ThumbnailTensors(planes, self.family, zoom if self.family == "rigid" else None)
+        thumbnails = ThumbnailTensors(planes, self.family, zoom if self.family == "rigid" else None, self.most_angle)
         checked = checked or self.flips or len(self.kinds) > 1
         answers = []
         for network in self.kinds:

@@ -28,7 +28,7 @@ from congeal.progress import SILENT, Progress
 Made = TypeVar("Made")
 
 # A template gains little from more images than this. RATE's loss alone needs thousands.
-_SAMPLE = {"template": 200, "rate": 8000}
+_SAMPLE = {"template": 200, "rate": 8000, "angles": 20_000}
 _FOR_EACH_GROUP = 50
 
 
@@ -58,7 +58,9 @@ class Sample:
         shrink = make_thumbnail if camera is None else camera.thumbnail
         marks = _marks(order, load, ignored) if camera is None and settings.method == "template" else None
         colour = settings.method == "template" and settings.features != "gradients"
-        side = None if settings.method == "rate" else THUMBNAIL_SIDE
+        side = (
+            SMALL_ENCODER_SIDE if settings.classifies_angles else None if settings.method == "rate" else THUMBNAIL_SIDE
+        )
 
         def thumbnail(index: int, larger: int | None = None) -> Thumbnail:
             nonlocal side
@@ -70,7 +72,9 @@ class Sample:
                 raise ImageError("others are blank")
             return made
 
-        wanted = max(_SAMPLE[settings.method], _FOR_EACH_GROUP * settings.groups)
+        wanted = max(
+            _SAMPLE["angles" if settings.classifies_angles else settings.method], _FOR_EACH_GROUP * settings.groups
+        )
         progress.begin("Reading a sample", min(count, wanted))
         drawn = dict(islice(_usable(order, thumbnail, FEWEST_IMAGES * settings.groups, progress), wanted))
         return cls(sorted(drawn), [drawn[index] for index in sorted(drawn)], camera, marks, load, thumbnail)

@@ -46,6 +46,10 @@ class FitSettings:
     def choice(self) -> PoseChoice:
         return "nonrigid" if self.bends else self.transform
 
+    @property
+    def classifies_angles(self) -> bool:
+        return self.method == "rate" and self.max_angle is not None
+
     def __post_init__(self) -> None:
         require_choice("transform", self.transform, get_args(PoseFamily))
         require_choice("features", self.features, get_args(FeatureChoice))

@@ -20,8 +20,13 @@ from congeal.errors import InputError
 from congeal.geometry.transform import Transform
 from congeal.io.models import Arrays, as_damage, read_model, write_model
 
-# By their tags, which are also their packages' names. Two of them import PyTorch, so each is imported when needed.
-_ESTIMATORS = {"template": "TemplateEstimator", "parts": "PartsEstimator", "encoder": "EncoderEstimator"}
+# By their tags, which are also their packages' names. Most of them import PyTorch, so each is imported when needed.
+_ESTIMATORS = {
+    "template": "TemplateEstimator",
+    "parts": "PartsEstimator",
+    "encoder": "EncoderEstimator",
+    "upright": "UprightEstimator",
+}
 _ATLASES = {"pixels": "PixelAtlas", "tokens": "TokenAtlas"}
 
 
@@ -149,7 +154,7 @@ def _unpack_group(packed: Packed, family: PoseFamily, device: str) -> CommonPose
 
 def _oldest_format(settings: Settings, arrays: Arrays) -> int:
     """A release that reads only an older format would ignore what that lacks, and give other poses."""
-    if any("atlas" in own for own in settings["groups"]):
+    if any("atlas" in own or own["estimator"] == "upright" for own in settings["groups"]):
         return 6
     if any(".examples." in name for name in arrays) or any("exact" in own for own in settings["groups"]):
         return 4

@@ -26,6 +26,7 @@ def register_layers(
 ) -> Done:
     """Both are brought to the same square pixels first, so that a rigid transform is rigid in the viewer's units."""
     progress("Registering", 0, 0)
+    moving = moving.in_units_of(reference)
     own = reference.along(reference.place["scale"])
     steps = dict.fromkeys("YX", min(own["Y"], own["X"])) | {axis: own[axis] for axis in own if axis == "Z"}
     fixed, ready = reference.resampled(steps), moving.resampled(steps)
@@ -40,7 +41,8 @@ def register_layers(
             points = each.points * moving.place["scale"] / ready.place["scale"]
             layers.append(each.as_layer(_moved_points(points, result, fixed.axes), fixed))
         else:
-            data = result.warp(each.resampled(steps).data, axes=each.all_axes, interpolation=each.interpolation)
+            same = each if each is ready else each.in_units_of(reference).resampled(steps)
+            data = result.warp(same.data, axes=each.all_axes, interpolation=each.interpolation)
             layers.append(each.as_layer(data, fixed))
     note = f"\nNote: {result.note}." if result.note else ""
     return Done(layers, f"Aligned, with a score of {result.score:.2f}.{note}")

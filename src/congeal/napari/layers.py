@@ -45,8 +45,12 @@ class Raster:
     @classmethod
     def of(cls, layer: Image | Labels, axes: str) -> Raster:
         data = layer.data[0] if layer.multiscale else layer.data
-        if len(axes) != layer.ndim or not axes.endswith("YX"):
-            raise InputError(f"{layer.name} has {layer.ndim} axes, which {axes!r} does not fit; they must end in YX")
+        if not axes.endswith("YX"):
+            raise InputError(f"the axes must end in YX, as in ZYX, and they are {axes!r}")
+        if len(axes) != layer.ndim:
+            raise InputError(
+                f"{layer.name} has {layer.ndim} axes, and {axes} are {len(axes)}; the layers need the same"
+            )
         if math.prod(data.shape[layer.ndim - 2 : layer.ndim]) > _MOST_PIXELS:
             raise InputError(f"{layer.name} is too large to be held in memory; use the command congeal register")
         kind, look = ("image", _IMAGE_LOOK) if isinstance(layer, Image) else ("labels", ("colormap", "opacity"))
@@ -64,6 +68,14 @@ class Raster:
     def along(self, values: Any) -> dict[str, Any]:
         """One value for each axis, by its letter."""
         return dict(zip(self.axes, values, strict=False))
+
+    def in_units_of(self, other: Raster) -> Raster:
+        """An axis whose unit cannot be converted, such as pixels to metres, keeps its scale."""
+        theirs, scale = other.along(other.place["units"]), np.array(self.place["scale"], float)
+        for place, (axis, unit) in enumerate(self.along(self.place["units"]).items()):
+            if axis in theirs and unit.is_compatible_with(theirs[axis]):
+                scale[place] *= (1 * unit).to(theirs[axis]).magnitude
+        return replace(self, place=self.place | {"scale": scale})
 
     def resampled(self, steps: dict[str, float]) -> Raster:
         """With those steps between its pixels. The first pixel stays in its place."""
@@ -115,8 +127,8 @@ def carried(layer: Layer, image: Image, axes: str) -> Raster | Spots:
     lengths = whole.along(whole.data.shape)
     if any(length != lengths[axis] for axis, length in own.along(own.data.shape).items() if axis != "C"):
         raise InputError(f"{layer.name} has another size than {image.name}, so it cannot follow it")
-    scale = whole.along(image.scale)
-    return replace(own, place=own.place | {"scale": np.array([scale[axis] for axis in own.axes])})
+    shared = {name: [whole.along(whole.place[name])[axis] for axis in own.axes] for name in ("scale", "units")}
+    return replace(own, place=own.place | shared)
 
 
 def _place_of(layer: Layer) -> dict[str, Any]:

@@ -19,19 +19,25 @@ def reader_for(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None
 
 
 def _read(folder: Path) -> list[LayerData]:
-    images, problems = open_outputs(folder)
+    images, problems, labels = open_outputs(folder)
     for problem in problems:
         show_warning(problem)
-    return [layer for image in images for layer in _layers(image)]
+    return [layer for image in images for layer in _layers(image, labels)]
 
 
-def _layers(image: LazyImage) -> Iterator[LayerData]:
+def _layers(image: LazyImage, labels: bool) -> Iterator[LayerData]:
     """One for each channel, as napari shows them."""
     for number, channel in enumerate(image.channels):
         levels = [level[number] for level in image.levels]
         own = channel.name or f"channel {number}" * (len(image.channels) > 1)
-        options = {"name": f"{image.name} {own}".strip(), "rgb": image.rgb, "multiscale": len(levels) > 1}
+        options = {"name": f"{image.name} {own}".strip(), "multiscale": len(levels) > 1}
         options |= {"scale": list(image.steps.values()), "axis_labels": list(image.steps)}
-        if len(image.channels) > 1:
+        options["units"] = ["micrometer" if image.calibrated and axis != "t" else "pixel" for axis in image.steps]
+        data = levels if len(levels) > 1 else levels[0]
+        if labels and not image.rgb and levels[0].dtype.kind in "iu":
+            yield data, options, "labels"
+            continue
+        if len(image.channels) > 1:  # Channels of one colour would add up to white, so only the first of them shows.
             options |= {"blending": "additive", "colormap": f"#{bytes(channel.colour or (255,) * 3).hex()}"}
-        yield levels if len(levels) > 1 else levels[0], options, "image"
+            options["visible"] = all(earlier.colour != channel.colour for earlier in image.channels[:number])
+        yield data, options | {"rgb": image.rgb}, "image"

@@ -13,6 +13,10 @@ from congeal.napari.jobs import Done, Progress
 
 Job = Callable[[Progress], Done]
 
+# congeal's remedies name the command's options.
+_FIELDS = {"add --z-drift": 'tick "Also move along Z"', "--z-drift": '"Also move along Z"'}
+_FIELDS |= {"--transform": "transform", "--channel": "channel", "or --mask": "or, with the command, --mask"}
+
 
 class _CancelledError(Exception):
     pass
@@ -81,7 +85,10 @@ class Runner(QWidget):
         done = Done([], "Cancelled. Nothing was added.") if self._cancelled.is_set() else done
         for layer in done.layers:
             self._add_layer(*layer)
-        self.message.setText(done.message)
+        message = done.message
+        for flag, field in _FIELDS.items():
+            message = message.replace(flag, field)
+        self.message.setText(message)
 
     def _set_running(self, running: bool = False) -> None:
         self.start.setEnabled(not running)

@@ -85,6 +85,8 @@ class RegisterWidget(_Form):
         moving, others, options = self._chosen()
         if self.reference.value is self.moving.value:
             raise InputError("choose two different layers")
+        if self.reference.value in self.others.value:
+            raise InputError("the reference stays in place, so it cannot be carried along")
         return partial(register_layers, Raster.of(self.reference.value, moving.axes), moving, others, options)
 
 

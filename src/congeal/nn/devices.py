@@ -42,3 +42,8 @@ def _fault(name: str, *, warn: bool) -> str | None:
             log.warning("This build of PyTorch cannot run on %s (%s), so the processor is used.", name, fault)
         return fault
     return None
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """It is twice as fast where a processor has it, and many times slower where it does not."""
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16", False))

@@ -16,9 +16,13 @@ def unit_grid(height: int, width: int, like: Tensor) -> Tensor:
 
 
 def sample(
-    images: Tensor, image_from_output: Tensor, shape: tuple[int, int] | None = None, padding: str = "border"
+    images: Tensor,
+    image_from_output: Tensor,
+    shape: tuple[int, int] | None = None,
+    padding: str = "border",
+    mode: str = "bilinear",
 ) -> Tensor:
-    """Look images (N, C, H, W) up bilinearly through *backward* affine maps (N, 3, 3)."""
+    """Look images (N, C, H, W) up through *backward* affine maps (N, 3, 3)."""
     height, width = images.shape[-2:]
     rows, columns = shape or (height, width)
     longer = torch.sym_max(height, width)  # Unlike `max`, it leaves the size free in a compiled or exported graph.
@@ -27,7 +31,7 @@ def sample(
         maps = image_from_output.to(exact.dtype)
         to_grid = torch.stack([maps[:, 0] * longer / width, maps[:, 1] * longer / height], dim=2)
         grid = (unit_grid(rows, columns, exact).flatten(0, 1) @ to_grid).unflatten(1, (rows, columns))
-        return functional.grid_sample(exact, grid, padding_mode=padding, align_corners=False).to(images.dtype)
+        return functional.grid_sample(exact, grid, mode, padding, align_corners=False).to(images.dtype)
 
 
 def ground_of(images: Tensor) -> Tensor:
@@ -41,10 +45,12 @@ def ground_of(images: Tensor) -> Tensor:
     return ground[..., None]
 
 
-def sample_on_ground(images: Tensor, image_from_output: Tensor, shape: tuple[int, int] | None = None) -> Tensor:
+def sample_on_ground(
+    images: Tensor, image_from_output: Tensor, shape: tuple[int, int] | None = None, mode: str = "bilinear"
+) -> Tensor:
     """`sample`, with plain ground outside. Repeating the edge would draw a streak from whatever touches it."""
     ground = ground_of(images)
-    return ground + sample(images - ground, image_from_output, shape, "zeros")
+    return ground + sample(images - ground, image_from_output, shape, "zeros", mode)
 
 
 def project(matrices: Tensor, points: Tensor) -> Tensor:

@@ -14,7 +14,8 @@ _REASONS = {
     "blank": ("the image shows nothing but noise", "average several frames, or choose a brighter --channel"),
     "no_match": (
         "no transform lays it on the reference",
-        "check that both show the same place; if they do, try a freer --transform, or --mask what differs",
+        "check that both show the same place; if they do, try a freer --transform, or --mask what differs; "
+        "if they lie in place already, give --max-shift 0",
     ),
     "camera_marks": (
         "only what stays fixed in the picture matches, such as a rim, dust or a caption, and the rest does not",

@@ -10,7 +10,7 @@ import numpy as np
 from congeal.io.results.layout import REGIONS as REGIONS_FILE
 from congeal.io.results.layout import RUN, read_records
 from congeal.io.results.records import Record
-from congeal.report.answer import left_out, share_of
+from congeal.report.answer import left_out
 from congeal.report.charts import Plot, plot
 from congeal.report.drawing import FIGURE_SIDE, Drawing
 from congeal.report.page import Card, Report, Section, write_report
@@ -39,7 +39,10 @@ def write_changes_report(
         found = Scene.of(record, Image.of_file(later / record.file), out, reference)
         return found and replace(found, shapes=shapes)
 
-    answer = share_of(summary.changed, summary.counts["ok"], "pair", each="has changed", all_="have changed")
+    same = summary.counts["ok"] - summary.changed
+    answer = f"Of {counted(summary.total, 'pair')}, {summary.changed:,} changed and {same:,} did not."
+    if summary.total == 1:
+        answer = "Nothing changed." if same else f"It changed, in {counted(summary.regions, 'region')}."
     report = Report(
         "compare",
         f"{visits} against {before.resolve().name}",
@@ -56,7 +59,6 @@ def write_changes_report(
         states={"flagged": "Changed", "ok": "Unchanged", "rejected": "Not compared", "error": "Error"},
         labels={"reference": "Before", "aligned": "After", "input": "After, not aligned"},
         beside=("reference", "aligned"),
-        view="slider",
         order="highest",
         preview_side=_PREVIEW_SIDE,
     )

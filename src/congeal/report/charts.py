@@ -1,7 +1,9 @@
 """The numbers behind a page's charts. The templates draw them, so they show without a script."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -46,24 +48,31 @@ class Plot:
     ends: tuple[str, str]
 
 
-def plot(title: str, lines: dict[str, Matrix], ends: tuple[str, str], marked: Sequence[range] = ()) -> Plot:
-    """Lines with a value for each step, which break off where that is NaN."""
+def plot(
+    title: str,
+    lines: dict[str, Matrix],
+    ends: tuple[str, str],
+    marked: Sequence[range] = (),
+    least_range: float = 1e-3,
+    starts: Container[int] = (),
+) -> Plot:
+    """Lines with a value for each step. They break off where that is NaN, and begin anew at `starts`."""
     values = np.array(list(lines.values()))
     low, high, steps = float(np.nanmin(values)), float(np.nanmax(values)), values.shape[1]
-    low, high = (low - 0.5, high + 0.5) if high - low < 1e-6 else (low, high)
-    width = _SPAN / steps
+    spare, width = max(least_range - (high - low), 0) / 2, _SPAN / steps
+    low, high = low - spare, high + spare
+    edges = np.linspace(0, steps, min(steps, _POINTS // 2) + 1).round().astype(int).tolist()
 
-    def path(y: Matrix) -> str:
+    def path(y: list[float]) -> str:
         parts, pen = [], "M"
-        for stretch in np.array_split(np.arange(steps), min(steps, _POINTS // 2)):
-            if np.isnan(own := y[stretch]).all():
-                pen = "M"
-                continue
-            for step in sorted({stretch[np.nanargmin(own)], stretch[np.nanargmax(own)]}):
+        for first, end in pairwise(edges):
+            known = [step for step in range(first, end) if not math.isnan(y[step])]
+            pen = "M" if not known or any(step in starts for step in known) else pen
+            for step in sorted({pick(known, key=y.__getitem__) for pick in (min, max) if known}):
                 # A step of no length makes a lone point show.
                 parts.append(f"{pen}{(step + 0.5) * width:.1f},{(high - y[step]) * _SPAN / (high - low):.0f}h0")
                 pen = "L"
         return "".join(parts)
 
     marks = {(round(each.start * width), round(len(each) * width, 1)) for each in marked}
-    return Plot(title, {label: path(y) for label, y in lines.items()}, sorted(marks), low, high, ends)
+    return Plot(title, {label: path(y.tolist()) for label, y in lines.items()}, sorted(marks), low, high, ends)

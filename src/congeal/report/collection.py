@@ -42,7 +42,7 @@ def write_collection_report(out: Path, folder: Path, features: str | None, *, wr
             }
             references[group] = Image.of_picture(("mean", group), Picture(pictures["After"], found.colour))
             title = "The mean image" if group is None else f"Group {group}: {counted(summary.groups[group], 'image')}"
-            cards.append(Card(title, f"The mean of {counted(found.averaged, 'aligned image')}.", pictures))
+            cards.append(Card(title, f"The mean of a sample of {counted(found.averaged, 'aligned image')}.", pictures))
     report = Report(
         "align",
         folder.resolve().name,

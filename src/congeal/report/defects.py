@@ -71,7 +71,13 @@ def write_defects_report(
     ]
     rows = {"judged part": summary.values("anomaly"), "good example": model.scores / limit.score}
     charts = [around_limit(f"{counted(len(values), noun)}, by anomaly", values) for noun, values in rows.items()]
-    above = [Section("The most unusual parts", "Red shows where a part is unlike the good ones.", cards)]
+    above = [
+        Section(
+            "The most unusual parts",
+            "Red shows where a part is unlike the good ones. Over an anomaly of 1, it fails.",
+            cards,
+        )
+    ]
     return write_report(out, replace(report, above=above, below=[Section("The limit", charts=charts)]))
 
 

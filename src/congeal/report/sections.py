@@ -44,9 +44,10 @@ def means(scenes: Sequence[Scene], images: Mapping[Image, Pixels]) -> Means | No
 
 def weakest(report: Report) -> Section:
     cards = [report.card(record, f"Score {record.score:.2f}") for record in report.summary.weakest]
+    low = " A score is also low where two images differ, as stains do, so it does not decide the result."
     if len(cards) == report.summary.counts["ok"]:
-        return Section("What was aligned", "Open a picture to judge it.", cards, wide=len(cards) < 3)
-    return Section("The weakest matches", "These passed their check, but least clearly. Open them first.", cards)
+        return Section("What was aligned", "Open a picture to judge it." + low, cards, wide=len(cards) < 3)
+    return Section("The weakest matches", "These passed their check, but least clearly. Open them first." + low, cards)
 
 
 def bends(report: Report) -> Section:
@@ -56,5 +57,5 @@ def bends(report: Report) -> Section:
     previews = read_previews((image for _, image in images), FIGURE_SIDE)
     grids = [(record, bent_grid(record, previews[image])) for record, image in images if image in previews]
     cards = [Card(name_of(record), grid[1], {"The bent grid": grid[0]}) for record, grid in grids if grid]
-    text = "A square grid of the output, as it lies on the input. The sizes leave out the matrix."
+    text = "A square grid of the output, as it lies on the input. The sizes are of the bend alone."
     return Section("How they were bent", text, cards)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +29,12 @@ from congeal.report.table import SCORE, SHIFT_Z
 from congeal.text import counted
 
 _PREVIEW_SIDE = 1024
+# Each with the least range that its axis shows, so that noise does not look like motion.
 _OTHER_PLOTS = (
-    ("Shift applied along Z, planes", "shift_z"),
-    ("Angle applied, degrees", "angle"),
-    ("Zoom applied", "zoom"),
-    ("Score", "score"),
+    ("Shift applied along Z, planes", "shift_z", 1),
+    ("Angle applied, degrees", "angle", 0.5),
+    ("Zoom applied", "zoom", 0.01),
+    ("Score", "score", 0.1),
 )
 
 
@@ -91,12 +93,17 @@ def _levels(frames: FrameSource, index: int) -> Levels | None:
 def _plots(summary: Summary, series: Sequence[FrameSource]) -> list[Plot]:
     if not summary.counts["ok"]:
         return []
-    lines = {"Shift applied, pixels": {"right": summary.line("shift_x"), "down": summary.line("shift_y")}}
-    lines |= {title: {"": summary.line(key)} for title, key in _OTHER_PLOTS if np.ptp(summary.values(key)) > 1e-9}
+    plots = [("Shift applied, pixels", {"right": summary.line("shift_x"), "down": summary.line("shift_y")}, 2.0)]
+    plots += [
+        (title, {"": summary.line(key)}, least)
+        for title, key, least in _OTHER_PLOTS
+        if np.ptp(summary.values(key)) > 1e-9
+    ]
     ends = "frame 0", f"frame {len(series[-1]) - 1}"
     if len(series) > 1:
         ends = f"series 0, {ends[0]}", f"series {len(series) - 1}, {ends[1]}"
-    return [plot(title, own, ends, stretches(summary.problem_places)) for title, own in lines.items()]
+    failed, starts = stretches(summary.problem_places), set(accumulate(map(len, series)))
+    return [plot(title, lines, ends, failed, least, starts) for title, lines, least in plots]
 
 
 def _mean_cards(report: Report) -> list[Card]:

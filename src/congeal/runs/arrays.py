@@ -18,6 +18,7 @@ from congeal.io.images.reading import TIFF_SUFFIXES, VIDEO_SUFFIXES
 from congeal.io.listing import Source
 from congeal.io.microscopy.formats import ImageFile
 from congeal.io.results.layout import IMAGES, REFERENCE, read_records, read_run
+from congeal.io.results.records import Record
 from congeal.io.sequences.formats import Reading, open_file
 
 _MOST_APART = 6  # More files become one stack.
@@ -32,33 +33,40 @@ class LazyImage(NamedTuple):
     steps: dict[str, float]  # For each other axis, by its name: in micrometres, or else 1.
     channels: Sequence[Channel]
     rgb: bool
+    calibrated: bool
+
+
+class Outputs(NamedTuple):
+    images: list[LazyImage]
+    problems: list[str]  # A sentence for each kind of record that is not ok.
+    labels: bool  # The images are masks.
 
 
 def is_output_folder(folder: Path) -> bool:
     return read_run(folder) is not None
 
 
-def open_outputs(folder: Path) -> tuple[list[LazyImage], list[str]]:
-    """The images, and a sentence for each kind of record that is not ok."""
+def open_outputs(folder: Path) -> Outputs:
     run, records = read_run(folder) or {}, list(read_records(folder))
     failed = Counter((each.reason if each.remedy else each.code, each.remedy) for each in records if not each.ok)
     problems = [
         f"{count} of {len(records)} were not aligned: {why}. What to try: {remedy or 'see report.html'}."
         for (why, remedy), count in failed.most_common()
     ]
+    labels = bool(run["settings"].get("labels") or run["settings"].get("from"))
     if "merged" in run["found"]:
-        return _opened(folder / run["found"]["merged"]), problems
+        return Outputs(_opened(folder / run["found"]["merged"]), problems, labels)
     named = dict.fromkeys(folder / IMAGES / (each.output or each.file) for each in records)
     if not (paths := [path for path in named if path.exists()]):
         raise InputError(" ".join([f"{folder} holds no aligned images.", *problems]))
     images = [image for path in folder.glob(f"{REFERENCE}/[!.]*") for image in _opened(path)]
     if len(paths) > (1 if "reference_frame" in run["found"] else _MOST_APART):
-        return [*images, *_stacks(folder.resolve().name, paths, _sizes(folder, records))], problems
-    return [*images, *(image for path in paths for image in _opened(path))], problems
+        return Outputs([*images, *_stacks(folder.resolve().name, paths, _sizes(folder, records))], problems, labels)
+    return Outputs([*images, *(image for path in paths for image in _opened(path))], problems, labels)
 
 
-def _sizes(folder: Path, records: Sequence[Any]) -> dict[Path, Size]:
-    return {folder / IMAGES / (each.output or each.file): each.size for each in records if each.ok}
+def _sizes(folder: Path, records: Sequence[Record]) -> dict[Path, Size]:
+    return {folder / IMAGES / (each.output or each.file): each.size for each in records if each.ok and each.size}
 
 
 def _series(path: Path) -> list[Series]:
@@ -114,4 +122,4 @@ def _lazy(name: str, header: Header, read: Read) -> LazyImage:
     steps = {"t": 1.0} if times > 1 else {}
     steps |= {"z": calibration.z or 1.0} if depth > 1 else {}
     steps |= {"y": calibration.y or 1.0, "x": calibration.x or 1.0}
-    return LazyImage(name, levels, steps, header.description.listed(channels), rgb)
+    return LazyImage(name, levels, steps, header.description.listed(channels), rgb, bool(calibration.x))

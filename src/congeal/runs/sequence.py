@@ -22,6 +22,7 @@ from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.io.results.records import Record
 from congeal.io.sequences.formats import Reading, open_sequence
 from congeal.io.sequences.frames import FrameSink, FrameSource, file_of
+from congeal.io.sequences.series import SeriesSource
 from congeal.parallel import workers_for
 from congeal.progress import Progress
 from congeal.registration.engine import frame_family, register_frames
@@ -99,10 +100,13 @@ class SequenceCommand:
             framing = frame(self.settings.canvas, size, [(each.verdict, each.size) for each in outcomes])
             size = framing.size if framing.size == size else sink.canvas(framing.size)
             canvases.append({"reference_frame": anchor, "origin": framing.from_reference.shift, "size": size})
+            stand_in = frames.stand_in if isinstance(frames, SeriesSource) else None
             for index, outcome in enumerate(outcomes):
                 name = file_of(frames, index).name
                 if outcome.error is None:
                     record = record_of(name, framing.placed(outcome.verdict), outcome.size, size, index)
+                    if stand_in:
+                        record = record.noting(f"the file has no time points, so its {stand_in} are the frames")
                     records.append(replace(record, series=number if several else None))
                 elif len(frames.files) == len(frames) and not several:
                     records.append(Record.failed(name, outcome.error, index))

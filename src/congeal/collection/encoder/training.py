@@ -1,30 +1,23 @@
 """Training an encoder on warped copies of a sample, with the RATE loss and with known poses."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from congeal.collection.encoder.checkpoint import Checkpoint, State
 from congeal.collection.encoder.network import encoded_poses, new_encoder, windowed
+from congeal.collection.encoder.views import Ranges, drawn_poses, framed, relit
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.features.tensors import ThumbnailTensors
 from congeal.collection.features.thumbnails import ENCODER_SIDE, SMALL_ENCODER_SIDE
 from congeal.errors import InputError
+from congeal.nn.distributed import ProcessGroup
 from congeal.nn.rate import RateEncoder, relative_error
-from congeal.nn.sampling import (
-    affine,
-    angle_of,
-    distance,
-    ground_of,
-    invert,
-    sample,
-    similarity,
-    unit_grid,
-    zoom_of,
-)
+from congeal.nn.sampling import angle_of, distance, invert, similarity, zoom_of
 from congeal.nn.training import Schedule, descend, seeded
 from congeal.progress import Progress
 
@@ -35,12 +28,9 @@ _CLOSE = 0.08  # In units. Training may end once the poses of nearly all fresh v
 
 
 @dataclass(frozen=True)
-class TrainingConfig:
+class TrainingConfig(Ranges):
     """The augmentation, the loss weights and the length of a training run."""
 
-    angle: float  # The largest rotation of a view, in radians.
-    zoom: float  # The logarithm of its largest zoom.
-    shift: float  # Its largest shift, in units.
     anchor: float  # The weight of the given poses beside the paper's loss.
     relative: float  # The weight of the paper's loss.
     steps: int  # At most.
@@ -76,11 +66,10 @@ def train_encoder(
     with seeded(generator):
         encoder = new_encoder(family, config.side).to(poses.device)
     grey, processes = thumbnails.level(config.side)[:, :1], checkpoint.processes
-    if processes.size > config.batch // 2:
-        raise InputError(f"at most {config.batch // 2} processes can share this training, not {processes.size}")
+    require_shares(config.batch, processes)
 
     def draw(count: int, spread: Tensor | float = 1.0) -> Tensor:
-        return _draw(count, spread, config, family, generator).to(poses.device)
+        return drawn_poses(count, spread, config, family, generator).to(poses.device)
 
     def loss() -> Tensor:
         count = config.batch
@@ -94,7 +83,7 @@ def train_encoder(
         grain = torch.randn(config.side, config.side, generator=generator).to(poses)
         ours = processes.share(torch.arange(count))
         ours = torch.cat([ours, ours + count])
-        views = _relit(_framed(grey[which[ours]], through[ours], frames[ours], config.side), light[ours], grain)
+        views = relit(framed(grey[which[ours]], through[ours], frames[ours], config.side), light[ours], grain)
         return _loss(encoder, encoder.encode(windowed(views)), truth[ours], config)
 
     def agrees() -> bool:
@@ -103,27 +92,51 @@ def train_encoder(
         left = _nearest_equivalent(invert(poses[which]) @ found, config.symmetry)
         return bool(distance(left, torch.eye(3, device=left.device)).quantile(0.97) < _CLOSE)
 
+    def done(step: int) -> bool:
+        # Every process checks, so that their random generators stay equal. The first one decides.
+        return step % _CHECK_EVERY == 0 and config.anchor >= config.relative and processes.on_first(agrees().__bool__)
+
+    train_resumably(encoder, loss, Schedule(config.steps, _RATE), generator, progress, checkpoint, name, done)
+    return encoder
+
+
+def require_shares(batch: int, processes: ProcessGroup) -> None:
+    """Batch normalisation needs two images in each process."""
+    if processes.size > batch // 2:
+        raise InputError(f"at most {batch // 2} processes can share this training, not {processes.size}")
+
+
+def train_resumably(
+    encoder: nn.Module,
+    loss: Callable[[], Tensor],
+    schedule: Schedule,
+    generator: torch.Generator,
+    progress: Progress,
+    checkpoint: Checkpoint,
+    name: str,
+    done: Callable[[int], bool] = lambda _: False,
+) -> None:
+    """Train from the checkpoint's state of that name, if it has one, and freeze. Once it is `done`, it cools."""
+
     def state() -> State:
         parts = {"encoder": encoder.state_dict(), "optimiser": optimiser.state_dict(), "draws": generator.get_state()}
         return parts | {"step": step, "steps": schedule.steps}
 
-    schedule, step = Schedule(config.steps, _RATE), 0
-    optimiser = torch.optim.AdamW(encoder.parameters(), weight_decay=0.05, fused=True)
+    optimiser, step = torch.optim.AdamW(encoder.parameters(), weight_decay=0.05, fused=True), 0
     if earlier := checkpoint.get(name):
         encoder.load_state_dict(earlier["encoder"])
         optimiser.load_state_dict(earlier["optimiser"])
         generator.set_state(earlier["draws"])
         step, schedule.steps = earlier["step"], earlier["steps"]
     progress.begin("Training the encoder" + (f", from step {step}" if step else ""), schedule.steps - step)
-    for _ in descend(encoder, optimiser, loss, schedule, step, processes):
+    for _ in descend(encoder, optimiser, loss, schedule, step, checkpoint.processes):
         step += 1
-        # Every process checks, so that their random generators stay equal. The first one decides.
-        if step % _CHECK_EVERY == 0 and config.anchor >= config.relative and processes.on_first(agrees().__bool__):
+        if done(step):
             schedule.cool_from(step)
         checkpoint.put_if_due(name, state)
         progress.advance()
     checkpoint.put(name, state())
-    return encoder.requires_grad_(False)
+    encoder.requires_grad_(False)
 
 
 def _loss(encoder: RateEncoder, codes: Tensor, truth: Tensor, config: TrainingConfig) -> Tensor:
@@ -145,31 +158,3 @@ def _nearest_equivalent(poses: Tensor, symmetry: float | None) -> Tensor:
         return poses
     angles, step = angle_of(poses), math.radians(symmetry)
     return poses @ similarity(-(angles / step).round() * step if step else -angles)
-
-
-def _draw(
-    count: int, spread: Tensor | float, config: TrainingConfig, family: PoseFamily, generator: torch.Generator
-) -> Tensor:
-    noise = (2 * torch.rand(count, 6, generator=generator) - 1) * spread
-    poses = similarity(config.angle * noise[:, 0], (config.zoom * noise[:, 1]).exp(), config.shift * noise[:, 2:4])
-    if family != "affine":
-        return poses
-    stretch, shear = (0.15 * noise[:, 4:]).unbind(1)
-    zero = torch.zeros(count)
-    return poses @ affine(1 + stretch, shear, zero, shear, 1 - stretch, zero)
-
-
-def _framed(images: Tensor, through: Tensor, frames: Tensor, side: int) -> Tensor:
-    """Views of images, with plain ground where `frames` look past an image's edge."""
-    ground, inside = ground_of(images), sample(torch.ones_like(images), frames, (side, side), "zeros")
-    return ground + (sample(images, through, (side, side)) - ground) * inside
-
-
-def _relit(views: Tensor, draws: Tensor, noise: Tensor) -> Tensor:
-    """Vary the exposure, the light, the noise and the focus. Otherwise blur would reveal the zoom."""
-    side = views.shape[-1]
-    ramp = torch.einsum("hwk,nk->nhw", unit_grid(side, side, views)[..., :2], 0.25 * draws[:, :2])[:, None]
-    gamma, grain = (0.4 * draws[:, 2, None, None, None]).exp(), 0.03 * draws[:, 3, None, None, None]
-    soft = functional.avg_pool2d(views, 3, 1, 1, count_include_pad=False)
-    views = views.lerp(soft, 0.7 * draws[:, 4, None, None, None])
-    return views.clamp(min=1e-3) ** gamma * (1 + ramp) + grain * noise

@@ -21,7 +21,7 @@ from congeal.collection.features.thumbnails import Thumbnails
 from congeal.errors import InputError
 from congeal.geometry.units import Array, similarity
 from congeal.nn import hub
-from congeal.nn.devices import choose_device
+from congeal.nn.devices import choose_device, has_bfloat16
 from congeal.progress import log
 
 BACKBONE = "facebook/dinov2-small"
@@ -177,6 +177,4 @@ def _backbone(device: torch.device) -> Any:
     finally:
         if showing:
             logging.enable_progress_bar()
-    # bfloat16 is twice as fast where the processor has it, and many times slower where it does not.
-    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
-    return network.to(device, torch.bfloat16 if native else torch.float32).eval()
+    return network.to(device, torch.bfloat16 if has_bfloat16(device) else torch.float32).eval()

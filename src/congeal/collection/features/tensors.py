@@ -23,19 +23,21 @@ class ThumbnailTensors:
     planes: Tensor
     family: PoseFamily = "similarity"
     zooms: Tensor | None = None
+    most_angle: float = math.pi  # Between a pose and upright. Only the angle encoder goes by it.
 
     @classmethod
     def of(cls, thumbnails: Thumbnails, device: torch.device, *, colour: bool = False) -> ThumbnailTensors:
         levels = [each.level(math.inf, colour=colour) for each in thumbnails.each]
         planes = np.stack([each[[0, 0, 0, 1]] if colour and len(each) == 2 else each for each in levels])
         limits = thumbnails.limits
-        return cls(on(device, planes), limits.family, None if limits.zooms is None else on(device, limits.zooms))
+        zooms = None if limits.zooms is None else on(device, limits.zooms)
+        return cls(on(device, planes), limits.family, zooms, math.pi if limits.angles is None else limits.angles.most)
 
     def __len__(self) -> int:
         return len(self.planes)
 
     def __getitem__(self, which: Tensor | slice) -> ThumbnailTensors:
-        return ThumbnailTensors(self.planes[which], self.family, None if self.zooms is None else self.zooms[which])
+        return replace(self, planes=self.planes[which], zooms=None if self.zooms is None else self.zooms[which])
 
     def in_mirror(self) -> ThumbnailTensors:
         return replace(self, planes=self.planes.flip(3))

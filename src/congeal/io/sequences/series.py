@@ -42,6 +42,11 @@ class SeriesSource:
         interval = self._series.header.description.calibration.interval
         return None if interval is None else interval * np.arange(len(self), dtype=np.float64)
 
+    @property
+    def stand_in(self) -> str | None:
+        """What its frames are, if they are no time points."""
+        return {_Z: "Z planes", _CHANNEL: "channels"}.get(_frame_axis(self._series))
+
     def __len__(self) -> int:
         return self._series.header.counts[_frame_axis(self._series)]
 

@@ -12,7 +12,8 @@ export class Table {
 
   constructor(rows, columns, settings) {
     Object.assign(this, { rows, columns, settings });
-    const first = (row) => settings.order === "highest" ? -(row.values[0] ?? -1) : URGENCY[row.state];
+    const first = (row) =>
+      settings.order === "highest" ? -(row.values[0] ?? -1 - URGENCY[row.state]) : URGENCY[row.state];
     this.#sorted = settings.order === "records" ? rows : sortedBy(rows, first, 1);
     document.querySelector("thead").append(element(
       "tr",
@@ -31,10 +32,14 @@ export class Table {
   filter(search = byId("search").value, show = byId("show").value) {
     byId("search").value = search;
     byId("show").value = show;
-    const words = search.toLowerCase().normalize().split(/\s+/).filter(Boolean);
+    const phrase = search.trim().toLowerCase().normalize();
     const passes = FILTERS[show] ?? ((row) => row.state === show);
-    this.listed = this.#sorted.filter((row) => passes(row) && words.every((word) => searched(row).includes(word)));
+    this.listed = this.#sorted.filter((row) => passes(row) && (!phrase || this.#text(row).includes(phrase)));
     this.#turnTo(0);
+  }
+
+  #text({ name, state, code, reason, note }) {
+    return [name, this.settings.states[state], code, reason, note].join("\n").toLowerCase().normalize();
   }
 
   #heading(title, key, kind = "") {
@@ -71,10 +76,6 @@ export class Table {
       element("td", { class: "quiet" }, row.reason ?? row.note),
     );
   }
-}
-
-function searched(row) {
-  return row.searched ??= [row.name, row.code, row.reason, row.note].join(" ").toLowerCase().normalize();
 }
 
 /** Rows without a value come last in either direction. */

@@ -24,6 +24,8 @@ export class Viewer {
     this.player = settings.played ? new Player(rows, (row) => this.#show(row), () => this.#name()) : null;
     connectSlider(this.stage.surface);
     for (const radio of this.#radios) radio.onchange = () => this.#choose(radio.value);
+    // After a click on a view, the arrows should still go through the items, and not through the views.
+    byId("views").onpointerup = () => setTimeout(() => this.stage.surface.focus());
     byId("unaligned").onchange = () => this.#show(this.item);
     byId("previous").onclick = () => this.#step(-1);
     byId("next").onclick = () => this.#step(1);

@@ -1,0 +1,47 @@
+"""Warped and relit views of images, to train on."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from congeal.collection.features.limits import PoseFamily
+from congeal.nn.sampling import affine, ground_of, sample, similarity, unit_grid
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """How far a view may be from its image's pose."""
+
+    angle: float  # In radians.
+    zoom: float  # Its logarithm.
+    shift: float  # In units.
+
+
+def drawn_poses(
+    count: int, spread: Tensor | float, ranges: Ranges, family: PoseFamily, generator: torch.Generator
+) -> Tensor:
+    noise = (2 * torch.rand(count, 6, generator=generator) - 1) * spread
+    poses = similarity(ranges.angle * noise[:, 0], (ranges.zoom * noise[:, 1]).exp(), ranges.shift * noise[:, 2:4])
+    if family != "affine":
+        return poses
+    stretch, shear = (0.15 * noise[:, 4:]).unbind(1)
+    zero = torch.zeros(count)
+    return poses @ affine(1 + stretch, shear, zero, shear, 1 - stretch, zero)
+
+
+def framed(images: Tensor, through: Tensor, frames: Tensor, side: int) -> Tensor:
+    """Views of images, with plain ground where `frames` look past an image's edge."""
+    ground, inside = ground_of(images), sample(torch.ones_like(images), frames, (side, side), "zeros")
+    return ground + (sample(images, through, (side, side)) - ground) * inside
+
+
+def relit(views: Tensor, draws: Tensor, noise: Tensor) -> Tensor:
+    """Vary the exposure, the light, the noise and the focus. Otherwise blur would reveal the zoom."""
+    side = views.shape[-1]
+    ramp = torch.einsum("hwk,nk->nhw", unit_grid(side, side, views)[..., :2], 0.25 * draws[:, :2])[:, None]
+    gamma, grain = (0.4 * draws[:, 2, None, None, None]).exp(), 0.03 * draws[:, 3, None, None, None]
+    soft = functional.avg_pool2d(views, 3, 1, 1, count_include_pad=False)
+    views = views.lerp(soft, 0.7 * draws[:, 4, None, None, None])
+    return views.clamp(min=1e-3) ** gamma * (1 + ramp) + grain * noise

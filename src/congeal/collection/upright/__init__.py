@@ -1,0 +1,1 @@
+"""Poses of many kinds of subject at any angle, learned from a set that is roughly upright."""

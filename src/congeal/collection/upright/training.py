@@ -1,0 +1,68 @@
+"""Training the angle encoder on turned copies of a sample. Each image's own pose counts as upright."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from congeal.collection.encoder.checkpoint import Checkpoint
+from congeal.collection.encoder.network import windowed
+from congeal.collection.encoder.training import require_shares, train_resumably
+from congeal.collection.encoder.views import Ranges, drawn_poses, framed, relit
+from congeal.collection.features.tensors import ThumbnailTensors
+from congeal.collection.upright.network import BIN_WIDTH, BINS, SIDE, AngleEncoder, pose_in
+from congeal.nn.devices import has_bfloat16
+from congeal.nn.sampling import angle_of, distance, invert
+from congeal.nn.training import Schedule, seeded
+from congeal.progress import Progress
+
+_ANYWHERE, _NEARBY = Ranges(math.pi, 0.15, 0.25), Ranges(0.5, 0.15, 0.25)
+_BATCH, _NEARBY_VIEWS = 96, 38  # Those are what the later rounds see.
+_OWN_FRAME = 0.3  # The share of views whose frame lies where their image's does.
+_RATE = 4e-3
+_DISTANCE_WEIGHT = 8.0  # Beside the cross-entropy of the bins.
+_LIGHT = (0.5, 0.5, 1, 0.5, 1)  # Shares of the ranges of `relit`. Small pictures are often dark and noisy already.
+
+
+def steps_for(images: int) -> int:
+    return min(600 + 2 * images, 5000)
+
+
+def train_angle_encoder(
+    thumbnails: ThumbnailTensors, generator: torch.Generator, progress: Progress, checkpoint: Checkpoint
+) -> AngleEncoder:
+    grey, family, processes = thumbnails.level(SIDE)[:, :1], thumbnails.family, checkpoint.processes
+    require_shares(_BATCH, processes)
+    with seeded(generator):
+        encoder, half = AngleEncoder().to(grey.device), has_bfloat16(grey.device)
+
+    def uniform(*shape: int) -> Tensor:
+        return torch.rand(shape, generator=generator)
+
+    def loss() -> Tensor:
+        which = torch.randint(len(grey), (_BATCH,), generator=generator)
+        nearby = drawn_poses(_NEARBY_VIEWS, uniform(_NEARBY_VIEWS, 1), _NEARBY, family, generator)
+        truth = torch.cat([nearby, drawn_poses(_BATCH - _NEARBY_VIEWS, 1.0, _ANYWHERE, family, generator)])
+        spread = torch.cat([torch.ones(_BATCH, 2), uniform(_BATCH, 1).expand(-1, 4)], dim=1)
+        frames = drawn_poses(_BATCH, spread, _ANYWHERE, family, generator)
+        frames = torch.where(uniform(_BATCH, 1, 1) < _OWN_FRAME, invert(truth), frames)
+        light, grain = (2 * uniform(_BATCH, 5) - 1) * torch.tensor(_LIGHT), torch.randn(SIDE, SIDE, generator=generator)
+        ours = processes.share(torch.randperm(_BATCH, generator=generator))
+        truth, frames, light = (each[ours].to(grey) for each in (truth, frames, light))
+        views = relit(framed(grey[which[ours]], invert(truth), frames, SIDE), light, grain.to(grey))
+        logits, residuals = encoder(windowed(views), half=half)
+        return _loss(logits, residuals, truth)
+
+    train_resumably(encoder, loss, Schedule(steps_for(len(grey)), _RATE), generator, progress, checkpoint, "angles")
+    return encoder
+
+
+def _loss(logits: Tensor, residuals: Tensor, truth: Tensor) -> Tensor:
+    """The two bins on either side of the true angle share it, by how near each is."""
+    place, surprise = angle_of(truth) / BIN_WIDTH, -logits.log_softmax(1)
+    total = logits.new_zeros(())
+    for nearest in place.floor(), place.floor() + 1:
+        bins = nearest.long() % BINS
+        errors = surprise.gather(1, bins[:, None])[:, 0] + _DISTANCE_WEIGHT * distance(pose_in(bins, residuals), truth)
+        total = total + ((1 - (place - nearest).abs()) * errors).mean()
+    return total
