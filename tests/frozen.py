@@ -53,6 +53,11 @@ MODELS = {
         40,
         {"method": "rate"},
     ),
+    "upright": (
+        lambda count, seed: parts(count, seed, (48, 48), angles=(-180, 180) if seed else (0, 0), zooms=(0.3, 0.35))[0],
+        40,
+        {"method": "rate", "max_angle": 180},
+    ),
 }
 
 # Each is run in the samples' folder. `output-1` itself is of `align`.
@@ -69,7 +74,7 @@ RUNS = {
 
 
 def model_name(kind):
-    versions = {"exact": 4, "datum": 4, "pixels": 6, "tokens": 6}
+    versions = {"exact": 4, "datum": 4, "pixels": 6, "tokens": 6, "upright": 6}
     return f"model-{versions.get(kind, 2)}-{kind}"
 
 

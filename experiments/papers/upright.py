@@ -16,6 +16,7 @@ from congeal.collection.module import AlignerModule, PoseFinder
 from congeal.collection.storage import load_model
 from congeal.nn.sampling import angle_of
 from experiments.papers.classifiers import STEPS, error, trained_classifier
+from experiments.papers.datasets import Labelled
 from experiments.papers.distortions import Distortion, fixed_draws
 from experiments.papers.encoders import moved
 from experiments.papers.harness import Experiment, in_batches, parser
@@ -23,7 +24,8 @@ from experiments.papers.harness import Experiment, in_batches, parser
 PAPERS, ANY_ANGLE = Distortion(shift=0.05), Distortion(angle=180, shift=0.05)
 ROWS = (
     "CNN", "CNN with augmentation", "CNN with augmentation at any angle", "RATE to 20 + CNN", "RATE to 180 + CNN",
-    "Verdicts", "CNN with augmentation, longer", "CNN with augmentation at any angle, longer",
+    "RATE to 180 + CNN, trained behind it", "Verdicts",
+    "CNN with augmentation, longer", "CNN with augmentation at any angle, longer",
 )  # fmt: skip
 
 _LONGER = 3  # About the time of a fit and a classifier together.
@@ -58,6 +60,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     def augmented(distortion: Distortion, times: int = 1) -> dict[str, float]:
         return errors(trained_classifier("CNN", training, times * run.steps, distortion))
 
+    def trained_behind() -> dict[str, float]:
+        """The classifier meets the errors that the aligner leaves, on one turned copy of each image."""
+        aligner = AlignerModule(model(180))
+        seen = Labelled(in_batches(lambda batch: aligner(ANY_ANGLE(batch)), training.images), training.labels)
+        return errors(nn.Sequential(aligner, trained_classifier("CNN", seen, run.steps)), without="distorted")
+
     def verdicts() -> dict[str, float]:
         finder = PoseFinder(model(180))
 
@@ -76,6 +84,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         partial(augmented, ANY_ANGLE),
         lambda: errors(nn.Sequential(AlignerModule(model(20)), plain()), without="any angle"),
         lambda: errors(nn.Sequential(AlignerModule(model(180)), plain()), without="distorted"),
+        trained_behind,
         verdicts,
         partial(augmented, PAPERS, _LONGER),
         partial(augmented, ANY_ANGLE, _LONGER),

@@ -11,8 +11,9 @@ from safetensors.torch import load_file
 from skimage import data
 
 from congeal.collection import learning
+from congeal.collection.upright import training
 from experiments.matcher import train
-from experiments.papers import ablation, grids, recurrence, relations, robustness, vit
+from experiments.papers import ablation, grids, recurrence, relations, robustness, upright, vit
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +40,12 @@ def test_it_runs_and_saves_every_row(faces, tmp_path, monkeypatch, experiment, c
     rows = rows_of(experiment, faces, tmp_path)
     assert len(rows) == count
     assert all(np.isfinite(value).all() for row in rows.values() for value in row.values())
+
+
+def test_the_comparison_at_any_angle_saves_every_row(faces, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "steps_for", lambda _: 4)
+    upright.main([str(faces), str(tmp_path), "--quick"])
+    assert tuple(json.loads(next(tmp_path.glob("*.json")).read_text())["rows"]) == upright.ROWS
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # From transformers' imports.

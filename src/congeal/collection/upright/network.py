@@ -40,7 +40,8 @@ class AngleEncoder(nn.Module):
 
     def forward(self, views: Tensor, *, half: bool = False) -> tuple[Tensor, Tensor]:
         """With `half`, the body runs in bfloat16."""
-        with torch.autocast(views.device.type, torch.bfloat16, enabled=half):
+        # Within another autocast, the cache would keep the first step's weights for the whole training.
+        with torch.autocast(views.device.type, torch.bfloat16, enabled=half, cache_enabled=False):
             features = self.body(views)
         outputs = self.head(features.to(views.dtype)).unflatten(1, (BINS, 1 + _RESIDUALS))
         return outputs[..., 0], outputs[..., 1:]
