@@ -1,12 +1,15 @@
-"""RATE's Figures 18 and 19: a pretrained ViT with and without RATE. The backbone is frozen, and the heads learn."""
+"""RATE's Figures 18 and 19: a frozen, pretrained ViT, alone and behind three aligners. Only heads learn."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+import congeal
+from congeal.collection.module import AlignerModule
+from congeal.collection.storage import load_model
 from congeal.nn import BackboneEncoder
 from congeal.nn.rate import relative_error
 from congeal.nn.sampling import distance, sample
@@ -15,9 +18,12 @@ from experiments.papers.datasets import Labelled
 from experiments.papers.distortions import Distortion, fixed_draws
 from experiments.papers.encoders import moved
 from experiments.papers.harness import Experiment, in_batches, parser, train
-from experiments.papers.robustness import SHARES
+from experiments.papers.token_head import trained_token_aligner
+
+ROWS = ("ViT", "RATE + ViT", "RATE on DINOv2 + ViT", "RATE on the ViT's own features + ViT")
 
 _BATCH = 128
+_ANY_ANGLE, _LIMIT = "any angle", 20  # Degrees, for the other tests.
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -26,13 +32,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     options.add_argument("--side", type=int, default=224, help="pixels across what the backbone sees")
     options.add_argument("--classes", type=int, default=200, help="use only the first so many")
     options.add_argument("--half", action="store_true", help="run the backbone in bfloat16")
+    options.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     run = Experiment("vit", arguments := options.parse_args(argv))
     splits = [(data, data.labels < arguments.classes) for data in (run.data("train"), run.data("test"))]
     training, (images, labels) = (Labelled(data.images[kept], data.labels[kept]) for data, kept in splits)
     encoder, distortion = BackboneEncoder.from_pretrained(arguments.backbone).to(run.device), Distortion()
     precision = torch.bfloat16 if arguments.half else torch.float32
     encoder.backbone.requires_grad_(False).eval().to(precision)
-    tests = {f"{share}%": distortion(images, share / 100, fixed_draws()) for share in SHARES}
+    tests = {"clean": images, "distorted": distortion(images, 1, fixed_draws())}
+    tests["false borders"] = distortion.with_false_borders(images, fixed_draws())
+    tests[_ANY_ANGLE] = Distortion(angle=180)(images, 1, fixed_draws())
 
     def describe(views: Tensor) -> Tensor:
         def part(batch: Tensor) -> Tensor:
@@ -46,6 +55,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         return describe(training.images if name == "train" else tests[name])
 
     def errors(seen: Tensor, tested: dict[str, Tensor]) -> dict[str, float]:
+        run.seed("head")
         head = nn.Linear(seen.shape[1], int(max(training.labels.max(), labels.max())) + 1).to(run.device)
         nn.init.zeros_(head.weight)
 
@@ -56,7 +66,20 @@ def main(argv: Sequence[str] | None = None) -> None:
         train(head, loss, run.steps, rate=1e-3)
         return {name: error(head, test, labels) for name, test in tested.items()}
 
-    def with_rate() -> dict[str, float]:
+    def behind(aligner: Callable[[float, Tensor], Tensor]) -> dict[str, float]:
+        """The classifier is the one that was trained without an aligner."""
+        limits = {name: 180 if name == _ANY_ANGLE else _LIMIT for name in tests}
+        aligned = {name: in_batches(partial(aligner, limits[name]), test) for name, test in tests.items()}
+        return errors(features("train"), {name: describe(views) for name, views in aligned.items()})
+
+    def fitted() -> Callable[[float, Tensor], Tensor]:
+        if not (file := run.path(".safetensors")).exists():
+            settings = {"max_angle": 180, "seed": arguments.seed, "device": arguments.device}
+            congeal.fit(training.images, method="rate", **settings).save(file)
+        module = cache(lambda limit: AlignerModule(load_model(file, arguments.device).limited(limit)))
+        return lambda limit, batch: module(limit)(batch)
+
+    def as_in_the_paper() -> dict[str, float]:
         transforms = distortion.draw(len(training.images)).to(images)
         original, distorted = features("train"), describe(moved(training.images, transforms))
 
@@ -70,14 +93,17 @@ def main(argv: Sequence[str] | None = None) -> None:
         with torch.no_grad():
             aligned = {name: sample(test, encoder.decode(features(name))) for name, test in tests.items()}
             seen = describe(sample(training.images, encoder.decode(original)))
-        run.grid({"Distorted": tests["100%"][:10], "RATE": aligned["100%"][:10], "Original": images[:10]})
+        run.grid({"Distorted": tests["distorted"][:10], "RATE": aligned["distorted"][:10], "Original": images[:10]})
         return errors(seen, {name: describe(views) for name, views in aligned.items()})
 
-    rows = {
-        "ViT": run.row("ViT", lambda: errors(features("train"), {name: features(name) for name in tests})),
-        "RATE + ViT": run.row("RATE + ViT", with_rate),
-    }
-    run.plot({row: list(each.values()) for row, each in rows.items()}, SHARES, "Distortion, % of the range", "Error, %")
+    measures = (
+        lambda: errors(features("train"), {name: features(name) for name in tests}),
+        lambda: behind(fitted()),
+        lambda: behind(trained_token_aligner(training.images, run.steps)),
+        as_in_the_paper,
+    )
+    rows = {row: run.row(row, measures[ROWS.index(row)]) for row in arguments.rows}
+    run.plot({row: list(each.values()) for row, each in rows.items()}, list(tests), "Test images", "Error, %")
 
 
 if __name__ == "__main__":

@@ -58,6 +58,8 @@ def test_the_saved_model_its_module_and_its_graph_agree(aligner, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
     expected = [aligner.align(image).transform.apply([[5, 20], [35, 20]]) for image in images]
     for matrices in module.matrices(batch).numpy(), session.run(["matrix"], {"images": batch.numpy()})[0]:
-        assert np.array([move(each, [[5, 20], [35, 20]]) for each in matrices]) == pytest.approx(np.array(expected), abs=1)
+        assert np.array([move(each, [[5, 20], [35, 20]]) for each in matrices]) == pytest.approx(
+            np.array(expected), abs=1
+        )
     upright = torch.from_numpy(drawn(hook, [0])[0]).flatten().float()
     assert min(torch.corrcoef(torch.stack([each.flatten(), upright]))[0, 1] for each in module(batch)) > 0.85

@@ -49,15 +49,13 @@ def test_the_comparison_at_any_angle_saves_every_row(faces, tmp_path, monkeypatc
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # From transformers' imports.
-def test_the_vit_runs_on_any_checkpoint(faces, tmp_path):
+def test_the_vit_runs_on_any_checkpoint(faces, tmp_path, monkeypatch, dinov2):
     from transformers import ViTConfig, ViTModel
 
     config = ViTConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8, image_size=32)
     ViTModel(config).save_pretrained(tmp_path / "vit")
-    assert list(rows_of(vit, faces, tmp_path / "out", "--backbone", tmp_path / "vit", "--side", 32)) == [
-        "ViT",
-        "RATE + ViT",
-    ]
+    monkeypatch.setattr(training, "steps_for", lambda _: 4)
+    assert tuple(rows_of(vit, faces, tmp_path / "out", "--backbone", tmp_path / "vit", "--side", 32)) == vit.ROWS
 
 
 def test_the_matchers_training_carries_on_to_the_same_weights(tmp_path, monkeypatch):

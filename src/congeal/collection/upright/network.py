@@ -17,7 +17,7 @@ SIDE = SMALL_ENCODER_SIDE
 BINS = 24
 BIN_WIDTH = 2 * math.pi / BINS
 
-_RESIDUALS = 6  # Angle, zoom, two shifts, stretch and shear.
+RESIDUALS = 6  # Angle, zoom, two shifts, stretch and shear.
 _RESIDUAL_UNIT = 0.2
 _CONVOLUTIONS = ((1, 32, 4, 2), (32, 64, 4, 2), (64, 64, 3, 1), (64, 128, 3, 2))  # In, out, side and stride.
 _FEATURES = 256
@@ -34,7 +34,7 @@ class AngleEncoder(nn.Module):
         layers += [nn.Flatten(), nn.Linear(after * (SIDE // 8) ** 2, _FEATURES, bias=False), nn.BatchNorm1d(_FEATURES)]
         self.body = nn.Sequential(*layers, nn.ReLU(True))
         self.body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]  # Faster on a CPU.
-        self.head = nn.Linear(_FEATURES, BINS * (1 + _RESIDUALS))
+        self.head = nn.Linear(_FEATURES, BINS * (1 + RESIDUALS))
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
@@ -43,13 +43,13 @@ class AngleEncoder(nn.Module):
         # Within another autocast, the cache would keep the first step's weights for the whole training.
         with torch.autocast(views.device.type, torch.bfloat16, enabled=half, cache_enabled=False):
             features = self.body(views)
-        outputs = self.head(features.to(views.dtype)).unflatten(1, (BINS, 1 + _RESIDUALS))
+        outputs = self.head(features.to(views.dtype)).unflatten(1, (BINS, 1 + RESIDUALS))
         return outputs[..., 0], outputs[..., 1:]
 
 
 def pose_in(bins: Tensor, residuals: Tensor) -> Tensor:
     """The poses (N, 3, 3) that the residuals (N, BINS, 6) give in one bin (N,) each."""
-    own = residuals.gather(1, bins[:, None, None].expand(-1, 1, _RESIDUALS))[:, 0] * _RESIDUAL_UNIT
+    own = residuals.gather(1, bins[:, None, None].expand(-1, 1, RESIDUALS))[:, 0] * _RESIDUAL_UNIT
     angle, zoom, _, _, stretch, shear = own.unbind(1)
     turned, zero = similarity(bins * BIN_WIDTH + angle, zoom.exp(), own[:, 2:4]), torch.zeros_like(angle)
     return turned @ affine(1 + stretch, shear, zero, shear, 1 - stretch, zero)
@@ -68,19 +68,19 @@ def upright_poses(encoder: AngleEncoder, thumbnails: ThumbnailTensors) -> tuple[
     for quarter in 1, 2, 3:
         views = views.transpose(2, 3).flip(2)
         logits = logits + encoder(views)[0].roll(quarter * BINS // 4, 1)
-    chances, allowed = (logits / 4).softmax(1), _within(thumbnails.most_angle, logits)
-    bins = _likeliest(chances, allowed)
+    chances, allowed = (logits / 4).softmax(1), within(thumbnails.most_angle, logits)
+    bins = likeliest(chances, allowed)
     inside = (chances * allowed).sum(1)
     near = _with_neighbours(chances, 1.0).gather(1, bins[:, None])[:, 0]
     poses = pose_in(bins, residuals)
     for _ in range(ROUNDS - 1):
         logits, residuals = encoder(windowed(sample_on_ground(grey, poses, (SIDE, SIDE))))
-        poses = poses @ pose_in(_likeliest(logits.softmax(1), _within(BIN_WIDTH, logits)), residuals)
+        poses = poses @ pose_in(likeliest(logits.softmax(1), within(BIN_WIDTH, logits)), residuals)
     even = allowed.mean()
     return poses, (near / inside.maximum(even)).clamp(max=1), (inside / even).clamp(max=1)
 
 
-def _within(angle: float, like: Tensor) -> Tensor:
+def within(angle: float, like: Tensor) -> Tensor:
     """1 for the bins that reach within that many radians of upright, and otherwise 0."""
     return like.new_tensor([min(each, BINS - each) <= angle / BIN_WIDTH + 0.5 for each in range(BINS)])
 
@@ -89,6 +89,6 @@ def _with_neighbours(chances: Tensor, weight: float) -> Tensor:
     return chances + weight * (chances.roll(1, 1) + chances.roll(-1, 1))
 
 
-def _likeliest(chances: Tensor, allowed: Tensor) -> Tensor:
+def likeliest(chances: Tensor, allowed: Tensor) -> Tensor:
     """An angle between two bins has half of its chance in each."""
     return (_with_neighbours(chances, 0.5) + allowed).argmax(1)

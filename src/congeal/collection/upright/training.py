@@ -51,13 +51,13 @@ def train_angle_encoder(
         truth, frames, light = (each[ours].to(grey) for each in (truth, frames, light))
         views = relit(framed(grey[which[ours]], invert(truth), frames, SIDE), light, grain.to(grey))
         logits, residuals = encoder(windowed(views), half=half)
-        return _loss(logits, residuals, truth)
+        return binned_loss(logits, residuals, truth)
 
     train_resumably(encoder, loss, Schedule(steps_for(len(grey)), _RATE), generator, progress, checkpoint, "angles")
     return encoder
 
 
-def _loss(logits: Tensor, residuals: Tensor, truth: Tensor) -> Tensor:
+def binned_loss(logits: Tensor, residuals: Tensor, truth: Tensor) -> Tensor:
     """The two bins on either side of the true angle share it, by how near each is."""
     place, surprise = angle_of(truth) / BIN_WIDTH, -logits.log_softmax(1)
     total = logits.new_zeros(())
