@@ -81,7 +81,7 @@ fitting = together(
     click.option(
         "--method",
         type=click.Choice(["template", "rate"]),
-        help="rate is for a large, roughly upright set of many kinds; with --max-angle, at any angle.  [default: template]",
+        help="rate learns from a large, upright set of many kinds; give it --max-angle.  [default: template]",
     ),
     flag("--fixed-camera", "Align what moves, not the background."),
     flag("--flips", "Mirror the subjects that face the other way."),
