@@ -16,7 +16,7 @@ from congeal.imaging.pyramid import SMALLEST_SIDE, Pyramid
 from congeal.parallel import ParallelMap, workers_for
 from congeal.progress import Progress
 from congeal.registration.candidates import Pair
-from congeal.registration.proposals.sources import PLAIN
+from congeal.registration.proposals.sources import PLAIN, Proposal
 from congeal.registration.reasons import rejection
 from congeal.registration.search import Search
 from congeal.registration.sequence.camera import without_camera
@@ -67,12 +67,16 @@ def _links(frames: Frames, run: range) -> list[Link]:
 
 
 def _motion(earlier: Pyramid, frame: Pyramid, family: Family) -> Motion | None:
-    """Cross-correlation cannot single out a shift in a small, smooth picture, and the verifier often can."""
-    if (motion := motion_between(earlier, frame, family)) or family != "translation" or min(frame.size) < SMALLEST_SIDE:
+    """In a small, smooth picture, cross-correlation is half a pixel off or finds nothing. The search does better."""
+    motion = motion_between(earlier, frame, family)
+    if family != "translation" or min(frame.size) < SMALLEST_SIDE:
         return motion
     search = Search(Pair(earlier, frame, family))
-    search.run(PLAIN, [])
-    return verified_motion(search)
+    if motion is None:
+        search.run(PLAIN, [])
+    else:
+        search.run((), [Proposal(motion.transform.inverse().matrix, 1, unique=True)])
+    return verified_motion(search) or motion
 
 
 def _shots(links: list[Link]) -> list[list[Link]]:
