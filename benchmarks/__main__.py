@@ -18,6 +18,7 @@ for name, *folders in [
     ("large",),
     ("volumes",),
     ("slides",),
+    ("upright",),
     ("reports", "screws", "oxford/boat"),
     ("bends", "oxford/boat/1.jpg"),
     ("clutter", "willow"),

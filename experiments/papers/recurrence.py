@@ -1,7 +1,7 @@
 """RATE's Figures 20 to 23: recurrent alignment of faces at any angle, with the error after each round.
 
-With `--side 1024 --angle 45` it is the run of Table 4's encoder. The error is the angle between where a
-distorted copy ends up and where the image itself does.
+With a larger `--side` it is the run of Table 4's encoder. The error is the angle between where a distorted copy ends
+up and where the image itself does.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+import congeal
 from congeal.nn import RecurrentAligner
 from congeal.nn.sampling import angle_of, invert, sample
 from experiments.papers.distortions import Distortion, fixed_draws
@@ -30,15 +31,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = options.parse_args(argv)
     run, distortion = Experiment(f"recurrence{arguments.side}", arguments), Distortion(angle=arguments.angle)
 
+    training, images = run.data("train", arguments.side, 20_000).images, run.data("test", arguments.side, 200).images
+    images = images.repeat(arguments.copies, 1, 1, 1)
+    transforms = distortion.draw(len(images), 1, fixed_draws()).to(images)
+    distorted = moved(images, transforms)
+
     def measure() -> dict[str, list[float]]:
-        training, images = (
-            run.data("train", arguments.side, 20_000).images,
-            run.data("test", arguments.side, 200).images,
-        )
         encoder = trained_encoder(training, distortion, run.steps, arguments.batch, arguments.anchor)
-        images = images.repeat(arguments.copies, 1, 1, 1)
-        transforms = distortion.draw(len(images), 1, fixed_draws()).to(images)
-        distorted = moved(images, transforms)
         own = in_batches(RecurrentAligner(encoder, ROUNDS[-1]).poses, images, arguments.batch)
         shown, errors = {"Distorted": _small(distorted)}, [angle_of(transforms).abs().rad2deg()]
         for rounds in ROUNDS:
@@ -46,12 +45,22 @@ def main(argv: Sequence[str] | None = None) -> None:
             errors.append(angle_of(invert(transforms @ own) @ poses).abs().rad2deg())
             shown[f"Round {rounds}"] = _small(sample(distorted[:_SHOWN], poses[:_SHOWN]))
         run.grid(shown)
-        return {
-            "median degrees": [round(float(each.median()), 1) for each in errors],
-            "percent within 10 degrees": [round(100 * float((each < 10).float().mean()), 1) for each in errors],
-        }
+        return _summed_up(errors)
 
+    def fitted() -> dict[str, list[float]]:
+        module = congeal.fit(training, method="rate", max_angle=arguments.angle, seed=arguments.seed).module()
+        own, found = (angle_of(in_batches(module.matrices, each)) for each in (images, distorted))
+        return _summed_up([(found + angle_of(transforms) - own).cos().acos().rad2deg()])
+
+    run.row("congeal.fit", fitted)
     run.plot({"RATE": run.row("RATE", measure)["median degrees"]}, (0, *ROUNDS), "Rounds", "Median error, degrees")
+
+
+def _summed_up(errors: list[Tensor]) -> dict[str, list[float]]:
+    return {
+        "median degrees": [round(float(each.median()), 1) for each in errors],
+        "percent within 10 degrees": [round(100 * float((each < 10).float().mean()), 1) for each in errors],
+    }
 
 
 @torch.no_grad()

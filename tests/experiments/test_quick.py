@@ -31,11 +31,12 @@ def rows_of(experiment, faces, out, *words):
 
 
 @pytest.mark.parametrize(
-    ("experiment", "count"), [(robustness, 8), (ablation, 9), (grids, 3), (recurrence, 1), (relations, 17)]
+    ("experiment", "count"), [(robustness, 8), (ablation, 9), (grids, 3), (recurrence, 2), (relations, 17)]
 )
 def test_it_runs_and_saves_every_row(faces, tmp_path, monkeypatch, experiment, count):
     config = learning.rate_config
     monkeypatch.setattr(learning, "rate_config", lambda *given: replace(config(*given), steps=4))
+    monkeypatch.setattr(training, "steps_for", lambda _: 4)
     monkeypatch.setattr(relations, "_TEST_PAIRS", 100)
     rows = rows_of(experiment, faces, tmp_path)
     assert len(rows) == count
