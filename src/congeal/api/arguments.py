@@ -64,9 +64,14 @@ def held_frames(frames: str | os.PathLike[str] | Iterable[Any]) -> list[Any]:
 
 
 def open_held(image: Any, axes: str | None = None) -> tuple[Picture, Callable[[Pixels], Any]]:
-    """`as_picture` for whatever those three functions give. A file has its own axes."""
-    image = image.read() if isinstance(image, _LazyFrame) else image
-    return as_picture(image) if axes is None or isinstance(image, Picture | Path) else with_axes(image, axes)
+    """`as_picture` for an image, or for whatever those three functions give. A file has its own axes."""
+    if isinstance(image, _LazyFrame):
+        image = image.read()
+    elif is_chunked(image):
+        image = np.asarray(image)
+    if axes is None or isinstance(image, Picture | str | os.PathLike):
+        return as_picture(image)
+    return with_axes(image, axes)
 
 
 def is_chunked(array: object) -> bool:

@@ -69,7 +69,7 @@ def register(
     """
     check_choices(transform, stiffness, canvas, interpolation, fill)
     matching, axes = Matching(transform, stiffness, Hints(max_shift, max_angle, min_score), z_drift), image_axes(axes)
-    fixed, view = _view(held(reference), axes, channel, mask), _view(moving := held(moving), axes, channel, moving_mask)
+    fixed, view = _view(reference, axes, channel, mask), _view(moving := held(moving), axes, channel, moving_mask)
     if z_drift:
         require_depth(fixed.series.volume(None), "the reference")
         require_depth(view.series.volume(None), "the moving image")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from congeal.api.alignment import Alignment, Rendering
-from congeal.api.arguments import check_choices, held, held_frames, is_chunked, open_held
+from congeal.api.arguments import check_choices, held_frames, is_chunked, open_held
 from congeal.api.axes import image_axes
 from congeal.errors import InputError
 from congeal.geometry.families import TransformChoice
@@ -92,7 +92,7 @@ def stabilize(
         return open_held(items[index], axes)[0]
 
     prepared = Frames(len(items), lambda index: read(index).channel(channel), ignored, frame_family(transform), hints)
-    image = None if reference is None else _reference(held(reference), axes)
+    image = None if reference is None else _reference(reference, axes)
     given = None if image is None else prepared.reference(image, channel)
     sequence = prepare(prepared, reference_frame, given, listener)
     stack = None if image is None else partial(_volume, image, channel)

@@ -40,7 +40,7 @@ def find(part: Path, scenes: tuple[Path, ...], out: Path, **chosen: Any) -> None
         hints = Hints(None, chosen["max_angle"], chosen["min_score"])
         command = FindCommand(chosen["transform"], chosen["mask"], hints, output, chosen["transforms_only"])
         summary = command.run(part, scenes, options.run_options(out, progress, chosen))
-    scenes_searched = counted(summary.with_copies + summary.reasons.total(), "scene")
+    scenes_searched = counted(summary.with_copies + summary.troubles.total(), "scene")
     say(f"Found {counted(summary.counts['ok'], 'copy')}, in {summary.with_copies:,} of {scenes_searched}.")
     summarise(summary, out, "copy")
     if not summary.all_ok:

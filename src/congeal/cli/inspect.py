@@ -56,7 +56,7 @@ def inspect(folder: Path, out: Path, good: Path | None, model: Path | None, **ch
         judging, output = JudgingSettings(chosen["false_alarms"], size), options.output_settings(chosen)
         command = InspectCommand(learning, judging, unit, output, good, model, chosen["mask"])
         summary, promise = command.run(folder, options.run_options(out, progress, chosen))
-    passed, unjudged = summary.counts["ok"] - summary.changed, summary.reasons.total()
+    passed, unjudged = summary.counts["ok"] - summary.changed, summary.troubles.total()
     rest = f", {unjudged:,} could not be judged" if unjudged else ""
     say(f"Of {counted(summary.total, 'part')}, {passed:,} passed, {summary.changed:,} failed{rest}.")
     for record in summary.most_unusual[: min(summary.changed, NAMED)]:

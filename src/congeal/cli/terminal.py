@@ -111,7 +111,7 @@ def summarise(summary: Summary, out: Path, noun: str = "image") -> None:
         frame = "" if record.frame is None else f", frame {record.frame}"
         series = "" if record.series is None else f", series {record.series}"
         say(f"  {record.status:<8}  {record.file}{series}{frame}: {record.reason}")
-    if (more := summary.reasons.total() - NAMED) > 0:
+    if (more := summary.troubles.total() - NAMED) > 0:
         say(f"  and {more:,} more, listed in transforms.csv")
     for remedy in list(dict.fromkeys(record.remedy for record in summary.problems[:NAMED] if record.remedy))[:3]:
         say(f"What to try: {remedy}.")

@@ -29,6 +29,7 @@ Made = TypeVar("Made")
 
 # A template gains little from more images than this. RATE's loss alone needs thousands.
 _SAMPLE = {"template": 200, "rate": 8000, "angles": 20_000}
+_SIDES = {"template": THUMBNAIL_SIDE, "angles": SMALL_ENCODER_SIDE}  # For "rate", it follows from the first image.
 _FOR_EACH_GROUP = 50
 
 
@@ -58,9 +59,8 @@ class Sample:
         shrink = make_thumbnail if camera is None else camera.thumbnail
         marks = _marks(order, load, ignored) if camera is None and settings.method == "template" else None
         colour = settings.method == "template" and settings.features != "gradients"
-        side = (
-            SMALL_ENCODER_SIDE if settings.classifies_angles else None if settings.method == "rate" else THUMBNAIL_SIDE
-        )
+        kind = "angles" if settings.classifies_angles else settings.method
+        side = _SIDES.get(kind)
 
         def thumbnail(index: int, larger: int | None = None) -> Thumbnail:
             nonlocal side
@@ -72,9 +72,7 @@ class Sample:
                 raise ImageError("others are blank")
             return made
 
-        wanted = max(
-            _SAMPLE["angles" if settings.classifies_angles else settings.method], _FOR_EACH_GROUP * settings.groups
-        )
+        wanted = max(_SAMPLE[kind], _FOR_EACH_GROUP * settings.groups)
         progress.begin("Reading a sample", min(count, wanted))
         drawn = dict(islice(_usable(order, thumbnail, FEWEST_IMAGES * settings.groups, progress), wanted))
         return cls(sorted(drawn), [drawn[index] for index in sorted(drawn)], camera, marks, load, thumbnail)

@@ -43,13 +43,13 @@ def share_of(count: int, total: int, noun: str, *, each: str, all_: str) -> str:
 
 def aligned_answer(summary: Summary, noun: str) -> str:
     answer = share_of(summary.counts["ok"], summary.total, noun, each="was aligned", all_="were aligned")
-    left = summary.reasons.total()
+    left = summary.troubles.total()
     return answer + f" {left:,} need{'s' * (left == 1)} a look." * (0 < left < summary.total)
 
 
 def left_out(summary: Summary, what: str) -> str:
     """A second sentence, if any record is not ok."""
-    return f" {summary.reasons.total():,} could not be {what}." * (not summary.all_ok)
+    return f" {summary.troubles.total():,} could not be {what}." * (not summary.all_ok)
 
 
 def stretches(numbers: Sequence[int]) -> list[range]:

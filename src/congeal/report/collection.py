@@ -52,7 +52,7 @@ def write_collection_report(out: Path, folder: Path, features: str | None, *, wr
         scene,
         f"A score is an image's match with the collection's template or exemplars, from 0 to 1. Features: {features}."
         if features
-        else "There is no template: a score says only how well turned copies of an image agree.",
+        else "There is no template: a score says only how sure the encoder is of an image's pose.",
         columns=[SCORE, Column("Group", 0, lambda record: record.group)] if summary.groups else [SCORE],
         labels={"reference": "Mean"},
     )

@@ -33,7 +33,7 @@ def write_copies_report(
             return found
         return replace(found, shapes=[_shape(record, outlines[record.group or 0])], shapes_on_input=True)
 
-    searched = counted(summary.with_copies + summary.reasons.total(), "scene")
+    searched = counted(summary.with_copies + summary.troubles.total(), "scene")
     found = f"{counted(summary.counts['ok'], 'copy')} {'was' if summary.counts['ok'] == 1 else 'were'} found"
     report = Report(
         "find",

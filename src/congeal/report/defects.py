@@ -45,13 +45,13 @@ def write_defects_report(
         return Scene(viewer.size, Layer(image, size), part, good.get(str(record.nearest)), tint, shapes)
 
     judged = summary.counts["ok"]
-    answer = share_of(summary.changed or judged, judged, "part", each="{0}", all_="{0}")
+    outcome = "failed" if summary.changed else "passed"
+    answer = share_of(summary.changed or judged, judged, "part", each=outcome, all_=outcome)
     report = Report(
         "inspect",
         name,
         summary,
-        (answer.format("failed" if summary.changed else "passed") if judged else "No part passed.")
-        + left_out(summary, "judged, and did not pass"),
+        (answer if judged else "No part passed.") + left_out(summary, "judged, and did not pass"),
         f"Open each failed part, and check its fault. The faults are measured in {REGIONS_FILE}. {limit.promise()}"
         if summary.changed
         else limit.promise(),

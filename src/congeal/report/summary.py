@@ -32,7 +32,6 @@ class Summary:
     """Counts and numbers for all records, and a bounded choice of the records themselves."""
 
     counts: Counter[str] = field(default_factory=Counter)
-    reasons: Counter[str] = field(default_factory=Counter)  # By code.
     notes: Counter[str] = field(default_factory=Counter)
     groups: Counter[int] = field(default_factory=Counter)
     with_copies: int = 0  # Scenes in which a part was found.
@@ -102,7 +101,6 @@ class Summary:
             step = f"every {record.symmetry:.4g} degrees" if record.symmetry else "at every angle"
             self.notes[f"the subject looks the same {step}, so its angle is one of several that fit"] += 1
         if (motion := record.motion()) is None:
-            self.reasons[str(record.code)] += 1
             self.problem_places.append(index)
             self.troubles[kind := (str(record.code), record.remedy)] += 1
             if len(examples := self.examples.setdefault(kind, [])) < _EXAMPLES:

@@ -18,7 +18,7 @@ from congeal.geometry.units import Array
 from congeal.nn.devices import choose_device
 from congeal.nn.training import seeded
 
-_SURE = 0.9  # The least chance of a right angle that is accepted.
+_SURE = 0.9  # An angle is accepted if it is at least this likely to be correct.
 
 
 class UprightNetwork(nn.Module):
