@@ -170,6 +170,6 @@ def test_a_newer_output_folder_is_refused(samples, tmp_path):
 def test_a_model_of_an_unknown_method_is_refused(samples, tmp_path):
     settings, arrays = read_model(samples / "model-2.safetensors")
     settings["groups"][0]["estimator"] = "from the future"
-    write_model(tmp_path / "model", settings, arrays, 2)
+    write_model(tmp_path / "model", settings, arrays)
     with pytest.raises(congeal.InputError, match=r"from the future.*upgrade congeal"):
         congeal.load(tmp_path / "model")

@@ -12,13 +12,13 @@ from benchmarks.measuring import Matrix, move, print_row
 from benchmarks.truths import Pair, grey, oxford_pairs, stained_pair
 from congeal.geometry.families import Family
 from congeal.geometry.units import pixels_from_units
-from congeal.imaging.filters import flatten
-from congeal.imaging.pyramid import Pyramid
+from congeal.image.filters import flatten
+from congeal.image.pyramid import Pyramid
 from congeal.io.images.reading import as_picture
-from congeal.registration.pair import register_pair
-from congeal.registration.proposals import learned
-from congeal.registration.proposals import sources as proposals
-from congeal.registration.proposals.sources import Proposal, Source
+from congeal.registration.pair.matrix import register_pair
+from congeal.registration.propose import learned
+from congeal.registration.propose import sources as proposals
+from congeal.registration.propose.sources import Proposal, Source
 
 SOURCES: dict[str, tuple[Source, ...]] = {
     "With the network": proposals.ALL,

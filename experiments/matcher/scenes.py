@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from congeal.geometry.transform import Transform, centre, corners
 from congeal.geometry.units import pixels_from_units
-from congeal.imaging.filters import Plane, blur, flatten
-from congeal.registration.proposals.learned import CONTRAST_SIGMA, SIDE
+from congeal.image.filters import Plane, blur, flatten
+from congeal.registration.propose.learned import CONTRAST_SIGMA, SIDE
 
 _SCENE = 256
 _SIZE = (SIDE, SIDE)

@@ -16,7 +16,7 @@ if _TYPE_CHECKING:
     from congeal.api.sequences import stabilize
     from congeal.geometry.deformation import Deformation
     from congeal.geometry.transform import Transform
-    from congeal.imaging.region import Region
+    from congeal.image.region import Region
 
 # Imported on first use, so that nobody waits for PyTorch who does not need it.
 _HOMES = {

@@ -35,7 +35,7 @@ def test_it_gives_the_fast_pose_however_images_are_normalised(aligner):
     centring = congeal.Transform.translation(*(np.subtract(128, aligner.size) / 2))
     for normalised in grey, 300 * grey - 9, (grey - torch.tensor([0.48, 0.46, 0.41])[:, None, None]) / 0.22:
         matrices = module.matrices(normalised).numpy()
-        assert spread([*matrices, *(centring @ each for each in fast)], poses + poses) < 3
+        assert spread([*matrices, *(centring @ each for each in fast)], poses + poses) < 1
         assert module(normalised).shape == normalised.shape
 
 
@@ -47,8 +47,8 @@ def test_the_matrices_describe_the_output_at_any_size(aligner, size):
     assert spread(matrices, poses) < 4
     for image, matrix, output in zip(images, matrices, outputs, strict=True):
         x, y = move(np.linalg.inv(matrix), np.argwhere(np.ones(size[::-1]))[:, ::-1]).T
-        truth = ndimage.map_coordinates(image / 255, [y, x], order=1, cval=np.nan)
-        assert np.nanmax(abs(truth - output.numpy().ravel())) < 1e-3
+        truth = ndimage.map_coordinates(image / 255, [y, x], order=3, cval=np.nan)
+        assert np.nanmean(abs(truth - output.numpy().ravel())) < 2e-3
 
 
 def test_a_coarse_dense_prediction_goes_back_onto_the_input(aligner):

@@ -27,7 +27,7 @@ def test_the_graph_gives_the_contracts_matrix_the_image_and_a_verdict(graph, mod
     assert ok.tolist() == [True] * count + [False, False]
     for index, pose in enumerate(poses):
         fast = aligner.align(images[index], fast=True).transform.matrix
-        np.testing.assert_allclose(move(matrices[index] @ pose, LANDMARKS), move(fast @ pose, LANDMARKS), atol=1)
+        np.testing.assert_allclose(move(matrices[index] @ pose, LANDMARKS), move(fast @ pose, LANDMARKS), atol=0.3)
         assert (
             np.abs(cv2.warpPerspective(batch[index, 0], matrices[index], aligner.size) - aligned[index, 0]).mean() < 0.3
         )

@@ -7,8 +7,8 @@ from scipy import interpolate
 
 from congeal import Deformation, Transform
 from congeal.geometry import splines
-from congeal.geometry.bend import Bend
 from congeal.geometry.fields import displacement, jacobian_determinant
+from congeal.geometry.spline_map import Bend
 
 TILTED = Transform([[1.1, 0.2, -4], [-0.15, 0.9, 7], [4e-4, -3e-4, 1]])
 POINTS = np.random.default_rng(0).uniform(-30, 150, (300, 2))

@@ -118,7 +118,7 @@ def test_a_damaged_journal_opens_and_keeps_the_lines_before_the_damage(seed, tmp
 def test_a_model_with_a_damaged_header_is_refused_or_unchanged(seed, samples, tmp_path):
     rng, path = random.Random(seed), tmp_path / "model"
     settings = read_model(samples / "model-2.safetensors")[0]
-    write_model(path, settings, {"values": np.arange(6.0)}, 2)
+    write_model(path, settings, {"values": np.arange(6.0)})
     content = path.read_bytes()
     for _ in range(150):
         at = rng.randrange(len(content))
@@ -138,7 +138,7 @@ def test_a_model_with_a_missing_setting_gives_a_clear_error_or_loads(seed, sampl
         settings, arrays = read_model(samples / "model-2.safetensors")
         holder = rng.choice([settings, settings["groups"][0], arrays])
         del holder[rng.choice(sorted(holder))]
-        write_model(tmp_path / "model", settings, arrays, 2)
+        write_model(tmp_path / "model", settings, arrays)
         try:
             congeal.load(tmp_path / "model")
         except congeal.InputError:

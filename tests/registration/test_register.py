@@ -8,10 +8,10 @@ from scipy import ndimage
 from skimage import data, transform
 
 import congeal
-from congeal.imaging.pyramid import Pyramid
+from congeal.image.pyramid import Pyramid
 from congeal.io.images.reading import as_picture
-from congeal.registration.pair import register_pair
-from congeal.registration.proposals import sources as proposals
+from congeal.registration.pair.matrix import register_pair
+from congeal.registration.propose import sources as proposals
 
 LIGHT = scene()
 REFERENCE = view(LIGHT)
@@ -160,7 +160,7 @@ def test_the_network_alone_solves_a_noisy_inverted_pair(degrees):
 
 
 def test_a_long_thin_image_is_not_turned_onto_a_square_of_its_length(monkeypatch):
-    from congeal.registration.proposals import keypoints
+    from congeal.registration.propose import keypoints
 
     areas, sift = [], keypoints._sift
     monkeypatch.setattr(keypoints, "_sift", lambda image, most: areas.append(image.size) or sift(image, most))

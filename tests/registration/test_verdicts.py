@@ -8,9 +8,9 @@ from scenes import about_centre, faint, marked, miss, scene, view
 from scipy import ndimage
 
 import congeal
-from congeal.imaging.pyramid import Pyramid
-from congeal.registration.refine import start
-from congeal.registration.rivals import preference
+from congeal.image.pyramid import Pyramid
+from congeal.registration.refine.matrix import start
+from congeal.registration.verify.rivals import preference
 
 MARKS = ["stop", "glow", "bars", "dust", "caption"]
 LIGHT = scene()

@@ -18,8 +18,8 @@ from congeal.geometry.deformation import Deformation
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, global_part
 from congeal.geometry.warp import Fill, Interpolation, check_resampling
-from congeal.imaging.picture import Picture
-from congeal.imaging.volume import plane_numbers, shifted_along_z
+from congeal.image.picture import Picture
+from congeal.image.volume import plane_numbers, shifted_along_z
 from congeal.verdict import Verdict
 
 

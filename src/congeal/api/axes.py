@@ -10,8 +10,8 @@ import numpy as np
 from congeal.errors import InputError
 from congeal.geometry.arrays import Pixels, unwrap
 from congeal.hints import checked_axes
-from congeal.imaging.metadata import Metadata, TiffLayout
-from congeal.imaging.picture import Picture
+from congeal.image.metadata import Metadata, TiffLayout
+from congeal.image.picture import Picture
 
 
 def image_axes(axes: str | None, *, after: str = "") -> str | None:

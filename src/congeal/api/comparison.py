@@ -10,7 +10,7 @@ from congeal.api.arguments import held_or_path
 from congeal.errors import AlignmentError, InputError
 from congeal.geometry.arrays import Mask
 from congeal.geometry.families import TransformChoice
-from congeal.imaging.region import Region
+from congeal.image.region import Region
 from congeal.inspection.compare import Changes, CompareSettings, compare_pair
 from congeal.inspection.tracking import track_regions
 from congeal.io.images.reading import as_mask, as_picture

@@ -14,10 +14,10 @@ from congeal.collection.estimator import Packed
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.settings import FeatureChoice, check_device
 from congeal.errors import AlignmentError, InputError
-from congeal.imaging.filters import Plane
-from congeal.imaging.region import Region
+from congeal.image.filters import Plane
+from congeal.image.region import Region
 from congeal.inspection.defects import storage
-from congeal.inspection.defects.learning import Lot, learn
+from congeal.inspection.defects.learning import TrainingSet, learn
 from congeal.inspection.defects.model import Finding, InspectionModel
 from congeal.inspection.defects.settings import RESOLUTION, JudgingSettings, LearningSettings
 from congeal.io.images.reading import as_mask, as_picture
@@ -141,7 +141,7 @@ class Inspector:
         paths = isinstance(items, list | tuple) and all(isinstance(item, str | os.PathLike) for item in items)
         names = [Path(item).name for item in items] if paths else list(map(str, range(len(items))))
         names = names if len(set(names)) == len(names) else list(map(os.fspath, items))
-        lot = Lot(names, lambda index: picture_of(items[index]), all_good)
+        lot = TrainingSet(names, lambda index: picture_of(items[index]), all_good)
         return cls(learn(lot, settings, None if mask is None else as_mask(mask), rate, CallbackProgress(progress)))
 
     @classmethod
@@ -221,7 +221,7 @@ class Inspector:
 
 
 def save_inspection_model(model: InspectionModel, path: Path) -> None:
-    write_model(path, *storage.pack(model), storage.FORMAT)
+    write_model(path, *storage.pack(model))
 
 
 def load_inspection_model(path: Path, device: str) -> InspectionModel:

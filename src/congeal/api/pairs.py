@@ -8,7 +8,7 @@ from congeal.api.axes import image_axes
 from congeal.geometry.families import TransformChoice
 from congeal.geometry.warp import Fill, Interpolation
 from congeal.hints import Hints
-from congeal.imaging.composites import PictureSeries
+from congeal.image.composites import PictureSeries
 from congeal.io.images.reading import as_mask
 from congeal.progress import SILENT
 from congeal.registration.framing import Canvas, frame

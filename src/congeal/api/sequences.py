@@ -13,9 +13,9 @@ from congeal.errors import InputError
 from congeal.geometry.families import TransformChoice
 from congeal.geometry.warp import Fill, Interpolation
 from congeal.hints import Hints
-from congeal.imaging.composites import PictureSeries
-from congeal.imaging.picture import Picture
-from congeal.imaging.volume import Volume
+from congeal.image.composites import PictureSeries
+from congeal.image.picture import Picture
+from congeal.image.volume import Volume
 from congeal.io.images.reading import as_mask
 from congeal.parallel import in_parallel
 from congeal.progress import CallbackProgress, ProgressCallback

@@ -11,11 +11,11 @@ import numpy as np
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.mean import MeanImage, Placed
 from congeal.geometry.transform import Transform
-from congeal.imaging.pyramid import Pyramid
+from congeal.image.pyramid import Pyramid
 from congeal.progress import log
-from congeal.registration.refine import refine, start
-from congeal.registration.tone import refine_in_tone
-from congeal.registration.verify import examine, levels_to_verify
+from congeal.registration.refine.matrix import refine, start
+from congeal.registration.refine.tone import refine_in_tone
+from congeal.registration.verify.evidence import examine, levels_to_verify
 
 _TEMPLATE_ERROR = 0.01  # Of the frame's longer side: how far a template's pose may be off.
 _GAIN = 4  # How many times more consistent than the template's the registered poses must be.

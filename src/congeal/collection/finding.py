@@ -11,8 +11,8 @@ from congeal.errors import InputError
 from congeal.geometry.arrays import Mask
 from congeal.geometry.transform import mirror
 from congeal.hints import Hints
-from congeal.imaging.filters import filled
-from congeal.imaging.picture import Picture
+from congeal.image.filters import filled
+from congeal.image.picture import Picture
 from congeal.io.images.reading import IMAGE_SUFFIXES, as_picture, unread_kind
 from congeal.registration.find.fitting import PartFamily
 from congeal.registration.find.part import PreparedPart, View, views_of

@@ -21,7 +21,7 @@ from congeal.collection.template.estimator import TemplateEstimator
 from congeal.errors import InputError
 from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.transform import Transform, mirror, mirrors
-from congeal.imaging.masks import has_proportions
+from congeal.image.masks import has_proportions
 
 _AVERAGED = 8  # Images in the mean. Its noise then adds a sixteenth to a pose's error.
 _PROBES = 3

@@ -29,7 +29,7 @@ from congeal.errors import InputError
 from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.transform import mirror
 from congeal.geometry.units import Array, distance
-from congeal.imaging.picture import Picture
+from congeal.image.picture import Picture
 from congeal.progress import Progress, log
 
 if TYPE_CHECKING:

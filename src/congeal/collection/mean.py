@@ -13,7 +13,7 @@ from congeal.collection.estimator import Packed
 from congeal.geometry.arrays import Mask
 from congeal.geometry.transform import Transform
 from congeal.geometry.warp import warp
-from congeal.imaging.filters import Plane
+from congeal.image.filters import Plane
 
 
 class Placed(NamedTuple):

@@ -30,10 +30,10 @@ from congeal.geometry.arrays import Mask, Matrix, Size
 from congeal.geometry.transform import Transform, mirrors
 from congeal.geometry.units import Array
 from congeal.hints import NO_HINTS, Hints
-from congeal.imaging.masks import usable
-from congeal.imaging.picture import Picture
-from congeal.registration.bending.grid import ControlGrid, Field
-from congeal.registration.reasons import NOT_BENT
+from congeal.image.masks import usable
+from congeal.image.picture import Picture
+from congeal.registration.refine.grid import ControlGrid, Field
+from congeal.registration.verify.reasons import NOT_BENT
 from congeal.verdict import BLANK, Verdict
 
 MIRROR_COST = 0.99  # A subject that looks the same in a mirror is left as it is.

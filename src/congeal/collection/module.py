@@ -16,7 +16,7 @@ from congeal.collection.features.thumbnails import LUMA, make_thumbnail
 from congeal.collection.model import MIRROR_COST, CommonPose, Model
 from congeal.errors import InputError
 from congeal.geometry.units import pixels_from_units
-from congeal.imaging.picture import Picture
+from congeal.image.picture import Picture
 from congeal.nn.devices import choose_device
 from congeal.nn.sampling import affine, invert, sample, sample_on_ground, similarity
 
@@ -32,8 +32,6 @@ class AlignerModule(nn.Module):
         super().__init__()
         self._finder = PoseFinder(model)
         self._canvas = model.size
-        # Bilinear blur costs a classifier half a point. Other models keep it, since networks were trained behind them.
-        self._mode = "bicubic" if model.groups[0].estimator.tag == "upright" else "bilinear"
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
@@ -41,7 +39,8 @@ class AlignerModule(nn.Module):
         return super().train(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return sample_on_ground(images, self._image_from_output(images), mode=self._mode)
+        # The blur of bilinear sampling costs a classifier about half a point of accuracy.
+        return sample_on_ground(images, self._image_from_output(images), mode="bicubic")
 
     def matrices(self, images: Tensor) -> Tensor:
         """Estimate the transforms without resampling.

@@ -22,7 +22,7 @@ from congeal.collection.features.thumbnails import (
 from congeal.collection.settings import FEWEST_IMAGES, FitSettings
 from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Mask, Size
-from congeal.imaging.picture import Picture
+from congeal.image.picture import Picture
 from congeal.progress import SILENT, Progress
 
 Made = TypeVar("Made")

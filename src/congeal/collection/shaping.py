@@ -12,7 +12,7 @@ from congeal.collection.features.base import DINOV2
 from congeal.collection.model import Model
 from congeal.collection.sample import Sample
 from congeal.collection.selection import Group, facing
-from congeal.imaging.picture import Picture
+from congeal.image.picture import Picture
 from congeal.progress import Progress
 
 _MEMBERS = 32

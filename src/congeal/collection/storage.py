@@ -41,8 +41,7 @@ class PortableModel:
 
 
 def save_model(model: Model, path: Path) -> None:
-    settings, arrays = pack_model(model)
-    write_model(path, settings, arrays, _oldest_format(settings, arrays))
+    write_model(path, *pack_model(model))
 
 
 def load_model(path: Path, device: str) -> Model:
@@ -150,15 +149,6 @@ def _unpack_group(packed: Packed, family: PoseFamily, device: str) -> CommonPose
         kind = getattr(import_module(f"congeal.collection.atlas.{own['kind']}"), name)
         atlas = kind.unpack(Packed(own, under(arrays, "atlas.")), device)
     return CommonPose(unpack_estimator(packed, family, device), canvas, mean, exact, atlas)
-
-
-def _oldest_format(settings: Settings, arrays: Arrays) -> int:
-    """A release that reads only an older format would ignore what that lacks, and give other poses."""
-    if any("atlas" in own or own["estimator"] == "upright" for own in settings["groups"]):
-        return 6
-    if any(".examples." in name for name in arrays) or any("exact" in own for own in settings["groups"]):
-        return 4
-    return 3 if settings.keys() & {"marks", "max_angle"} else 2
 
 
 def _received(settings: Settings, arrays: Arrays, device: str) -> PortableModel:

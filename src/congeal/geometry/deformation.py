@@ -1,4 +1,4 @@
-"""A map between two images that bends as well as moves."""
+"""A map between two images that splines as well as moves."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from congeal.blas import one_blas_thread
 from congeal.geometry.arrays import Matrix, Pixels, Size, unwrap
-from congeal.geometry.bend import Bend
 from congeal.geometry.mapping import Grid, Mapping
+from congeal.geometry.spline_map import SplineMap
 from congeal.geometry.transform import ImageT, Transform
 from congeal.geometry.warp import Fill, Interpolation, warp
 
-_SAMPLES_A_SPAN = 8  # Between these, a cubic follows any bend to a small fraction of a pixel.
+_SAMPLES_A_SPAN = 8  # Between these, a cubic follows any spline to a small fraction of a pixel.
 
 
 class Deformation:
-    """An immutable, smooth and invertible map: a matrix, and then a bend that never folds.
+    """An immutable, smooth and invertible map: a matrix, and then a spline that never folds.
 
     It is the `transform` of a result of `transform="nonrigid"`, and is not made by hand. It composes with a `Transform`
     or another `Deformation`: `a @ b` applies `b` first.
@@ -32,12 +32,12 @@ class Deformation:
         array([50., 70.])
     """
 
-    def __init__(self, motion: Transform, bends: Sequence[Bend]) -> None:
-        self._motion, self._own_bends = motion, tuple(bends)
+    def __init__(self, motion: Transform, splines: Sequence[SplineMap]) -> None:
+        self._motion, self._own_splines = motion, tuple(splines)
 
     @property
     def matrix(self) -> NDArray[np.float64]:
-        """The read-only 3x3 matrix of the global part, which is applied before the bend."""
+        """The read-only 3x3 matrix of the global part, which is applied before the spline."""
         return self._motion.matrix
 
     @property
@@ -74,8 +74,8 @@ class Deformation:
         """
         moved = self._motion.apply(points)
         flat = moved.reshape(-1, 2)
-        for bend in self._bends:
-            flat = bend.apply(flat)
+        for spline in self._splines:
+            flat = spline.apply(flat)
         return flat.reshape(moved.shape)
 
     def inverse(self) -> Deformation:
@@ -91,7 +91,7 @@ class Deformation:
             array([100., 100.])
         """
         back = self._motion.inverse()
-        return Deformation(back, [bend.inverse().carried(back) for bend in reversed(self._bends)])
+        return Deformation(back, [spline.inverse().carried(back) for spline in reversed(self._splines)])
 
     def sampling_grid(self, columns: ArrayLike, rows: ArrayLike) -> Grid:
         """Find where in the input the output's pixels come from, as `cv2.remap` takes it.
@@ -111,7 +111,7 @@ class Deformation:
         """
         across, down = np.asarray(columns, np.float64), np.asarray(rows, np.float64)
         with one_blas_thread():
-            if len(self._bends) == 1 and (back := self._bends[0].inverse()).is_separable:
+            if len(self._splines) == 1 and (back := self._splines[0].inverse()).is_separable:
                 moves = back.on_lattice(across, down)
             else:
                 moves = self._interpolated(across, down)
@@ -143,28 +143,28 @@ class Deformation:
         return held.rewrap(moved)
 
     @property
-    def _bends(self) -> tuple[Bend, ...]:
+    def _splines(self) -> tuple[SplineMap, ...]:
         """Of the output's plane, in the order in which they are applied."""
-        return self._own_bends
+        return self._own_splines
 
     @cached_property
     def _sample_step(self) -> float:
         """In the output's pixels. It goes by the middle of each grid, since a grid may be seen in perspective."""
-        middles = ((bend, np.array(bend.controls.shape[1::-1]) / 2) for bend in self._bends)
-        spans = (np.diff(bend.to_grid.inverse().apply(at + np.tri(3, 2, -1)), axis=0) for bend, at in middles)
+        middles = ((spline, np.array(spline.controls.shape[1::-1]) / 2) for spline in self._splines)
+        spans = (np.diff(spline.to_grid.inverse().apply(at + np.tri(3, 2, -1)), axis=0) for spline, at in middles)
         return max(min(float(np.hypot(*each.T).min()) for each in spans) / _SAMPLES_A_SPAN, 1)
 
     def _interpolated(self, columns: Matrix, rows: Matrix) -> Matrix:
-        """How the inverse bends move each pixel (2, H, W), from exact samples on a coarser lattice."""
+        """How the inverse splines move each pixel (2, H, W), from exact samples on a coarser lattice."""
         (x, across), (y, down) = (_cubic_weights(each, self._sample_step) for each in (columns, rows))
         moved = points = np.stack(np.meshgrid(x, y), axis=2).reshape(-1, 2)
-        for bend in reversed(self._bends):
-            moved = bend.inverse().apply(moved)
+        for spline in reversed(self._splines):
+            moved = spline.inverse().apply(moved)
         return down @ (moved - points).T.reshape(2, len(y), len(x)).astype(np.float32) @ across.T
 
     def __matmul__(self, other: Mapping) -> Deformation:
-        earlier = [bend.carried(self._motion) for bend in bends_of(other)]
-        return Deformation(self._motion @ Transform(other.matrix), [*earlier, *self._bends])
+        earlier = [spline.carried(self._motion) for spline in splines_of(other)]
+        return Deformation(self._motion @ Transform(other.matrix), [*earlier, *self._splines])
 
     def __rmatmul__(self, other: Transform) -> Deformation:  # type: ignore[misc]
         return Deformation(other, []) @ self
@@ -173,9 +173,9 @@ class Deformation:
         return f"<Deformation with the matrix {self.matrix.tolist()}>"
 
 
-def bends_of(mapping: Mapping) -> tuple[Bend, ...]:
+def splines_of(mapping: Mapping) -> tuple[SplineMap, ...]:
     """What a mapping does after its matrix."""
-    return mapping._bends if isinstance(mapping, Deformation) else ()
+    return mapping._splines if isinstance(mapping, Deformation) else ()
 
 
 def displaced_grid(backward: Matrix, columns: Matrix, rows: Matrix, moves: Matrix) -> Grid:

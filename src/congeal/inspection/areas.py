@@ -13,7 +13,7 @@ import numpy as np
 from congeal.geometry.arrays import Mask
 from congeal.geometry.transform import fitted_within
 from congeal.geometry.warp import resize
-from congeal.imaging.filters import Plane, local_mean, pieces
+from congeal.image.filters import Plane, local_mean, pieces
 
 _SIDE = 256  # At this size parallax, focus and noise hardly lower a correlation.
 _WINDOW = 5.0  # A Gaussian's sigma, in those pixels.

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from congeal.geometry.arrays import Mask
-from congeal.imaging.filters import Plane, blur, sampled
+from congeal.image.filters import Plane, blur, sampled
 
 _NEAR_LIMIT = 0.02  # Of the range. JPEG and resampling move a clipped value this much.
 _FEWEST = 2e-4  # Of the pixels. Every picture has a brightest few.

@@ -15,21 +15,21 @@ from congeal.geometry.arrays import Mask
 from congeal.geometry.families import TransformChoice
 from congeal.geometry.mapping import Mapping, is_projective
 from congeal.hints import Hints, check_stiffness
-from congeal.imaging.masks import usable
-from congeal.imaging.picture import Picture
-from congeal.imaging.profiles import in_one_profile
-from congeal.imaging.pyramid import Pyramid
-from congeal.imaging.region import Region
+from congeal.image.masks import usable
+from congeal.image.picture import Picture
+from congeal.image.profiles import in_one_profile
+from congeal.image.pyramid import Pyramid
+from congeal.image.region import Region
 from congeal.inspection.areas import Areas, unlike_areas
 from congeal.inspection.clipping import find_clipping
 from congeal.inspection.evidence import change_evidence
 from congeal.inspection.regions import check_pixel_size, find_regions
-from congeal.registration.bending.pair import register_bent, register_bent_near
-from congeal.registration.candidates import Pair
-from congeal.registration.pair import register_pair
-from congeal.registration.proposals.sources import Proposal
-from congeal.registration.reasons import NOT_BENT, rejection
-from congeal.registration.search import Search
+from congeal.registration.pair.candidates import Pair
+from congeal.registration.pair.matrix import register_pair
+from congeal.registration.pair.nonrigid import register_nonrigid, register_nonrigid_near
+from congeal.registration.pair.search import Search
+from congeal.registration.propose.sources import Proposal
+from congeal.registration.verify.reasons import NOT_BENT, rejection
 from congeal.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -134,13 +134,13 @@ def _placed(
     elif settings.transform != "nonrigid":
         verdict = _by_matrix(before, after, ignored, pair)
     else:
-        verdict = register_bent(pair.reference, pair.moving, settings.stiffness, pair.hints)
+        verdict = register_nonrigid(pair.reference, pair.moving, settings.stiffness, pair.hints)
         if verdict.code != "partial_match":
             return verdict
         verdict = _by_matrix(before, after, ignored, pair)
     if settings.transform != "nonrigid" or verdict.transform is None:
         return verdict
-    bent = register_bent_near(pair.reference, pair.moving, verdict.transform, settings.stiffness, pair.hints)
+    bent = register_nonrigid_near(pair.reference, pair.moving, verdict.transform, settings.stiffness, pair.hints)
     return bent if bent.ok else verdict.noting(NOT_BENT)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from congeal.geometry.arrays import Mask
 from congeal.geometry.interpolation import remap
-from congeal.imaging.filters import Plane, broad_mean, enlarged, local_mean, sampled
-from congeal.imaging.picture import Picture, to_grey
+from congeal.image.filters import Plane, broad_mean, enlarged, local_mean, sampled
+from congeal.image.picture import Picture, to_grey
 from congeal.inspection.light import defocus, relit
 from congeal.inspection.parallax import parallax
 

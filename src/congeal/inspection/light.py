@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from congeal.imaging.filters import Plane, blur, broad_mean, enlarged, filled, sampled
+from congeal.image.filters import Plane, blur, broad_mean, enlarged, filled, sampled
 
 _BLURS = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8, 4.0, 5.6)
 _TONES = 32

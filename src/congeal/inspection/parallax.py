@@ -4,11 +4,11 @@ import numpy as np
 
 from congeal.blas import one_blas_thread
 from congeal.geometry.mapping import Grid
-from congeal.imaging.filters import Plane
-from congeal.imaging.pyramid import Pyramid
-from congeal.registration.bending.descent import MOST_SPANS
-from congeal.registration.bending.grid import ControlGrid, Field
-from congeal.registration.bending.template import Template
+from congeal.image.filters import Plane
+from congeal.image.pyramid import Pyramid
+from congeal.registration.refine.bspline import MOST_SPANS
+from congeal.registration.refine.grid import ControlGrid, Field
+from congeal.registration.refine.template import Template
 
 _SPACING = 16  # Pixels. A finer grid follows more parallax, and starts to swallow real changes of outline.
 _FURTHEST = 3.0  # Pixels.

@@ -8,8 +8,8 @@ import numpy as np
 
 from congeal.errors import InputError
 from congeal.geometry.arrays import Mask
-from congeal.imaging.filters import Plane, blur
-from congeal.imaging.region import Region
+from congeal.image.filters import Plane, blur
+from congeal.image.region import Region
 from congeal.inspection.areas import Areas
 from congeal.inspection.evidence import Evidence
 

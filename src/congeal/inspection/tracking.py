@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from congeal.imaging.region import Region
+from congeal.image.region import Region
 
 Visit = Sequence[Region] | None
 """A visit's regions, or None if it could not be compared."""

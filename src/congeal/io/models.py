@@ -15,14 +15,14 @@ from congeal._version import __version__
 from congeal.errors import InputError
 from congeal.io.atomic import write_whole
 
-MODEL_FORMAT = 6  # The newest.
+MODEL_FORMAT = 6
 Arrays = dict[str, NDArray[Any]]
 
 
-def write_model(path: Path, settings: dict[str, Any], arrays: Arrays, version: int) -> None:
-    """Store JSON-ready settings and named arrays, under the oldest format `version` that holds them."""
+def write_model(path: Path, settings: dict[str, Any], arrays: Arrays) -> None:
+    """Store JSON-ready settings and named arrays."""
     header = {
-        "format": version,
+        "format": MODEL_FORMAT,
         "written_by": __version__,
         "sha256": _checksum(settings, arrays),
         "settings": settings,

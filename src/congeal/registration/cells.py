@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from congeal.geometry.arrays import Mask, Matrix
-from congeal.imaging.filters import Plane
-from congeal.imaging.pyramid import Level, Pyramid
+from congeal.image.filters import Plane
+from congeal.image.pyramid import Level, Pyramid
 from congeal.registration.overlap import Overlap
 
 BORDER = 2  # A level's outermost pixels are blurred with made-up ones, which would bias the zoom.
@@ -66,7 +66,7 @@ def tiling_of(pyramid: Pyramid, index: int, side: int, overlap: Overlap) -> tupl
     """`tiling` for an overlap. A small one gets cells of its own, since it cannot spare those that its edge cuts."""
     level = pyramid.levels[index]
     if not is_small(overlap, level, side):
-        return pyramid.described(tiling, index, side)
+        return pyramid.cached(tiling, index, side)
     low, high = np.ceil(overlap.points.min(0) / level.step), np.floor(overlap.points.max(0) / level.step)
     return tiling(pyramid, index, side, (low.astype(int), np.minimum(high + 1, level.size).astype(int)))
 

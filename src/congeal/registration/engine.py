@@ -2,15 +2,15 @@
 
 from congeal.geometry.families import Family, TransformChoice
 from congeal.hints import Hints
-from congeal.imaging.pyramid import Pyramid
+from congeal.image.pyramid import Pyramid
 from congeal.parallel import ParallelMap, in_parallel
 from congeal.progress import Progress
-from congeal.registration.bending.pair import register_bent
-from congeal.registration.bending.sequence import bend_sequence
-from congeal.registration.bending.suggestion import with_suggestion, with_suggestions
-from congeal.registration.pair import register_pair
+from congeal.registration.pair.matrix import register_pair
+from congeal.registration.pair.nonrigid import register_nonrigid
+from congeal.registration.sequence.nonrigid import bend_sequence
 from congeal.registration.sequence.solver import Prepared, register_sequence
 from congeal.registration.sequence.tracking import Outcome
+from congeal.registration.suggestion import with_suggestion, with_suggestions
 from congeal.verdict import Verdict
 
 
@@ -19,7 +19,7 @@ def register_images(
 ) -> Verdict:
     """The map from the moving image's pixels to the reference's, or why there is none."""
     if transform == "nonrigid":
-        return register_bent(reference, moving, stiffness, hints)
+        return register_nonrigid(reference, moving, stiffness, hints)
     return with_suggestion(register_pair(reference, moving, transform, hints=hints), reference, moving)
 
 

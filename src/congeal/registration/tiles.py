@@ -17,21 +17,21 @@ from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, centre, global_part
 from congeal.geometry.warp import needed_area
 from congeal.hints import Hints
-from congeal.imaging.picture import Picture
-from congeal.imaging.pyramid import SMALLEST_SIDE, Pyramid, detail
-from congeal.imaging.series import Box, reduced_size
+from congeal.image.picture import Picture
+from congeal.image.pyramid import SMALLEST_SIDE, Pyramid, detail
+from congeal.image.series import Box, reduced_size
 from congeal.parallel import in_parallel
 from congeal.progress import Progress, log
-from congeal.registration.bending.descent import MOST_SPANS
-from congeal.registration.bending.grid import ControlGrid, Field, Lattice, positions
-from congeal.registration.bending.shifts import Shifts
-from congeal.registration.bending.solver import Stiffness, fitted, without_outliers
-from congeal.registration.bending.stiffness import BENT, CrossValidation
-from congeal.registration.bending.suggestion import BENT_NOTE
-from congeal.registration.candidates import Pair
-from congeal.registration.proposals import sources as proposals
-from congeal.registration.proposals.sources import Proposal
-from congeal.registration.search import Search
+from congeal.registration.pair.candidates import Pair
+from congeal.registration.pair.search import Search
+from congeal.registration.propose import sources as proposals
+from congeal.registration.propose.sources import Proposal
+from congeal.registration.refine.bspline import MOST_SPANS
+from congeal.registration.refine.grid import ControlGrid, Field, Lattice, positions
+from congeal.registration.refine.shifts import Shifts
+from congeal.registration.refine.spline import Stiffness, fitted, without_outliers
+from congeal.registration.refine.stiffness import MIN_GAIN, CrossValidation
+from congeal.registration.suggestion import BENT_NOTE
 from congeal.verdict import Verdict
 
 _TILE = 256
@@ -97,26 +97,26 @@ def _measured(
     order = np.random.default_rng(0).permutation(len(places))
     places = places[np.r_[order[:_TRIAL], np.sort(order[_TRIAL:])]]  # Neighbours are often stored in one tile.
     centres = np.c_[positions(columns)[places[:, 1]], positions(rows)[places[:, 0]]]
-    information, pulls, matched = np.zeros((3, *shown.shape)), np.zeros((2, *shown.shape)), 0
+    information, rhs, matched = np.zeros((3, *shown.shape)), np.zeros((2, *shown.shape)), 0
     progress.begin(f"Matching tiles at 1/{step}" if step > 1 else "Matching tiles at full resolution", len(places))
     found = in_parallel(partial(_tile_shift, reference, moving, mapping, step), centres)
     for number, ((row, column), estimate) in enumerate(zip(places, found, strict=True), 1):
         if estimate is not None:
             shift, error = estimate
-            information[::2, row, column], pulls[:, row, column] = error**-2, shift * error**-2
+            information[::2, row, column], rhs[:, row, column] = error**-2, shift * error**-2
             matched += 1
         if number == _TRIAL and matched < _MATCHING * _TRIAL / 2:
             return None
         progress.advance()
     log.debug("tiles: step %d, %d of %d match", step, matched, len(places))
-    return Shifts(columns, rows, information, pulls) if matched >= max(_MATCHING * len(places), 4) else None
+    return Shifts(columns, rows, information, rhs) if matched >= max(_MATCHING * len(places), 4) else None
 
 
 def _lattice(reference: Slide, moving: Slide, mapping: Mapping, step: int, count: int) -> tuple[Lattice, Lattice, Mask]:
     """The centres of about `count` tiles over the tissue, and which of them lie on tissue that both slides show."""
     overview = reference.overview
     side = max(_TILE * step // reference.step, 3)
-    contrast = np.sqrt(np.abs(cv2.blur(np.square(overview.described(detail, 0)), (side, side))))
+    contrast = np.sqrt(np.abs(cv2.blur(np.square(overview.cached(detail, 0)), (side, side))))
     tissue = contrast > _FAINT * np.quantile(contrast[::4, ::4], 0.99)
     area = math.prod(reference.size) * max(float(tissue.mean()), 1 / 16)
     gap = max(math.sqrt(area / count), _TILE * step / 2)
@@ -173,7 +173,7 @@ def _refitted(mapping: Mapping, shifts: Shifts, family: Family, step: int) -> tu
     """The matrix that follows the tiles, by a robust Gauss-Newton step, and the median distance that it leaves."""
     known = shifts.strength > 0
     points = np.stack(np.meshgrid(positions(shifts.columns), positions(shifts.rows)), axis=2)[known]
-    moves, weights = (shifts.pulls[:, known] / shifts.information[0, known]).T, np.ones(len(points))
+    moves, weights = (shifts.rhs[:, known] / shifts.information[0, known]).T, np.ones(len(points))
     middle, scale = points.mean(0), float(points.std(0).max()) + 1
     design = flows((points - middle) / scale, family).reshape(-1, FREEDOMS[family])
     for _ in range(8):
@@ -209,7 +209,7 @@ def _bent(mapping: Mapping, shifts: Shifts, size: Size, length: float | None) ->
         test = CrossValidation([(field, [shifts])], grid, gap)
         plate = Stiffness.passing(8 * grid.spacing, grid, [shifts], plate=True)
         stiffness = min(map(test.best_near, (stiffness, plate)), key=test.loss)
-        if test.loss(None) < BENT * test.loss(stiffness):
+        if test.loss(None) < MIN_GAIN * test.loss(stiffness):
             return mapping
         field = fitted(flat, [without_outliers(shifts, field)], stiffness)
     return field.deformation() @ mapping

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from congeal.imaging.picture import Picture
+from congeal.image.picture import Picture
 from congeal.io.results.layout import IMAGES, RECORDS, read_records
 from congeal.io.results.records import Record
 from congeal.report.answer import aligned_answer

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from congeal.geometry.arrays import Matrix
-from congeal.imaging.picture import Picture
+from congeal.image.picture import Picture
 from congeal.io.results.layout import IMAGES, TABLE, read_records
 from congeal.io.results.records import Record
 from congeal.report.charts import histogram

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from congeal.geometry.transform import global_part
-from congeal.imaging.picture import Picture
+from congeal.image.picture import Picture
 from congeal.inspection.defects.model import InspectionModel
 from congeal.io.results.layout import MAPS, read_records
 from congeal.io.results.layout import REGIONS as REGIONS_FILE

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from congeal.geometry.arrays import Mask, Pixels, Size
 from congeal.geometry.transform import fitted_within
 from congeal.geometry.warp import resize
-from congeal.imaging.picture import Picture
+from congeal.image.picture import Picture
 
 Preview = NDArray[np.uint8]
 """Grey or RGB, (H, W, 1) or (H, W, 3)."""

@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform
-from congeal.imaging.description import ChannelChoice
-from congeal.imaging.picture import Picture
+from congeal.image.description import ChannelChoice
+from congeal.image.picture import Picture
 from congeal.io.microscopy.formats import read_overview
 from congeal.io.results.layout import IMAGES
 from congeal.io.results.records import Record

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from congeal.geometry.arrays import Colour, Pixels
 from congeal.geometry.transform import Transform, fitted_within
 from congeal.parallel import in_parallel
-from congeal.report.bends import bent_grid
+from congeal.report.deformations import deformed_grid
 from congeal.report.drawing import FIGURE_SIDE, laid, read_previews
 from congeal.report.page import Card, Report, Section
 from congeal.report.previews import mean_of, size_of
@@ -55,7 +55,7 @@ def bends(report: Report) -> Section:
     records = [each for each in report.summary.sample if each.field][:_BENDS]
     images = [(record, scene.input.image) for record in records if (scene := report.scene(record)) and scene.input]
     previews = read_previews((image for _, image in images), FIGURE_SIDE)
-    grids = [(record, bent_grid(record, previews[image])) for record, image in images if image in previews]
+    grids = [(record, deformed_grid(record, previews[image])) for record, image in images if image in previews]
     cards = [Card(name_of(record), grid[1], {"The bent grid": grid[0]}) for record, grid in grids if grid]
     text = "A square grid of the output, as it lies on the input. The sizes are of the bend alone."
     return Section("How they were bent", text, cards)

@@ -12,7 +12,7 @@ import numpy as np
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Pixels
 from congeal.geometry.transform import Transform
-from congeal.imaging.picture import Picture
+from congeal.image.picture import Picture
 from congeal.io.results.layout import IMAGES, read_records, read_run
 from congeal.io.results.records import Record
 from congeal.io.sequences.frames import FrameSource, file_of

@@ -13,9 +13,9 @@ from congeal.geometry.arrays import Size
 from congeal.geometry.fields import displacement
 from congeal.geometry.mapping import Moves, Placement
 from congeal.geometry.warp import check_size
-from congeal.imaging.composites import PictureSeries
-from congeal.imaging.picture import Picture
-from congeal.imaging.series import Series
+from congeal.image.composites import PictureSeries
+from congeal.image.picture import Picture
+from congeal.image.series import Series
 from congeal.io.images.writing import encode
 from congeal.io.listing import Source, is_folder, list_inputs
 from congeal.io.microscopy.formats import ImageFile

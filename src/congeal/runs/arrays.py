@@ -12,8 +12,8 @@ import numpy as np
 
 from congeal.errors import InputError
 from congeal.geometry.arrays import Pixels, Size
-from congeal.imaging.description import Channel
-from congeal.imaging.series import Box, Header, Index, Series
+from congeal.image.description import Channel
+from congeal.image.series import Box, Header, Index, Series
 from congeal.io.images.reading import TIFF_SUFFIXES, VIDEO_SUFFIXES
 from congeal.io.listing import Source
 from congeal.io.microscopy.formats import ImageFile

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from congeal.api.inspector import load_inspection_model, save_inspection_model
-from congeal.imaging.picture import Picture
-from congeal.inspection.defects.learning import Lot, learn
+from congeal.image.picture import Picture
+from congeal.inspection.defects.learning import TrainingSet, learn
 from congeal.inspection.defects.model import InspectionModel
 from congeal.inspection.defects.settings import JudgingSettings, LearningSettings
 from congeal.inspection.defects.storage import PortableInspection
@@ -82,7 +82,9 @@ class InspectCommand:
             return model
         folder.reserve(MODEL)
         folder.require_earlier_inputs()
-        lot = Lot([each.name for each in examples], lambda i: read_picture(examples[i].path), self.good is not None)
+        lot = TrainingSet(
+            [each.name for each in examples], lambda i: read_picture(examples[i].path), self.good is not None
+        )
         ignored = None if self.mask is None else as_mask(self.mask)
         model = learn(lot, self.learning, ignored, self.judging.false_alarms, runner.progress)
         folder.begin(afresh=True)

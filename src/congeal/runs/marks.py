@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from congeal.errors import ImageError, InputError
-from congeal.imaging.picture import Picture
+from congeal.image.picture import Picture
 from congeal.io.images.reading import read_picture
 from congeal.io.listing import Source
 from congeal.io.points import read_points

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from congeal.errors import ImageError, InputError
 from congeal.geometry.mapping import Moves
-from congeal.imaging.composites import Joined, separate_channels
-from congeal.imaging.description import Channel
-from congeal.imaging.series import Series
+from congeal.image.composites import Joined, separate_channels
+from congeal.image.description import Channel
+from congeal.image.series import Series
 from congeal.io.listing import Source
 from congeal.io.microscopy.moved import Moved
 from congeal.io.microscopy.writing import OME_TIFF, OME_ZARR, write_file

@@ -8,8 +8,8 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Moves, Placement
 from congeal.geometry.transform import Transform, global_part
-from congeal.imaging.picture import Picture
-from congeal.imaging.series import Series
+from congeal.image.picture import Picture
+from congeal.image.series import Series
 from congeal.io.listing import Source
 from congeal.io.microscopy.writing import write_image
 from congeal.io.results.images import ImageWriter, OutputSettings, Written

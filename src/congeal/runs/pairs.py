@@ -8,17 +8,17 @@ from pathlib import Path
 
 from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Mask, Size
-from congeal.imaging.composites import PictureSeries
-from congeal.imaging.pyramid import Pyramid
-from congeal.imaging.series import Series
+from congeal.image.composites import PictureSeries
+from congeal.image.pyramid import Pyramid
+from congeal.image.series import Series
 from congeal.io.images.reading import warn_of_pages
-from congeal.io.microscopy.axes import untold
+from congeal.io.microscopy.axes import unknown_axes_error
 from congeal.io.microscopy.formats import ImageFile
 from congeal.io.results.records import Record
 from congeal.progress import SILENT, Progress
 from congeal.registration.engine import register_images
 from congeal.registration.framing import Framing
-from congeal.registration.pair import check_reference
+from congeal.registration.pair.matrix import check_reference
 from congeal.registration.series import Matching, View, output_depth
 from congeal.registration.volume.sequence import require_depth
 from congeal.runs.output import record_of
@@ -115,7 +115,7 @@ class PairMatcher:
 def _checked(series: list[Series], settings: RegisterSettings, *, whole: bool) -> list[Series]:
     for each in series:
         if whole and isinstance(each, PictureSeries) and (pages := each.whole.metadata.pages) > 1:
-            raise untold([pages])
+            raise unknown_axes_error([pages])
         if settings.z_drift:
             require_depth(each.volume(None), "it")
     return series

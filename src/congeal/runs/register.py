@@ -13,7 +13,7 @@ from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Moves, Placement
 from congeal.geometry.transform import Transform
-from congeal.imaging.composites import PictureSeries
+from congeal.image.composites import PictureSeries
 from congeal.io.images.reading import as_mask
 from congeal.io.listing import Source, absolute, is_folder, list_inputs, without_found
 from congeal.io.microscopy.moved import Moved

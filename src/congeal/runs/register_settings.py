@@ -7,7 +7,7 @@ from typing import Any
 from congeal.geometry.arrays import Mask
 from congeal.geometry.families import TransformChoice
 from congeal.hints import NO_HINTS, Hints, check_stiffness
-from congeal.imaging.description import ChannelChoice
+from congeal.image.description import ChannelChoice
 from congeal.io.images.reading import as_mask
 from congeal.registration.framing import Canvas
 from congeal.runs.folder import fingerprint

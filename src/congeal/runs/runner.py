@@ -24,8 +24,8 @@ from congeal.io.results.journal import Checksum, Entry, stamp_of
 from congeal.io.results.records import Record
 from congeal.parallel import Item, ParallelMap, Result, in_parallel, in_pool, limited_to, process_pool, worker_count
 from congeal.progress import SILENT, Progress
-from congeal.runs.bends import from_plan, to_plan, with_fields
 from congeal.runs.cluster import connected
+from congeal.runs.fields import from_plan, to_plan, with_fields
 from congeal.runs.folder import RunFolder, claim
 from congeal.runs.sharing import shared
 

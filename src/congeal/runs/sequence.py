@@ -13,9 +13,9 @@ from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Moves
 from congeal.geometry.transform import Transform
 from congeal.geometry.warp import check_size
-from congeal.imaging.description import ChannelChoice
-from congeal.imaging.picture import Picture
-from congeal.imaging.volume import Volume
+from congeal.image.description import ChannelChoice
+from congeal.image.picture import Picture
+from congeal.image.volume import Volume
 from congeal.io.listing import Source, is_folder
 from congeal.io.microscopy.formats import ImageFile
 from congeal.io.results.images import ImageWriter, OutputSettings

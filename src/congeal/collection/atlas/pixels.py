@@ -13,10 +13,10 @@ from congeal.collection.atlas.view import Posed, View
 from congeal.collection.estimator import Packed
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.transform import Transform
-from congeal.imaging.pyramid import Level, Pyramid
-from congeal.registration.bending.grid import ControlGrid, Field
-from congeal.registration.bending.solver import Stiffness
-from congeal.registration.bending.template import Template, learn_template
+from congeal.image.pyramid import Level, Pyramid
+from congeal.registration.refine.grid import ControlGrid, Field
+from congeal.registration.refine.spline import Stiffness
+from congeal.registration.refine.template import Template, learn_template
 
 _PIXELS = 128**2, 768**2
 _USUAL = 0.5  # Of the members' likeness.
@@ -51,14 +51,14 @@ class PixelAtlas:
     def bend(self, image: Posed) -> Field | None:
         flat = Field.flat(np.eye(3), self.template.grid)
         field, measured = self.template.fit(_pyramid(self.view, image), flat)
-        if measured[-1].likeness < _USUAL * self.template.likeness:
+        if measured[-1].r_squared < _USUAL * self.template.r_squared:
             return None
-        return field if self.template.bent else flat
+        return field if self.template.deformed else flat
 
     def pack(self) -> Packed:
         template = self.template
         settings = {"spacing": template.grid.spacing, "stiffness": vars(template.stiffness)}
-        settings |= {"bent": template.bent, "likeness": template.likeness}
+        settings |= {"bent": template.deformed, "likeness": template.r_squared}
         levels = {str(level.step): np.array([level.plane, level.valid]) for level in template.mean.levels}
         return Packed(self.view.pack() | settings, levels)
 
@@ -67,7 +67,7 @@ class PixelAtlas:
         (settings, arrays), view = packed, View.unpack(packed.settings)
         mean = Pyramid([Level(arrays[step][0], arrays[step][1], int(step)) for step in sorted(arrays, key=int)])
         template = Template(mean, ControlGrid(view.size, settings["spacing"]), Stiffness(**settings["stiffness"]))
-        return cls(view, replace(template, bent=settings["bent"], likeness=settings["likeness"]))
+        return cls(view, replace(template, deformed=settings["bent"], r_squared=settings["likeness"]))
 
 
 def _pyramid(view: View, image: Posed) -> Pyramid:

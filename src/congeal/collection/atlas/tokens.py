@@ -15,9 +15,9 @@ from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.transform import Transform
 from congeal.geometry.units import Array
 from congeal.geometry.warp import resize
-from congeal.registration.bending.grid import ControlGrid, Field, Lattice, positions
-from congeal.registration.bending.shifts import Shifts
-from congeal.registration.bending.solver import Stiffness, fitted, without_outliers
+from congeal.registration.refine.grid import ControlGrid, Field, Lattice, positions
+from congeal.registration.refine.shifts import Shifts
+from congeal.registration.refine.spline import Stiffness, fitted, without_outliers
 
 _PATCHES = 700
 _LAYERS = np.array([[[1.0]], [[0.6]]], np.float32)  # The middle one places a part, and the last one recognises it.

@@ -12,8 +12,8 @@ from congeal.collection.estimator import Packed, Settings
 from congeal.geometry.arrays import Mask, Matrix, Size
 from congeal.geometry.transform import Transform, centre
 from congeal.geometry.warp import warp
-from congeal.imaging.picture import Picture
-from congeal.registration.bending.grid import Field
+from congeal.image.picture import Picture
+from congeal.registration.refine.grid import Field
 
 _MARGIN = 1.2  # Around the subject's usual extent, for the parts that stick out of it.
 

@@ -33,7 +33,7 @@ class EncoderNetwork(nn.Module):
     def forward(self, thumbnails: ThumbnailTensors, checked: bool = True) -> tuple[Tensor, Tensor, Tensor]:
         """Poses, scores, and which poses pass. Unless `checked`, all score 1 and pass."""
         guesses = encoded_poses(self.encoder, thumbnails)
-        poses = thumbnails.nearest(guesses.nan_to_num(0))
+        poses = self.refined(thumbnails, thumbnails.nearest(guesses.nan_to_num(0)))
         if checked:
             return poses, *self.check(thumbnails, guesses, poses)
         scores = torch.ones_like(poses[:, 0, 0])
@@ -44,6 +44,10 @@ class EncoderNetwork(nn.Module):
         """The same, from arrays and to arrays."""
         poses, scores, good = self(ThumbnailTensors.of(thumbnails, self.encoder.head.weight.device), checked)
         return poses.double().numpy(force=True), scores.numpy(force=True), good.numpy(force=True)
+
+    def refined(self, thumbnails: ThumbnailTensors, poses: Tensor) -> Tensor:
+        """The poses as they are. A subclass that has a template improves them."""
+        return poses
 
     def check(self, thumbnails: ThumbnailTensors, guesses: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
         """Score how well rotated copies end in the same pose. This tests consistency, and not correctness."""

@@ -14,8 +14,8 @@ from congeal.errors import AlignmentError, ImageError
 from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.transform import Transform, fitted_within
 from congeal.geometry.warp import resize
-from congeal.imaging.masks import usable
-from congeal.imaging.picture import Picture
+from congeal.image.masks import usable
+from congeal.image.picture import Picture
 
 Grey = NDArray[np.float32]
 

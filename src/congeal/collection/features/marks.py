@@ -12,10 +12,10 @@ import numpy as np
 from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.transform import fitted_within
 from congeal.geometry.warp import resize
-from congeal.imaging.masks import usable
-from congeal.imaging.picture import Picture
-from congeal.imaging.pyramid import Pyramid
-from congeal.registration.marks import find_marks
+from congeal.image.masks import usable
+from congeal.image.picture import Picture
+from congeal.image.pyramid import Pyramid
+from congeal.registration.verify.marks import find_marks
 
 MARKS_SAMPLE = 9  # Images that are compared.
 

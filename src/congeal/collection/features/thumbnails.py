@@ -19,8 +19,8 @@ from congeal.geometry.arrays import Mask, Matrix, Size
 from congeal.geometry.transform import Transform, fitted_within, mirror
 from congeal.geometry.units import Array, disc, in_pixels, pixels_from_units
 from congeal.geometry.warp import resize
-from congeal.imaging.masks import usable
-from congeal.imaging.picture import Picture, to_grey
+from congeal.image.masks import usable
+from congeal.image.picture import Picture, to_grey
 
 _CLIPPED = 0.002  # The share of pixels at each end of the levels, so that hot pixels do not set the scale.
 # A view is sampled from a copy with at least this many pixels to each of its own: fewer blurs it.

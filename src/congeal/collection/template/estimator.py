@@ -98,10 +98,12 @@ class TemplateEstimator:
         return unit_grid(len(energy))[energy >= _SUBJECT * energy.max()][:, :2] * self.fine.view.reach
 
     def network(self) -> TemplateNetwork:
-        from congeal.collection.template.network import TemplateNetwork
+        """The network gives the poses of the fast variant: refined ones if that searches, or else the encoder's."""
+        from congeal.collection.template.network import RefiningNetwork, TemplateNetwork
 
         assert self.encoder is not None
-        return TemplateNetwork(self.encoder, self.quick, self.decoys, self.thresholds.least_quick_score)
+        parts = self.encoder, self.quick, self.decoys, self.thresholds.least_quick_score
+        return TemplateNetwork(*parts) if self.examples is None else RefiningNetwork(*parts)
 
     def pack(self) -> Packed:
         settings, arrays = Packed({}, {})

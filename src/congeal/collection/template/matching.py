@@ -11,7 +11,7 @@ from congeal.geometry.arrays import Matrix
 from congeal.geometry.families import FREEDOMS, SMALL_MOVES
 from congeal.geometry.units import Array, disc, invert, similarity, unit_grid
 
-_LONGEST_STEP = 0.12  # In units. The linear model does not hold further than this.
+LONGEST_STEP = 0.12  # In units. The linear model does not hold further than this.
 _DAMPING = 0.01
 
 
@@ -67,19 +67,22 @@ class Linearised:
         windowed = terms * window
         return cls(moves, _flat(windowed), _flat(np.einsum("idc,jdc->ijc", windowed, terms).T))
 
+    def normal(self, weights: Array) -> Matrix:
+        """The damped normal matrices (N, K + 1, K + 1) for images whose cells have these weights (N, cells)."""
+        count, normal = len(self.moves) + 1, (weights @ self.products).astype(np.float64)
+        diagonal = normal[:, :: count + 1]
+        diagonal += (_DAMPING * diagonal[:, 1:].mean(1, keepdims=True) + 1e-9) * [1e-3, *[1] * len(self.moves)]
+        return normal.reshape(-1, count, count)
+
     def step(self, maps: Array) -> Matrix:
         """Matrices (N, 3, 3) that warp the maps closer to the template.
 
         It fits maps = gain * (template + its slopes along each small move), which maximises their correlation.
         """
-        count = len(self.moves) + 1
         target = (_flat(maps[:, :-1] * maps[:, -1:]) @ self.terms.T).astype(np.float64)
-        normal = (_flat(np.square(maps[:, -1])) @ self.products).astype(np.float64)
-        diagonal = normal[:, :: count + 1]
-        diagonal += (_DAMPING * diagonal[:, 1:].mean(1, keepdims=True) + 1e-9) * [1e-3, *[1] * len(self.moves)]
-        solution = np.linalg.solve(normal.reshape(-1, count, count), target[..., None])[..., 0]
+        solution = np.linalg.solve(self.normal(_flat(np.square(maps[:, -1]))), target[..., None])[..., 0]
         amounts = solution[:, 1:] / solution[:, :1].clip(min=1e-3)
-        amounts *= _LONGEST_STEP / np.linalg.norm(amounts, axis=1, keepdims=True).clip(min=_LONGEST_STEP)
+        amounts *= LONGEST_STEP / np.linalg.norm(amounts, axis=1, keepdims=True).clip(min=LONGEST_STEP)
         change = np.tile(np.eye(3), (len(maps), 1, 1))
         change[:, :2] += np.tensordot(amounts, self.moves, 1)
         return invert(change)

@@ -9,7 +9,7 @@ import numpy as np
 
 from congeal.collection.features.base import DINOV2
 from congeal.geometry.units import Array
-from congeal.imaging.filters import blur
+from congeal.image.filters import blur
 
 PATCH = 14
 

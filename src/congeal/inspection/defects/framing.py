@@ -15,8 +15,8 @@ from congeal.errors import AlignmentError
 from congeal.geometry.arrays import Mask
 from congeal.geometry.transform import Transform, corners, fitted_within, global_part
 from congeal.geometry.units import Array
-from congeal.imaging.filters import sampled
-from congeal.imaging.picture import Picture, full_scale
+from congeal.image.filters import sampled
+from congeal.image.picture import Picture, full_scale
 from congeal.inspection.defects import ground
 from congeal.inspection.defects.features import PATCH
 from congeal.inspection.defects.settings import LearningSettings

@@ -5,7 +5,7 @@ import numpy as np
 
 from congeal.geometry.arrays import Mask
 from congeal.geometry.units import Array
-from congeal.imaging.filters import pieces
+from congeal.image.filters import pieces
 
 SIDE = 256  # Of the mean.
 

@@ -5,8 +5,8 @@ import numpy as np
 
 from congeal.geometry.arrays import Size
 from congeal.geometry.transform import Transform
-from congeal.imaging.filters import Plane
-from congeal.imaging.region import Region
+from congeal.image.filters import Plane
+from congeal.image.region import Region
 from congeal.inspection.defects.features import PATCH
 from congeal.inspection.regions import measured
 from congeal.inspection.tracking import track_regions

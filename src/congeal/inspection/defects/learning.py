@@ -12,8 +12,8 @@ from congeal.errors import ImageError, InputError, UnavailableError
 from congeal.geometry.arrays import Mask
 from congeal.geometry.transform import Transform
 from congeal.geometry.units import Array
-from congeal.imaging.masks import usable
-from congeal.imaging.picture import Picture
+from congeal.image.masks import usable
+from congeal.image.picture import Picture
 from congeal.inspection.defects.features import PATCH, PatchFeatures
 from congeal.inspection.defects.framing import frame
 from congeal.inspection.defects.limit import in_the_tail, typical, usual
@@ -31,7 +31,7 @@ _FEW = 16  # Fewer examples do not show how DINOv2's features change with a shif
 
 
 @dataclass(frozen=True)
-class Lot:
+class TrainingSet:
     """Parts to learn from. `load` takes an index into `names`, and may raise ImageError."""
 
     names: Sequence[str]
@@ -40,7 +40,7 @@ class Lot:
 
 
 def learn(
-    lot: Lot, settings: LearningSettings, ignored: Mask | None, false_alarms: float | None, progress: Progress
+    lot: TrainingSet, settings: LearningSettings, ignored: Mask | None, false_alarms: float | None, progress: Progress
 ) -> InspectionModel:
     """Good examples that cannot be used are named in notices, and in the model."""
     left_out: dict[str, str] = {}
@@ -86,7 +86,7 @@ def learn(
 
 
 def _sample(
-    lot: Lot, settings: LearningSettings, ignored: Mask | None, left_out: dict[str, str], progress: Progress
+    lot: TrainingSet, settings: LearningSettings, ignored: Mask | None, left_out: dict[str, str], progress: Progress
 ) -> dict[int, str]:
     """The digests of a random choice of usable, distinct images, by their indices."""
     wanted = min(_MOST_EXAMPLES, _MOST_PATCHES // (settings.resolution // PATCH) ** 2)
@@ -108,7 +108,7 @@ def _sample(
     return {index: own for own, index in found.items()}
 
 
-def _require_enough(count: int, lot: Lot, left_out: dict[str, str]) -> None:
+def _require_enough(count: int, lot: TrainingSet, left_out: dict[str, str]) -> None:
     faults = "".join(f"; {name}: {reason}" for name, reason in list(left_out.items())[:3])
     if lot.labelled and count < FEWEST_EXAMPLES:
         raise InputError(f"inspecting needs at least {FEWEST_EXAMPLES} good parts, and {count} can be used{faults}")

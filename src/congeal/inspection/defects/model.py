@@ -13,9 +13,9 @@ import numpy as np
 from congeal.geometry.arrays import Size
 from congeal.geometry.transform import Transform
 from congeal.geometry.units import Array
-from congeal.imaging.filters import Plane
-from congeal.imaging.picture import Picture
-from congeal.imaging.region import Region
+from congeal.image.filters import Plane
+from congeal.image.picture import Picture
+from congeal.image.region import Region
 from congeal.inspection.defects.features import PatchFeatures
 from congeal.inspection.defects.heat import heat_map, regions_of
 from congeal.inspection.defects.limit import Limit

@@ -8,7 +8,7 @@ import numpy as np
 
 from congeal.geometry.arrays import Mask
 from congeal.geometry.units import Array
-from congeal.imaging.filters import blur
+from congeal.image.filters import blur
 from congeal.inspection.defects.detectors import AnyPlace, Detector, SamePlace
 from congeal.inspection.defects.view import Viewer
 from congeal.parallel import in_parallel, worker_count

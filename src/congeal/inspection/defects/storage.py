@@ -12,8 +12,6 @@ from congeal.inspection.defects.features import PatchFeatures
 from congeal.inspection.defects.model import Examples, InspectionModel
 from congeal.inspection.defects.view import Viewer
 
-FORMAT = 5
-
 
 @dataclass(frozen=True)
 class PortableInspection:

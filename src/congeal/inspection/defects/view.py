@@ -14,9 +14,9 @@ from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.transform import Transform, global_part
 from congeal.geometry.units import Array
 from congeal.geometry.warp import coverage, resize
-from congeal.imaging.masks import usable
-from congeal.imaging.picture import Picture, full_scale
-from congeal.imaging.profiles import in_srgb
+from congeal.image.masks import usable
+from congeal.image.picture import Picture, full_scale
+from congeal.image.profiles import in_srgb
 from congeal.inspection.defects.features import PATCH
 from congeal.verdict import BLANK, Verdict
 

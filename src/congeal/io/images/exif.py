@@ -9,7 +9,7 @@ from PIL import Image
 from PIL.ExifTags import IFD, Base
 
 from congeal.geometry.arrays import Size
-from congeal.imaging.metadata import Metadata
+from congeal.image.metadata import Metadata
 
 # What Pillow raises for a tag whose type is not the standard's, as some cameras write them.
 _WRONG_TYPE = (struct.error, TypeError, ValueError, AttributeError, SyntaxError, LookupError, ArithmeticError)

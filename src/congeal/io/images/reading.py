@@ -15,8 +15,8 @@ from PIL import Image
 from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Mask, Pixels, unwrap
 from congeal.geometry.warp import check_size
-from congeal.imaging.metadata import Metadata, Resolution
-from congeal.imaging.picture import Picture, full_scale, stretched
+from congeal.image.metadata import Metadata, Resolution
+from congeal.image.picture import Picture, full_scale, stretched
 from congeal.io.images.damage import decoding, require_whole_jpeg
 from congeal.io.images.exif import read_exif
 from congeal.progress import log

@@ -16,8 +16,8 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Colour, Pixels, unwrap
 from congeal.geometry.warp import MAX_PIXELS, cast, check_size
-from congeal.imaging.metadata import Metadata, Resolution, TiffLayout
-from congeal.imaging.picture import Picture, full_scale
+from congeal.image.metadata import Metadata, Resolution, TiffLayout
+from congeal.image.picture import Picture, full_scale
 from congeal.io.images.damage import decoding
 from congeal.io.images.tiff_layout import layout_of_part, read_layout, require_sound_header
 

@@ -5,7 +5,7 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.sax.saxutils import unescape
 
-from congeal.imaging.description import Calibration, Channel, Description
+from congeal.image.description import Calibration, Channel, Description
 from congeal.io.images.units import micrometres, seconds
 
 _SCREEN_DPI = (1, 72, 96)  # Defaults of programs, which measure nothing.

@@ -12,7 +12,7 @@ import tifffile
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
-from congeal.imaging.metadata import Metadata, TiffLayout
+from congeal.image.metadata import Metadata, TiffLayout
 from congeal.io.images.damage import CUT_SHORT
 from congeal.io.images.tiff_description import describe
 

@@ -15,8 +15,8 @@ from PIL import ExifTags, Image
 from tifffile import PHOTOMETRIC
 
 from congeal.geometry.arrays import Colour, Pixels
-from congeal.imaging.metadata import Metadata, TiffLayout
-from congeal.imaging.picture import Picture
+from congeal.image.metadata import Metadata, TiffLayout
+from congeal.image.picture import Picture
 from congeal.io.images.tiff import GDAL_NODATA, TEXT_TAGS
 from congeal.io.images.tiff_layout import description_for, first_page_of
 

@@ -12,7 +12,7 @@ import numpy as np
 from congeal.errors import ImageError
 from congeal.geometry.arrays import to_pil
 from congeal.geometry.warp import cast
-from congeal.imaging.picture import Picture, full_scale, stretched
+from congeal.image.picture import Picture, full_scale, stretched
 from congeal.io.images.exif import exif_for
 
 Format = Literal["same", "png", "jpeg", "tiff", "webp", "zarr"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from congeal.errors import ImageError
-from congeal.imaging.series import Index
+from congeal.image.series import Index
 
 UNNAMED = "IQ"  # tifffile's letters.
 _ORDERS = {0: ["YX"], 1: ["TYX", "ZYX", "CYX"], 2: ["TZYX", "TCYX", "ZCYX", "CZYX"], 3: ["TZCYX", "TCZYX"]}
@@ -49,16 +49,16 @@ def named_axes(letters: str, shape: Sequence[int], given: str | None, sole: str 
         outer = given.partition("YX")[0]
         places = long if len(outer) == len(long) else range(len(shape))
         if len(outer) != len(places):
-            raise untold(shape, f"the axes {given} do not fit it")
+            raise unknown_axes_error(shape, f"the axes {given} do not fit it")
         chosen = dict(zip(places, outer, strict=True))
         return "".join(chosen.get(place, "Q") for place in range(len(shape)))
     unnamed = [place for place in long if letters[place] in UNNAMED]
     if len(unnamed) > 1 or (unnamed and sole in letters):
-        raise untold(shape)
+        raise unknown_axes_error(shape)
     return "".join(sole if place in unnamed else letter for place, letter in enumerate(letters))
 
 
-def untold(shape: Sequence[int], fault: str = "its axes cannot be told") -> ImageError:
+def unknown_axes_error(shape: Sequence[int], fault: str = "its axes cannot be told") -> ImageError:
     """The error that asks for `--axes`."""
     lengths = [str(length) for length in shape if length > 1]
     choices = ", ".join(_ORDERS.get(len(lengths), ["PTZCYX"]))

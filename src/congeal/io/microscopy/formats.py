@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from congeal.errors import ImageError, InputError
-from congeal.imaging.composites import PictureSeries
-from congeal.imaging.description import ChannelChoice
-from congeal.imaging.picture import Picture
-from congeal.imaging.series import Series, step_for
+from congeal.image.composites import PictureSeries
+from congeal.image.description import ChannelChoice
+from congeal.image.picture import Picture
+from congeal.image.series import Series, step_for
 from congeal.io.extras import with_extra
 from congeal.io.images.damage import decoding
 from congeal.io.images.reading import SLIDE_SUFFIXES, TIFF_SUFFIXES, is_zarr, read_picture

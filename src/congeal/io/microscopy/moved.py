@@ -12,10 +12,10 @@ from congeal.geometry.arrays import Pixels
 from congeal.geometry.mapping import Mapping, Moves
 from congeal.geometry.transform import Transform, global_part
 from congeal.geometry.warp import needed_area
-from congeal.imaging.metadata import Metadata, TiffLayout
-from congeal.imaging.picture import Picture
-from congeal.imaging.series import Box, Index, Series, reduced_size
-from congeal.imaging.volume import plane_at
+from congeal.image.metadata import Metadata, TiffLayout
+from congeal.image.picture import Picture
+from congeal.image.series import Box, Index, Series, reduced_size
+from congeal.image.volume import plane_at
 from congeal.io.results.images import ImageWriter
 
 

@@ -11,8 +11,8 @@ import nd2
 import numpy as np
 
 from congeal.geometry.arrays import Pixels
-from congeal.imaging.description import Calibration, Channel, Description
-from congeal.imaging.series import Box, Header, Index, Series
+from congeal.image.description import Calibration, Channel, Description
+from congeal.image.series import Box, Header, Index, Series
 from congeal.io.images.damage import decoding
 from congeal.io.images.units import micrometres, seconds
 from congeal.io.microscopy.axes import Axes

@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 
 from congeal.geometry.arrays import Pixels
-from congeal.imaging.series import Series
+from congeal.image.series import Series
 from congeal.io.microscopy.ome_xml import ome_xml
 from congeal.io.microscopy.tiling import Tile, Tiling
 from congeal.parallel import worker_count

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from congeal._version import __version__
 from congeal.errors import ImageError
-from congeal.imaging.series import Header
+from congeal.image.series import Header
 from congeal.text import printable
 
 _NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"  # The first schema that allows pyramids.

@@ -15,11 +15,11 @@ import zarr
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Pixels
 from congeal.geometry.warp import check_size
-from congeal.imaging.description import Calibration, Channel, Description
-from congeal.imaging.series import Box, Header, Index, Series
+from congeal.image.description import Calibration, Channel, Description
+from congeal.image.series import Box, Header, Index, Series
 from congeal.io.images.damage import decoding
 from congeal.io.images.units import micrometres, seconds
-from congeal.io.microscopy.axes import Axes, named_axes, untold
+from congeal.io.microscopy.axes import Axes, named_axes, unknown_axes_error
 
 _LETTERS = {"time": "T", "channel": "C"}
 
@@ -86,7 +86,9 @@ def _series(path: Path, group: Any, attributes: dict[str, Any], given: str | Non
     found = "".join(_LETTERS.get(each.get("type", "")) or _letter(each["name"]) for each in listed)
     shape = levels[0].shape[:-2]
     if given is None and not found.endswith("YX"):
-        raise untold(shape, f"its axes are {', '.join(each['name'] for each in listed)}, and do not end in y and x")
+        raise unknown_axes_error(
+            shape, f"its axes are {', '.join(each['name'] for each in listed)}, and do not end in y and x"
+        )
     letters = named_axes(found[:-2], shape, given)
     levels = [level for level in levels if level.shape[:-2] == shape]  # Others are reduced along Z too.
     steps = np.ones(len(listed))

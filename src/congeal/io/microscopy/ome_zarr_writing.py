@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import zarr
 
-from congeal.imaging.composites import Joined
-from congeal.imaging.series import Header, Series
+from congeal.image.composites import Joined
+from congeal.image.series import Header, Series
 from congeal.io.microscopy.ome_zarr import ZarrImage
 from congeal.io.microscopy.tiling import Tile, Tiling
 from congeal.parallel import in_parallel

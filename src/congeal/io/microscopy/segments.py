@@ -11,7 +11,7 @@ import numpy as np
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Pixels
-from congeal.imaging.series import WHOLE_PIXELS, Box
+from congeal.image.series import WHOLE_PIXELS, Box
 from congeal.io.images.damage import CUT_SHORT
 
 # Neighbouring rectangles share a few tiles, but every strip across the page.

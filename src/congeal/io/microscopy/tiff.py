@@ -17,7 +17,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Pixels
 from congeal.geometry.warp import MAX_PIXELS, check_size, is_within_limits
-from congeal.imaging.series import Box, Header, Index, Series
+from congeal.image.series import Box, Header, Index, Series
 from congeal.io.images.damage import CUT_SHORT, decoding
 from congeal.io.images.tiff import GDAL_NODATA, orientation_of
 from congeal.io.images.tiff_description import describe, describe_ome, ome_images

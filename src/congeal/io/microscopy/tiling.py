@@ -14,7 +14,7 @@ import numpy as np
 
 from congeal.geometry.arrays import Pixels, Size
 from congeal.geometry.warp import cast, resize
-from congeal.imaging.series import Box, Header, Index, Series
+from congeal.image.series import Box, Header, Index, Series
 from congeal.parallel import in_parallel, workers_for
 from congeal.progress import Progress
 

@@ -10,9 +10,9 @@ import numpy as np
 from congeal.errors import ImageError
 from congeal.geometry.mapping import Moves
 from congeal.geometry.warp import is_within_limits
-from congeal.imaging.composites import PictureSeries, Uniform
-from congeal.imaging.series import Header, Series
-from congeal.imaging.volume import shifted_along_z
+from congeal.image.composites import PictureSeries, Uniform
+from congeal.image.series import Header, Series
+from congeal.image.volume import shifted_along_z
 from congeal.io.atomic import replacing, size_of
 from congeal.io.extras import with_extra
 from congeal.io.images.reading import TIFF_SUFFIXES, is_zarr

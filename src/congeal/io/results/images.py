@@ -15,7 +15,7 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.mapping import Mapping, as_shift
 from congeal.geometry.warp import Fill, Interpolation, check_resampling
-from congeal.imaging.picture import Picture
+from congeal.image.picture import Picture
 from congeal.io.atomic import write_whole
 from congeal.io.images.writing import Format, encode
 from congeal.io.listing import Source

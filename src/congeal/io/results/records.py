@@ -10,7 +10,7 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Mapping, Placement
 from congeal.geometry.transform import Transform
-from congeal.imaging.region import Region
+from congeal.image.region import Region
 from congeal.io.results.fields import StoredDeformation
 
 Status = Literal["ok", "rejected", "error"]

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from congeal.errors import ImageError
 from congeal.geometry.mapping import Moves
 from congeal.geometry.warp import check_size
-from congeal.imaging.description import ChannelChoice
-from congeal.imaging.picture import Picture
-from congeal.imaging.series import Series
-from congeal.imaging.volume import Volume
+from congeal.image.description import ChannelChoice
+from congeal.image.picture import Picture
+from congeal.image.series import Series
+from congeal.image.volume import Volume
 from congeal.io.listing import Source
 from congeal.io.microscopy.formats import ImageFile
 from congeal.io.microscopy.writing import write_image

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from congeal.errors import ImageError, InputError
-from congeal.imaging.description import ChannelChoice
+from congeal.image.description import ChannelChoice
 from congeal.io.extras import with_extra
 from congeal.io.images.reading import TIFF_SUFFIXES, VIDEO_SUFFIXES, unread_kind
 from congeal.io.listing import Source, is_folder, list_inputs

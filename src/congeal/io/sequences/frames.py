@@ -7,8 +7,8 @@ from typing import Protocol
 
 from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.mapping import Moves
-from congeal.imaging.picture import Picture
-from congeal.imaging.volume import Volume
+from congeal.image.picture import Picture
+from congeal.image.volume import Volume
 from congeal.io.listing import Source
 from congeal.io.results.images import ImageWriter, Written
 from congeal.progress import Progress

@@ -14,14 +14,14 @@ import tifffile
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
-from congeal.imaging.description import ChannelChoice, channel_index
-from congeal.imaging.picture import Picture
-from congeal.imaging.volume import mean_picture
+from congeal.image.description import ChannelChoice, channel_index
+from congeal.image.picture import Picture
+from congeal.image.volume import mean_picture
 from congeal.io.images.damage import decoding
 from congeal.io.images.reading import upright
 from congeal.io.images.tiff import interpret, metadata_of, open_tiff_file, orientation_of
 from congeal.io.images.tiff_layout import is_part, read_layout
-from congeal.io.microscopy.axes import UNNAMED, untold
+from congeal.io.microscopy.axes import UNNAMED, unknown_axes_error
 
 # Programs often label a time-lapse's only axis as depth or channel, so time is the first of these present.
 _TIME_AXES = "TIQZC"
@@ -90,7 +90,7 @@ class Stack:
     def require_named_axes(self) -> None:
         """Raise ImageError if the file does not say whether its time points have Z planes."""
         if any(axis in UNNAMED for axis in self._axes_in_time):
-            raise untold(self._shape)
+            raise unknown_axes_error(self._shape)
 
     def pages_in_order(self) -> list[tuple[int, int]]:
         """Each page's number and time point, in the order of the file."""

@@ -18,9 +18,9 @@ from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.mapping import Mapping, Moves
 from congeal.geometry.transform import Transform
 from congeal.geometry.warp import coverage
-from congeal.imaging.description import ChannelChoice
-from congeal.imaging.picture import Picture
-from congeal.imaging.volume import Volume, plane_at
+from congeal.image.description import ChannelChoice
+from congeal.image.picture import Picture
+from congeal.image.volume import Volume, plane_at
 from congeal.io.atomic import replacing
 from congeal.io.images.tiff_writing import write_tiff
 from congeal.io.listing import Source

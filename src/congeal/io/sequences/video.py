@@ -17,9 +17,9 @@ import numpy as np
 from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.warp import check_size
-from congeal.imaging.description import ChannelChoice
-from congeal.imaging.picture import Picture
-from congeal.imaging.volume import Volume
+from congeal.image.description import ChannelChoice
+from congeal.image.picture import Picture
+from congeal.image.volume import Volume
 from congeal.io.images.damage import CUT_SHORT
 from congeal.io.listing import Source
 from congeal.io.results.images import ImageWriter

@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 from congeal.errors import ImageError
-from congeal.imaging.picture import Picture
+from congeal.image.picture import Picture
 from congeal.io.images.damage import decoding
 
 # FFmpeg goes by content, and some of its formats are lists of other files or of addresses.

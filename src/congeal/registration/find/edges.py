@@ -15,7 +15,7 @@ import numpy as np
 from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.families import project
 from congeal.geometry.units import Array, invert, zoom_of
-from congeal.imaging.filters import Plane, blur
+from congeal.image.filters import Plane, blur
 from congeal.registration.find.scales import Scales, step_of
 
 _FAINT = 0.15  # Of the strong edges' slope. Fainter ones are shading, and change with the light.

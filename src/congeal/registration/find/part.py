@@ -14,9 +14,9 @@ from congeal.errors import ImageError, InputError, require_choice
 from congeal.geometry.arrays import Mask, Matrix, Size
 from congeal.geometry.transform import Transform, mirrors
 from congeal.hints import Hints
-from congeal.imaging.filters import Plane
-from congeal.imaging.masks import usable
-from congeal.imaging.picture import Picture
+from congeal.image.filters import Plane
+from congeal.image.masks import usable
+from congeal.image.picture import Picture
 from congeal.registration.find.copies import ZOOMS, find_copies
 from congeal.registration.find.fitting import PartFamily
 from congeal.registration.find.scales import Scales

@@ -11,7 +11,7 @@ import numpy as np
 
 from congeal.geometry.arrays import Mask, Matrix, Size
 from congeal.geometry.transform import Transform
-from congeal.imaging.filters import Plane, blur, filled
+from congeal.image.filters import Plane, blur, filled
 
 _SMOOTHING = 0.9  # Pixels. Enough that an edge's direction does not depend on the pixel grid.
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.units import Array, similarity
-from congeal.imaging.filters import Plane, blur, sampled
+from congeal.image.filters import Plane, blur, sampled
 from congeal.parallel import in_parallel
 from congeal.registration.find.edges import Edges, gradients
 from congeal.registration.find.scales import Scales, step_of

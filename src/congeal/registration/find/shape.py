@@ -11,7 +11,7 @@ import numpy as np
 from congeal.errors import InputError
 from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.units import Array, angle_of, similarity
-from congeal.imaging.filters import Plane
+from congeal.image.filters import Plane
 from congeal.registration.find.edges import Edges
 from congeal.registration.find.fitting import fitted, shares
 from congeal.registration.find.scales import Scales, level_for, step_of

@@ -11,14 +11,14 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.interpolation import interpolate
 from congeal.geometry.transform import Transform
-from congeal.imaging.filters import Plane
-from congeal.imaging.pyramid import Pyramid, despeckled
+from congeal.image.filters import Plane
+from congeal.image.pyramid import Pyramid, despeckled
 from congeal.parallel import in_parallel, workers_for
-from congeal.registration.marks import find_marks
-from congeal.registration.pair import largest_move
+from congeal.registration.pair.matrix import largest_move
 from congeal.registration.sequence.coherence import shift_between
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import motion_between
+from congeal.registration.verify.marks import find_marks
 
 _PAIRS = 4  # At each of two gaps.
 _MOVED = 0.3  # Pixels, beyond three standard errors.

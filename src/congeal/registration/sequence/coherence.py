@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from congeal.geometry.arrays import Matrix
-from congeal.imaging.filters import Plane, blur, local_mean, without_shading
-from congeal.imaging.pyramid import Pyramid
+from congeal.image.filters import Plane, blur, local_mean, without_shading
+from congeal.image.pyramid import Pyramid
 
 _SIDE = 400  # Of the level that is used.
 _PADDING = 0.4  # Of the smaller frame: the largest shift that is seen.
@@ -40,7 +40,7 @@ class Shift(NamedTuple):
     pixels: Matrix
     error: float  # Its standard error, in full pixels.
     correlation: float  # The bands' mean coherence, by their weights.
-    likeness: float  # The same by fixed weights, for comparing one pair with another.
+    coherence: float  # The same by fixed weights, for comparing one pair with another.
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def spectrum(frame: Pyramid, grid: Grid) -> Spectrum:
 def shift_between(first: Pyramid, second: Pyramid, max_shift: float | None) -> Shift | None:
     """None if no shift stands out from noise and from every other."""
     grid = Grid.of(first, second)
-    return correlated(first.described(spectrum, grid), second.described(spectrum, grid), grid, max_shift)
+    return correlated(first.cached(spectrum, grid), second.cached(spectrum, grid), grid, max_shift)
 
 
 def correlated(first: Spectrum, second: Spectrum, grid: Grid, max_shift: float | None) -> Shift | None:

@@ -11,11 +11,11 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Mask
 from congeal.geometry.families import Family
 from congeal.hints import Hints
-from congeal.imaging.description import ChannelChoice
-from congeal.imaging.filters import Plane
-from congeal.imaging.masks import has_proportions, usable
-from congeal.imaging.picture import Picture
-from congeal.imaging.pyramid import Pyramid
+from congeal.image.description import ChannelChoice
+from congeal.image.filters import Plane
+from congeal.image.masks import has_proportions, usable
+from congeal.image.picture import Picture
+from congeal.image.pyramid import Pyramid
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,17 @@ import numpy as np
 
 from congeal.geometry.families import Family
 from congeal.geometry.transform import Transform
-from congeal.imaging.pyramid import SMALLEST_SIDE, Pyramid
-from congeal.registration.candidates import Pair
-from congeal.registration.proposals import sources as proposals
-from congeal.registration.proposals.sources import Proposal, Source
-from congeal.registration.search import Search
+from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
+from congeal.registration.pair.candidates import Pair
+from congeal.registration.pair.search import Search
+from congeal.registration.propose import sources as proposals
+from congeal.registration.propose.sources import Proposal, Source
 from congeal.registration.sequence.coherence import Shift, shift_between
 
 REFERENCE = -1  # In place of a frame's index.
 
-_UNLIKE = 0.5  # A link with less than this share of the likeness that is usual around it joins different scenes.
-_STRONG = 0.5  # A likeness that unrelated frames do not reach.
+_UNLIKE = 0.5  # A link with less than this share of the coherence that is usual around it joins different scenes.
+_STRONG = 0.5  # A coherence that unrelated frames do not reach.
 _AROUND = 12  # Links on either side.
 
 
@@ -31,11 +31,11 @@ class Motion:
     transform: Transform
     error: float  # A standard error in pixels.
     score: float
-    likeness: float | None = None  # Of one that only cross-correlation found. None if the verifier passed it.
+    coherence: float | None = None  # Of one that only cross-correlation found. None if the verifier passed it.
 
     @classmethod
     def of(cls, shift: Shift) -> Motion:
-        return cls(Transform.translation(*shift.pixels), shift.error, shift.correlation, shift.likeness)
+        return cls(Transform.translation(*shift.pixels), shift.error, shift.correlation, shift.coherence)
 
 
 @dataclass(frozen=True)
@@ -76,14 +76,14 @@ def verified_motion(search: Search) -> Motion | None:
 
 def without_cuts(links: list[Link]) -> list[Link]:
     """Without the correlations between frames that are far less alike than those around them."""
-    between = [link for link in links if link.target != REFERENCE and link.motion.likeness is not None]
+    between = [link for link in links if link.target != REFERENCE and link.motion.coherence is not None]
     by_gap, cut = defaultdict(list), set()
     for link in between:
         by_gap[link.source - link.target].append(link)
     for series in by_gap.values():
-        likeness = np.array([link.motion.likeness for link in series])
+        coherence = np.array([link.motion.coherence for link in series])
         for place, link in enumerate(series):
-            if likeness[place] < _UNLIKE * np.median(likeness[max(place - _AROUND, 0) : place + _AROUND + 1]):
+            if coherence[place] < _UNLIKE * np.median(coherence[max(place - _AROUND, 0) : place + _AROUND + 1]):
                 cut.add((link.target, link.source))
     return [link for link in links if (link.target, link.source) not in cut]
 
@@ -94,8 +94,8 @@ def without_stale(links: list[Link]) -> list[Link]:
     for link in links:
         if link.target != REFERENCE:
             for end in link.source, link.target:
-                best[end] = max(best[end], link.motion.likeness or 0)
-    return [link for link in links if link.target != REFERENCE or (link.motion.likeness or 1) >= best[link.source]]
+                best[end] = max(best[end], link.motion.coherence or 0)
+    return [link for link in links if link.target != REFERENCE or (link.motion.coherence or 1) >= best[link.source]]
 
 
 def corroborated(links: list[Link], fixed: Container[int], frames: int) -> list[Link]:
@@ -107,7 +107,7 @@ def corroborated(links: list[Link], fixed: Container[int], frames: int) -> list[
     common = 2 * len(neighbours[REFERENCE]) > frames
 
     def holds(link: Link) -> bool:
-        if (link.motion.likeness or 1) >= _STRONG or (common and link.target == REFERENCE):
+        if (link.motion.coherence or 1) >= _STRONG or (common and link.target == REFERENCE):
             return True
         ends = link.source, link.target
         on_fixed = any(sum(other in fixed for other in neighbours[end]) > 1 for end in ends if end not in fixed)

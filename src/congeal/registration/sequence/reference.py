@@ -10,13 +10,13 @@ import numpy as np
 
 from congeal.errors import BlankReferenceError
 from congeal.geometry.transform import Transform, global_part
-from congeal.imaging.filters import Plane
-from congeal.imaging.pyramid import Level, Pyramid, is_featureless
+from congeal.image.filters import Plane
+from congeal.image.pyramid import Level, Pyramid, is_featureless
 from congeal.parallel import in_parallel, workers_for
-from congeal.registration.candidates import Pair
-from congeal.registration.proposals import sources as proposals
-from congeal.registration.proposals.sources import Proposal
-from congeal.registration.search import Search
+from congeal.registration.pair.candidates import Pair
+from congeal.registration.pair.search import Search
+from congeal.registration.propose import sources as proposals
+from congeal.registration.propose.sources import Proposal
 from congeal.registration.sequence.coherence import Grid, correlated, spectrum
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import motion_between
@@ -28,7 +28,7 @@ _AVERAGED = 16  # The mean of this many frames has little of their noise.
 _AVERAGED_WHEN_DIM = 40
 _AVERAGED_PIXELS = 40_000_000  # Large frames are averaged in smaller numbers.
 _SWEEPS = 2
-_STEADY = 0.7  # In a scene that does not change, distant frames keep this share of the likeness of neighbours,
+_STEADY = 0.7  # In a scene that does not change, distant frames keep this share of the coherence of neighbours,
 _DIM = 0.1  # unless that is too low to be measured well.
 
 
@@ -40,7 +40,7 @@ def choose_anchor(frames: Frames) -> int:
             continue
         neighbours = filter(None, map(frames.usable, frames.nearest(index, _NEIGHBOURS)))
         votes = [motion_between(candidate, each, frames.family, frames.hints.max_shift) for each in neighbours]
-        merits[index] = sum(vote is not None for vote in votes), not candidate.described(is_featureless)
+        merits[index] = sum(vote is not None for vote in votes), not candidate.cached(is_featureless)
         if 2 * merits[index][0] >= max(len(votes), 1):
             return index
     if not merits:
@@ -78,12 +78,12 @@ def _dim_placements(frames: Frames, anchor: Pyramid, others: list[int]) -> dict[
     spectra |= {other: spectrum(each, grid) for other, each in loaded if each is not None and each.size == anchor.size}
     series, limit = list(spectra.values()), frames.hints.max_shift
 
-    def likeness(gap: int) -> float:
+    def coherence(gap: int) -> float:
         pairs = list(zip(series, series[gap:], strict=False))[:: max(len(series) // 8, 1)]
         shifts = (correlated(first, second, grid, limit) for first, second in pairs)
-        return float(np.median([0 if shift is None else shift.likeness for shift in shifts]))
+        return float(np.median([0 if shift is None else shift.coherence for shift in shifts]))
 
-    if len(series) < 3 or _STEADY * likeness(1) > max(likeness(len(series) // 2), _DIM):
+    if len(series) < 3 or _STEADY * coherence(1) > max(coherence(len(series) // 2), _DIM):
         return {}
     moved = {index: each.values for index, each in spectra.items()}
     total = sum(moved.values())

@@ -12,18 +12,18 @@ import numpy as np
 from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.families import Family, nearest_member
 from congeal.geometry.transform import Transform, corners
-from congeal.imaging.pyramid import SMALLEST_SIDE, Pyramid
+from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
 from congeal.parallel import ParallelMap, workers_for
 from congeal.progress import Progress
-from congeal.registration.candidates import Pair
-from congeal.registration.proposals.sources import PLAIN, Proposal
-from congeal.registration.reasons import rejection
-from congeal.registration.search import Search
+from congeal.registration.pair.candidates import Pair
+from congeal.registration.pair.search import Search
+from congeal.registration.propose.sources import PLAIN, Proposal
 from congeal.registration.sequence.camera import without_camera
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import Link, Motion, motion_between, verified_motion, without_cuts
 from congeal.registration.sequence.solver import concluded, runs_of
 from congeal.registration.sequence.tracking import NEIGHBOURS, Outcome
+from congeal.registration.verify.reasons import rejection
 from congeal.verdict import Verdict
 
 _SIGMAS = 3  # To the period that is asked for. A wave of that period keeps a ninth of its height.

@@ -10,18 +10,18 @@ import numpy as np
 
 from congeal.errors import InputError
 from congeal.geometry.transform import Transform, global_part
-from congeal.imaging.pyramid import Pyramid
+from congeal.image.pyramid import Pyramid
 from congeal.parallel import ParallelMap, workers_for
 from congeal.progress import Progress
-from congeal.registration.pair import MARKS_NOTE, check_reference, register_pair
-from congeal.registration.proposals import sources as proposals
-from congeal.registration.reasons import rejection
+from congeal.registration.pair.matrix import MARKS_NOTE, check_reference, register_pair
+from congeal.registration.propose import sources as proposals
 from congeal.registration.sequence import graph
 from congeal.registration.sequence.camera import without_camera
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import REFERENCE, Link, Motion, corroborated, without_cuts, without_stale
 from congeal.registration.sequence.reference import choose_anchor, steady_reference
 from congeal.registration.sequence.tracking import NEIGHBOURS, Outcome, among_neighbours, on_reference
+from congeal.registration.verify.reasons import rejection
 from congeal.verdict import Verdict
 
 _RUN = 24  # Frames that one worker takes in a row. Fixed, so that the cores do not change the result.

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
-from congeal.imaging.pyramid import SMALLEST_SIDE, Pyramid
-from congeal.registration.candidates import Pair
-from congeal.registration.pair import register_pair
-from congeal.registration.proposals import sources as proposals
-from congeal.registration.proposals.sources import Proposal
-from congeal.registration.search import Search
+from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
+from congeal.registration.pair.candidates import Pair
+from congeal.registration.pair.matrix import register_pair
+from congeal.registration.pair.search import Search
+from congeal.registration.propose import sources as proposals
+from congeal.registration.propose.sources import Proposal
 from congeal.registration.sequence.coherence import Grid, Spectrum, correlated, spectrum
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import REFERENCE, Link, Motion, motion_between, verified_motion
@@ -104,7 +104,7 @@ class _RunningMean:
     def add(self, index: int, frame: Pyramid, links: Sequence[Link], limit: float | None) -> list[Link]:
         """Take in a frame and its `links`. Gives one more, to the newest frame of the mean, if those lack it."""
         grid = Grid.of(frame, frame)
-        own = frame.described(spectrum, grid)
+        own = frame.cached(spectrum, grid)
         if self._state is None or self._state[1] != grid:
             self._state = index, grid, own
             return []

@@ -15,15 +15,15 @@ from congeal.geometry.families import Family
 from congeal.geometry.mapping import Mapping, is_projective
 from congeal.geometry.transform import Transform
 from congeal.geometry.warp import resize, warp
-from congeal.imaging.filters import Plane, blur
-from congeal.imaging.picture import Picture
-from congeal.imaging.pyramid import Pyramid
-from congeal.imaging.series import reduced_size, step_for
-from congeal.imaging.volume import Volume
-from congeal.registration.candidates import Pair
-from congeal.registration.proposals.sources import Proposal
-from congeal.registration.reasons import rejection
-from congeal.registration.search import Search
+from congeal.image.filters import Plane, blur
+from congeal.image.picture import Picture
+from congeal.image.pyramid import Pyramid
+from congeal.image.series import reduced_size, step_for
+from congeal.image.volume import Volume
+from congeal.registration.pair.candidates import Pair
+from congeal.registration.pair.search import Search
+from congeal.registration.propose.sources import Proposal
+from congeal.registration.verify.reasons import rejection
 from congeal.registration.volume.depth import DepthShift, depth_shift
 from congeal.verdict import Verdict
 

@@ -1,0 +1,48 @@
+"""One smooth, invertible displacement of a plane: a B-spline, or its inverse."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from congeal.geometry import splines
+from congeal.geometry.arrays import Matrix
+from congeal.geometry.transform import Transform
+
+
+@dataclass(frozen=True, eq=False)
+class SplineMap:
+    """Moves a point of the plane by the spline's displacement there or, if `inverted`, undoes that."""
+
+    controls: NDArray[Any]  # (rows, columns, 2), in grid units.
+    to_grid: Transform  # From the plane's pixels.
+    inverted: bool = False
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether `on_lattice` serves: the spline is read directly, and its grid runs along the pixels."""
+        return not self.inverted and not self.to_grid.matrix[[0, 1, 2, 2], [1, 0, 0, 1]].any()
+
+    def apply(self, points: Matrix) -> Matrix:
+        """Move points (N, 2)."""
+        on_grid = self.to_grid.apply(points)
+        if self.inverted:
+            return self.to_grid.inverse().apply(splines.origins(self.controls, on_grid))
+        return self.to_grid.inverse().apply(on_grid + splines.displacements(self.controls, on_grid))
+
+    def on_lattice(self, columns: Matrix, rows: Matrix) -> Matrix:
+        """The displacement (2, H, W), as float32 pixels, at every crossing of some columns and rows."""
+        (scale_x, _, left), (_, scale_y, top) = self.to_grid.matrix[:2].tolist()
+        across = splines.basis(scale_x * columns + left, self.controls.shape[1]).astype(np.float32)
+        down = splines.basis(scale_y * rows + top, len(self.controls)).astype(np.float32)
+        return down @ (np.moveaxis(self.controls / (scale_x, scale_y), 2, 0).astype(np.float32) @ across.T)
+
+    def inverse(self) -> SplineMap:
+        return replace(self, inverted=not self.inverted)
+
+    def carried(self, motion: Transform) -> SplineMap:
+        """The same spline, of the plane that `motion` leads to."""
+        return replace(self, to_grid=self.to_grid @ motion.inverse())

@@ -1,0 +1,121 @@
+"""An image in memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from congeal.geometry.arrays import Colour, Mask, Pixels, Size
+from congeal.geometry.mapping import Mapping
+from congeal.geometry.warp import Fill, Interpolation, cast, warp
+from congeal.image.description import RGB_NAMES, ChannelChoice, Description, channel_index
+from congeal.image.metadata import Metadata
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Upright pixels (H, W, C). With `alpha`, the last channel is opacity. A Z stack has its planes as channels."""
+
+    pixels: Pixels
+    colour: Colour = "grey"
+    alpha: bool = False
+    metadata: Metadata = field(default_factory=Metadata)
+
+    @property
+    def size(self) -> Size:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    def channel(self, choice: ChannelChoice) -> Picture:
+        """One channel, with the transparency of the whole. None stands for all."""
+        if choice is None:
+            return self
+        planes = np.arange(self.pixels.shape[2] - self.alpha)
+        if (layout := self.metadata.tiff) is not None and layout.axes and self.metadata.pages == 1:
+            planes = planes.reshape(*layout.shape, -1)
+            planes = np.moveaxis(planes, layout.axes.find("C"), 0)  # Without a channel axis, the samples serve.
+        names = (Description() if layout is None else layout.description).names(len(planes))
+        chosen = np.ravel(planes[channel_index(choice, RGB_NAMES if self.colour == "rgb" else names)]).tolist()
+        return Picture(
+            self.pixels[..., [*chosen, -1] if self.alpha else chosen],
+            "grey" if len(chosen) == 1 else "channels",
+            self.alpha,
+            Metadata(nodata=self.metadata.nodata),
+        )
+
+    def visible(self) -> Mask | None:
+        """The pixels that are neither transparent, NaN nor no-data, or None when all are."""
+        seen = self.pixels[..., -1] > 0 if self.alpha else None
+        if self.pixels.dtype.kind == "f":
+            finite = np.asarray(np.isfinite(self.pixels).all(axis=2))
+            seen = finite if seen is None else seen & finite
+        if (missing := self._missing()) is not None:
+            seen = ~missing if seen is None else seen & ~missing
+        return None if seen is None or seen.all() else seen
+
+    def light(self) -> Pixels:
+        """Grey (H, W, 1) or RGB (H, W, 3) on the pixels' own scale, in a type that OpenCV takes."""
+        values = self.pixels[..., :-1] if self.alpha else self.pixels
+        if (missing := self._missing()) is not None:
+            values = np.where(missing[..., None], values.dtype.type(0), values)
+        if values.dtype not in (np.uint8, np.uint16):
+            values = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
+        if self.colour == "cmyk":
+            full = np.float32(full_scale(self.pixels))
+            return (full - values[..., :3]) * (1 - values[..., 3:] / full)
+        if self.colour == "channels":
+            return values.mean(axis=2, dtype=np.float32, keepdims=True)
+        return values
+
+    def grey(self) -> NDArray[np.float32]:
+        """Brightness (H, W) on the pixels' own scale."""
+        return to_grey(self.light()).astype(np.float32, copy=False)
+
+    def warped(
+        self, mapping: Mapping, size: Size, interpolation: Interpolation = "cubic", fill: Fill = 0
+    ) -> tuple[Picture, Mask]:
+        """This picture moved onto a canvas, and where the canvas shows it.
+
+        No-data is never blended with data, and takes the place of the default fill.
+        """
+        nodata, missing, metadata = self.metadata.nodata, self._missing(), self.metadata.moved(mapping, size)
+        fill = nodata if nodata is not None and fill == 0 else fill
+        if missing is None or not missing.any():
+            pixels, valid = warp(self.pixels, mapping, size, interpolation, fill, alpha=self.alpha)
+            return replace(self, pixels=pixels, metadata=metadata), valid
+        gaps = np.where(missing[..., None], np.nan, self.pixels.astype(np.result_type(self.pixels, np.float32)))
+        moved, valid = warp(gaps, mapping, size, interpolation, fill, alpha=self.alpha)
+        pixels = cast(np.where(np.isnan(moved), nodata or 0, moved), self.pixels.dtype)
+        return replace(self, pixels=pixels, metadata=metadata), valid
+
+    def blank(self, fill: Fill, size: Size | None = None) -> Picture:
+        """A picture of the same kind that shows only the fill."""
+        value = np.array([(0 if isinstance(fill, str) else fill) or self.metadata.nodata or 0], float)
+        shape = (*(size or self.size)[::-1], self.pixels.shape[2])
+        return replace(self, pixels=np.full(shape, cast(value, self.pixels.dtype)[0]))
+
+    def _missing(self) -> Mask | None:
+        """The pixels whose every channel is no-data. In an RGB raster, a single 0 is a colour."""
+        if self.metadata.nodata is None:
+            return None
+        with np.errstate(over="ignore"):
+            return np.asarray(
+                (self.pixels[..., : self.pixels.shape[2] - self.alpha] == self.metadata.nodata).all(axis=2)
+            )
+
+
+def to_grey(light: Pixels) -> Pixels:
+    """Brightness (H, W) of grey or RGB pixels."""
+    return cv2.cvtColor(light, cv2.COLOR_RGB2GRAY) if light.shape[2] == 3 else light[..., 0]
+
+
+def full_scale(pixels: Pixels) -> float:
+    """The value of full ink or full opacity."""
+    return float(np.iinfo(pixels.dtype).max) if pixels.dtype.kind in "iu" else 1.0
+
+
+def stretched(pixels: Pixels, white: float, new_white: float) -> Pixels:
+    """Whole numbers on another scale, in the same type."""
+    return pixels if white == new_white else cast(pixels * (new_white / white), pixels.dtype)

@@ -1,0 +1,1 @@
+"""Registering two images in memory: propose starting points, refine them, and verify the best."""

@@ -1,0 +1,155 @@
+"""The candidates for one pair, and the choice among them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import combinations, starmap
+
+import cv2
+import numpy as np
+
+from congeal.geometry.arrays import Matrix, Size
+from congeal.geometry.transform import Transform, centre
+from congeal.image.pyramid import is_featureless
+from congeal.registration.pair.candidates import Candidate, Pair, evaluate, finished
+from congeal.registration.propose import sources as proposals
+from congeal.registration.propose.sources import Proposal, Source
+from congeal.registration.refine.matrix import start
+from congeal.registration.verify.reasons import rejection
+from congeal.registration.verify.rivals import preference
+from congeal.verdict import Verdict
+
+_DECISIVE = 0.55  # A transform that explains this share of the smaller image leaves no room for a better one,
+_WHOLE = 0.9  # and one with this share of the overlap none for a second motion.
+_LARGE = 0.4  # One that explains this much is enough if it is clear, or if two proposals end in it.
+_FLAWLESS = 0.95  # No wrong repeat of a real pattern scores this.
+_RIVAL = 0.6  # A transform with less than this share of the best merit fits a small part at most.
+_SURROUNDED = 0.8  # A background lies around this share of what moves in front of it.
+
+
+class Search:
+    """Tries sources of proposals until the pair is settled."""
+
+    def __init__(self, pair: Pair) -> None:
+        self.pair = pair
+        self.candidates: list[Candidate] = []
+        self.answer: Candidate | None = None  # After a run that ended ok.
+        self._guided = False
+
+    def run(self, sources: Sequence[Source], guesses: Iterable[Proposal] = ()) -> Verdict:
+        reference, moving = self.pair.reference, self.pair.moving
+        self._consider(guesses)
+        for source in sources:
+            if self.pair.family == "translation" and source not in proposals.FOR_SHIFTS:
+                continue
+            # Among bricks or tiles, a turn that correlation cannot see leads it to a neighbour that fits fairly well.
+            if self._is_settled() and not (source is proposals.by_keypoints and self._needs_another_source()):
+                break
+            if source not in proposals.PLAIN and self._is_explained():
+                break
+            # Bare noise is a texture only if the reference is the same, and then the plain sources find it.
+            worthwhile = proposals.PLAIN if reference.cached(is_featureless) else proposals.QUICK
+            if source not in worthwhile and not self._found() and moving.cached(is_featureless):
+                return rejection("blank")
+            self._consider(source(self.pair))
+        return self._verdict()
+
+    def _consider(self, proposed: Iterable[Proposal]) -> None:
+        pair = self.pair
+        for proposal in proposed:
+            fit = start(pair.reference, pair.moving, proposal.backward, pair.family, proposal.within)
+            if fit is None:
+                continue
+            known = (each for each in self.candidates if each.evidence.clear and not each.fault)
+            candidate = next((each for each in known if pair.same(each.fit, fit)), None)
+            candidate = candidate or evaluate(pair, fit, unique=proposal.unique)
+            self._guided |= proposal.unique and candidate.evidence.verified
+            self.candidates.append(candidate)
+            if not candidate.fault and candidate.evidence.share > _WHOLE and candidate.explained > _DECISIVE:
+                return
+
+    def _found(self) -> list[Candidate]:
+        """The verified candidates. Those outside the user's limits count only if there is no other."""
+        found = [candidate for candidate in self.candidates if candidate.evidence.verified]
+        found = [candidate for candidate in found if candidate.fault != "camera_marks"]
+        return [candidate for candidate in found if self.pair.allows(candidate.fit)] or found
+
+    def _is_settled(self) -> bool:
+        """A small match may be of something that moved, so it has to wait for every source."""
+        large = [each for each in self._found() if each.explained > _LARGE and self.pair.allows(each.fit)]
+        fits = [candidate.fit for candidate in large]
+        return any(each.evidence.clear for each in large) or any(starmap(self.pair.same, combinations(fits, 2)))
+
+    def _is_explained(self) -> bool:
+        """Whether a match, allowed or not, covers so much that the slow sources could only find it again."""
+        return any(each.explained > _DECISIVE for each in self._found())
+
+    def _needs_another_source(self) -> bool:
+        sure = self.pair.family == "translation" or self._guided
+        return not sure and all(candidate.evidence.score < _FLAWLESS for candidate in self._found())
+
+    def _verdict(self) -> Verdict:
+        if not (found := self._found()):
+            nearest = max(self.candidates, key=lambda each: (each.fault != "no_match", each.merit), default=None)
+            if nearest is None or nearest.fault == "no_match":
+                return rejection("no_match", 0 if nearest is None else nearest.evidence.score, _guess(nearest))
+            return _rejected(nearest)
+        best, second_motion = max(found, key=lambda candidate: candidate.merit), None
+        others = [each for each in self.candidates if each.evidence.significant and self.pair.allows(each.fit)]
+        others.sort(key=lambda candidate: -candidate.merit)
+        for other in others:
+            if best.fault or self.pair.same(best.fit, other.fit):
+                continue
+            index = min(best.evidence.index, other.evidence.index)
+            outcome = preference(self.pair.reference, self.pair.moving, best.fit, other.fit, index)
+            if outcome.separate:
+                if second_motion is None:
+                    best, second_motion = self._background_first(best, other, outcome.first, outcome.second)
+            elif outcome.winner != 0 and other.evidence.verified and other.merit > _RIVAL * best.merit:
+                best = other if outcome.winner == 1 else replace(best, fault="ambiguous")
+        if second_motion is None and others and not others[0].evidence.verified and others[0].merit > best.merit:
+            # A small match must not beat a larger one.
+            best = best if self.pair.same(best.fit, others[0].fit) else others[0]
+        if best.fault:
+            return _rejected(best)
+        self.answer = best
+        note = None if second_motion is None else other_motion(second_motion.transform, self.pair.moving.size)
+        return Verdict(best.evidence.score, best.transform, note=note)
+
+    def _background_first(
+        self, best: Candidate, other: Candidate, best_places: Matrix, other_places: Matrix
+    ) -> tuple[Candidate, Candidate]:
+        """Of two real motions, the one to follow and the one to name."""
+        if _surrounds(other_places, best_places) and other.fault != "ambiguous":
+            background = finished(self.pair, other.fit, other.evidence)
+            if not background.fault:
+                return background, best
+        return best, other
+
+
+def other_motion(transform: Transform, size: Size) -> str:
+    """A note that names a second motion, as the shift and turn of the image's centre that would follow it."""
+    local = transform @ Transform.translation(*centre(size))
+    x, y = np.round(local.shift - centre(size)).astype(int).tolist()
+    turn = f" and a turn of {local.angle:.0f} degrees" if round(local.angle) else ""
+    moves = f"needs a shift of ({x}, {y}) pixels{turn}" if x or y or turn else "hardly moves"
+    return f"another part of the picture {moves}; to follow that part, --mask the rest"
+
+
+def _surrounds(outer: Matrix, inner: Matrix) -> bool:
+    """Whether the convex hull of some places holds most others, and theirs does not hold most of the first."""
+
+    def held(around: Matrix, places: Matrix) -> float:
+        hull = cv2.convexHull(around.astype(np.float32))
+        return float(np.mean([cv2.pointPolygonTest(hull, place, False) >= 0 for place in places.tolist()]))
+
+    return held(outer, inner) >= _SURROUNDED and held(inner, outer) < 0.5
+
+
+def _guess(candidate: Candidate | None) -> Transform | None:
+    return candidate.transform if candidate is not None and candidate.evidence.significance > 0 else None
+
+
+def _rejected(candidate: Candidate) -> Verdict:
+    return rejection(str(candidate.fault), candidate.evidence.score, candidate.transform)

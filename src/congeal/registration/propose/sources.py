@@ -1,0 +1,97 @@
+"""Where starting points come from. Each source is tried only if those before it have not settled the pair."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from congeal.geometry.arrays import Matrix
+from congeal.registration.pair.candidates import Pair
+from congeal.registration.propose.correlation import propose_shifts
+from congeal.registration.propose.keypoints import consistent_transforms, keypoints, tilted_keypoints
+
+_SMALL, _LARGE = 512, 1400  # The longer sides of the levels that keypoints are sought on,
+_CORRELATED, _FINELY_CORRELATED = 256, 1024  # and that are correlated.
+
+
+class Proposal(NamedTuple):
+    """A backward matrix, and about how many of the reference's pixels it may be off."""
+
+    backward: Matrix
+    within: float
+    unique: bool = False  # A like image was found here and nowhere else, as the frame before is.
+
+
+Source = Callable[[Pair], Iterator[Proposal]]
+
+
+def by_correlation(pair: Pair) -> Iterator[Proposal]:
+    for backward, step in propose_shifts(pair.reference, pair.moving, _CORRELATED, pair.hints.max_shift):
+        yield Proposal(backward, step if pair.family == "translation" else _roughly(pair))
+
+
+def by_finer_correlation(pair: Pair) -> Iterator[Proposal]:
+    """For a small overlap, or a texture too fine for the coarse level."""
+    if max(*pair.reference.size, *pair.moving.size) > _CORRELATED:
+        for backward, step in propose_shifts(pair.reference, pair.moving, _FINELY_CORRELATED, pair.hints.max_shift):
+            yield Proposal(backward, 2 * step)
+
+
+def unmoved(pair: Pair) -> Iterator[Proposal]:
+    """Images too smooth for a correlation peak to stand out are often nearly in place already."""
+    yield Proposal(np.eye(3), _roughly(pair))
+
+
+def by_keypoints(pair: Pair) -> Iterator[Proposal]:
+    yield from _matched(pair, _SMALL)
+
+
+def by_inverted_keypoints(pair: Pair) -> Iterator[Proposal]:
+    yield from _matched(pair, _SMALL, inverted=True)
+
+
+def by_finer_keypoints(pair: Pair) -> Iterator[Proposal]:
+    """For a large zoom or a small overlap."""
+    if any(image.index_within(_LARGE) != image.index_within(_SMALL) for image in (pair.reference, pair.moving)):
+        yield from _matched(pair, _LARGE)
+
+
+def by_tilts(pair: Pair) -> Iterator[Proposal]:
+    """For a steep change of viewpoint, whichever image is the one seen from the side."""
+    sizes = (each.levels[each.index_within(_SMALL)].size for each in (pair.reference, pair.moving))
+    # A long, thin image has no small level, and turned by 45 degrees it would fill the square of its length.
+    if pair.family in ("affine", "homography") and max(map(max, sizes)) <= _LARGE:
+        for ours, theirs in (tilted_keypoints, keypoints), (keypoints, tilted_keypoints):
+            here = pair.reference.cached(ours, pair.reference.index_within(_SMALL))
+            there = pair.moving.cached(theirs, pair.moving.index_within(_SMALL))
+            yield from (Proposal(matrix, 6 * here.step) for matrix in consistent_transforms(here, there, pair.family))
+
+
+def by_network(pair: Pair) -> Iterator[Proposal]:
+    """For a turn or a zoom that keypoints miss."""
+    from congeal.registration.propose.learned import propose  # Importing PyTorch takes longer than most pairs do.
+
+    for matrix in propose(pair.reference, pair.moving, pair.family):
+        yield Proposal(matrix, max(pair.reference.size) / 50)
+
+
+def _roughly(pair: Pair) -> float:
+    """How far off a shift may be where a slight turn or zoom was left out of it."""
+    return min(max(pair.reference.size), max(pair.moving.size)) / 25
+
+
+def _matched(pair: Pair, side: int, *, inverted: bool = False) -> Iterator[Proposal]:
+    here = pair.reference.cached(keypoints, pair.reference.index_within(side))
+    there = pair.moving.cached(keypoints, pair.moving.index_within(side), *([True] if inverted else []))
+    yield from (Proposal(matrix, 3 * here.step) for matrix in consistent_transforms(here, there, pair.family))
+
+
+QUICK: tuple[Source, ...] = (by_correlation,)
+PLAIN = (by_correlation, by_keypoints)
+# Cheapest first. Tilts cost less than the network only because it has to import PyTorch.
+ALL: tuple[Source, ...] = (
+    by_correlation, by_keypoints, unmoved, by_finer_correlation,
+    by_inverted_keypoints, by_tilts, by_finer_keypoints, by_network,
+)  # fmt: skip
+# Correlation tries every shift, with either contrast, so the slow sources add nothing to it.
+FOR_SHIFTS = (*PLAIN, unmoved, by_finer_correlation)

@@ -1,0 +1,124 @@
+"""Fitting a bend coarse to fine. Each level's evidence is kept, so a part with no fine texture still has its place."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cv2
+import numpy as np
+
+from congeal.geometry.arrays import Matrix
+from congeal.geometry.families import project
+from congeal.image.pyramid import Pyramid
+from congeal.progress import log
+from congeal.registration.refine.grid import ControlGrid, Field, positions
+from congeal.registration.refine.shifts import Shifts, measure, zoom_of
+from congeal.registration.refine.spline import Stiffness, fitted, without_outliers
+from congeal.registration.refine.stiffness import MIN_GAIN, CrossValidation
+
+_SPAN = 8  # Pixels of a level between control points,
+MOST_SPANS = 40  # and the most along a square image's side. The solver's time grows with the fourth power.
+MOST_PIXELS = 6_500_000  # Of the finest level. That is thousands for each control point.
+_MOST_STEPS = 8
+_VALIDATED_STEPS = (0, 3)
+_SETTLED = 0.03  # Pixels of the level, as a root mean square.
+SQUARE = 12  # Pixels of the level. Noise is not correlated this far.
+# With less r_squared, a Gauss-Newton step falls so short that cross-validation only confirms the field that it has.
+_ALIKE = 0.85
+_FADING = 0.15  # Where the r_squared has fallen to this, a finer level shows noise or different cells.
+_BEATEN = 1.2  # A membrane with this many times the loss of a plate is not tried again.
+_TILTED = 0.5  # A homography is the global part if it leaves this share of what an affine matrix leaves.
+
+
+@dataclass(frozen=True)
+class BSplineFit:
+    """A bend as far as it has been fitted."""
+
+    reference: Pyramid
+    moving: Pyramid
+    field: Field
+    length: float | None = None  # The user's stiffness.
+    stiffnesses: tuple[Stiffness, ...] = ()  # The best of each kind, and the better one first.
+    measured: tuple[Shifts, ...] = ()  # For each level so far, coarsest first.
+    faded: bool = False
+    deformed: bool = True  # Whether the bend predicts held-out blocks better than the matrix alone.
+
+    @classmethod
+    def start(cls, reference: Pyramid, moving: Pyramid, backward: Matrix, length: float | None = None) -> BSplineFit:
+        return cls(reference, moving, Field.flat(backward, ControlGrid(reference.size, max(reference.size))), length)
+
+    @property
+    def index(self) -> int:
+        """The last level that was fitted."""
+        return len(self.reference.levels) - len(self.measured)
+
+    @property
+    def done(self) -> bool:
+        """Whether no finer level is worth fitting."""
+        if not self.measured:
+            return False
+        finest = self.reference.index_for(1 / zoom_of(self.field))
+        return self.faded or self.index <= finest or self.reference.levels[self.index - 1].plane.size > MOST_PIXELS
+
+    def finished(self) -> BSplineFit:
+        return self if self.done else self.finer().finished()
+
+    def finer(self) -> BSplineFit:
+        """After Gauss-Newton steps on the next level."""
+        index, field, state = self.index - 1, self.field, self
+        step = self.reference.levels[index].step
+        flat = Field.flat(field.backward, ControlGrid.of(self.reference.size, _SPAN * step, MOST_SPANS))
+        coarser, local_r_squared = [without_outliers(each, field) for each in self.measured], []
+        for number in range(_MOST_STEPS):
+            shifts, before = measure(self.reference, self.moving, field, index), field
+            local_r_squared.append(shifts.r_squared)
+            if number in _VALIDATED_STEPS:
+                state = state._validated(field, flat.grid, shifts, step)
+            robust = [*coarser, without_outliers(shifts, field)]
+            # A plate swings wide for chance matches in a hole. On the first levels, those may be finding their place.
+            strict = state.stiffnesses[0].plate and len(self.measured) > 1
+            field = fitted(flat, [each.where_alike() for each in robust] if strict else robust, state.stiffnesses[0])
+            if number and change_between(before, field, shifts) < _SETTLED * step:
+                break
+        log.debug(
+            "bend: level %d, %d steps, r_squared %.2f, %s", index, number + 1, shifts.best_r_squared, state.stiffnesses
+        )
+        faded = bool(self.measured) and local_r_squared[0] < min(_FADING, self.measured[-1].r_squared / 1.5)
+        return replace(state, field=field, measured=(*self.measured, shifts), faded=faded)
+
+    def recentred(self) -> BSplineFit:
+        """With the matrix that fits the whole map best, so that the bend is only what no matrix can do."""
+        shifts, old = self.measured[-1], self.field
+        lattice = np.array(np.meshgrid(positions(shifts.columns), positions(shifts.rows)))
+        shown = shifts.strength > 0
+        here = lattice[:, shown].T
+        there = project(old.backward, here + old.at(shifts.columns, shifts.rows)[:, shown].T)
+        affine = np.vstack([np.linalg.lstsq(np.c_[here, np.ones(len(here))], there)[0].T, [0, 0, 1]])
+        tilted: Any = cv2.findHomography(here, there)[0]
+        left = [np.inf if each is None else np.std(project(each, here) - there) for each in (tilted, affine)]
+        new = old.after(tilted if left[0] < _TILTED * left[1] else affine)
+        moved = (each.plus(new.at(each.columns, each.rows) - old.at(each.columns, each.rows)) for each in self.measured)
+        return replace(self, field=new, measured=tuple(moved))
+
+    def _validated(self, field: Field, grid: ControlGrid, shifts: Shifts, step: int) -> BSplineFit:
+        """With the stiffness for the next steps."""
+        measured, kinds = [*self.measured, shifts], self.stiffnesses
+        if not kinds:
+            first = Stiffness.passing(max(*grid.size, self.length or 0), grid, measured, plate=False)
+            return replace(self, stiffnesses=(first,))
+        if self.measured and shifts.best_r_squared > _ALIKE and not any(each.plate for each in kinds):
+            kinds += (Stiffness.passing(8 * grid.spacing, grid, measured, plate=True),)
+        if self.length is not None:
+            length = max(self.length, 3 * grid.spacing)
+            return replace(self, stiffnesses=(Stiffness.passing(length, grid, measured, plate=kinds[-1].plate),))
+        test = CrossValidation([(field, measured)], grid, SQUARE * step)
+        kinds = tuple(sorted(map(test.best_near, kinds), key=test.loss))
+        kinds = tuple(each for each in kinds if each.plate or test.loss(each) < _BEATEN * test.loss(kinds[0]))
+        return replace(self, stiffnesses=kinds, deformed=test.loss(None) > MIN_GAIN * test.loss(kinds[0]))
+
+
+def change_between(before: Field, after: Field, shifts: Shifts) -> float:
+    """The root mean square change of the displacement, where there is texture."""
+    moved = np.square(after.at(shifts.columns, shifts.rows) - before.at(shifts.columns, shifts.rows)).sum(0)
+    return float(np.sqrt(np.average(moved, weights=np.sqrt(shifts.strength) + 1e-12)))

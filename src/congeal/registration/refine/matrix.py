@@ -1,0 +1,205 @@
+"""The one refiner: robust, coarse to fine, to a fraction of a pixel.
+
+In each cell the moving image is modelled as the reference, slightly shifted, times a gain of either sign,
+plus a sloping offset. That takes out changed light, and inverted or locally different contrast. A cell
+counts by how well the model fits it, so one that is covered or has changed counts for nothing.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from congeal.geometry.arrays import Mask, Matrix
+from congeal.geometry.families import FREEDOMS, SMALL_MOVES, Family, flows, nearest_member
+from congeal.image.filters import Plane
+from congeal.image.pyramid import Level, Pyramid
+from congeal.registration.cells import Cells, is_small, spread_out, tiling, tiling_of
+from congeal.registration.overlap import Overlap, overlap_of
+
+_MOST_CELLS = 700
+_FEWEST_CELLS = 9
+_MOST_STEPS = 12
+_LONGEST_STEP = 2  # Pixels. The linear model does not hold further than this.
+_SHORTEST_STEP = 0.05  # The next one would be a tenth of this or less, so a level ends here,
+_SETTLED = 0.3  # or when a step is this small a share of the estimate's own uncertainty.
+_PIXELS_A_SAMPLE = 8  # Smoothed noise is correlated over about this many pixels.
+_MODEL_ERROR = 0.003  # No cell is believed to fit better than this share of its variance.
+_PLAIN = 0.05  # Of the strength of a level's sharpest cells.
+_LEAP = 0.15  # A fit this sure, in the pixels of the level after next, can skip the one between.
+_WORSE = 1.5  # A finer level whose estimate is this much less certain adds only noise.
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A backward matrix, what it overlaps, the finest level that improved it, and how sure it is."""
+
+    backward: Matrix
+    overlap: Overlap
+    index: int
+    uncertainty: float = np.inf  # A standard error in the reference's pixels, at the overlap's worst corner.
+
+
+def start(reference: Pyramid, moving: Pyramid, backward: Matrix, family: Family, within: float) -> Fit | None:
+    """An unrefined fit, for a matrix `within` about that many pixels of the truth. None if it is unsound."""
+    if (overlap := overlap_of(reference.size, moving.size, backward)) is None:
+        return None
+    member = nearest_member(backward, family, overlap.points)
+    if np.abs(member - backward).max() > 1e-9:
+        overlap = overlap_of(reference.size, moving.size, member)
+    return None if overlap is None else Fit(member, overlap, reference.index_for(within / 1.5) + 1)
+
+
+def refine(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, finest: int = 0) -> Fit:
+    """Go on to finer levels, down to `finest`, for as long as they make the fit surer."""
+    # Where the moving image has fewer pixels, the reference's finest have nothing to match.
+    finest = max(finest, reference.index_for(1 / fit.overlap.zoom))
+    leap = fit.index - 2
+    if leap >= finest and fit.uncertainty < _LEAP * 2**leap:
+        finer = _refine_level(reference, moving, fit, family, leap)
+        fit = finer if finer is not None and finer.uncertainty < fit.uncertainty else fit
+    for index in range(max(fit.index - 1, finest if fit.uncertainty == np.inf else -1), finest - 1, -1):
+        finer = _refine_level(reference, moving, fit, family, index)
+        if finer is not None:
+            if finer.uncertainty > _WORSE * fit.uncertainty:
+                break
+            fit = finer
+    return fit
+
+
+@dataclass(frozen=True)
+class _Patterns:
+    """Cells, and for each the least-squares rows (N, 3, pixels) that give its gain and its x and y shifts."""
+
+    cells: Cells
+    rows: Plane
+    information: Matrix  # (N, 2, 2): the slopes' products, which say how well a shift can be told.
+    norms: Matrix
+
+
+def _patterns(cells: Cells) -> _Patterns:
+    padded = cells.patches(cells.level.plane, margin=1)
+    parts = (
+        padded[:, 1:-1, 1:-1],
+        (padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2]) / 2,
+        (padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1]) / 2,
+    )
+    rows = np.stack(parts, axis=1).reshape(len(cells), 3, -1)
+    shading = _shading(cells.side)
+    rows -= (rows.reshape(-1, len(shading)) @ shading @ shading.T).reshape(rows.shape)
+    norms = np.sqrt(np.einsum("np,np->n", rows[:, 0], rows[:, 0])) + np.float32(1e-6)
+    rows[:, 0] /= norms[:, None]
+    rows[:, 1:] -= (rows[:, 1:] @ rows[:, 0, :, None]) * rows[:, :1]
+    return _Patterns(cells, rows, (rows[:, 1:] @ rows[:, 1:].mT).astype(np.float64), norms.astype(np.float64))
+
+
+def _whole_patterns(reference: Pyramid, index: int, side: int) -> _Patterns:
+    cells, texture = reference.cached(tiling, index, side)
+    return _patterns(cells[spread_out(cells, texture, _MOST_CELLS)])
+
+
+def _textured_patterns(reference: Pyramid, index: int, side: int) -> _Patterns:
+    """A shift needs no cells far apart, so those on a plain ground, which only add noise, are left out."""
+    whole = reference.cached(_whole_patterns, index, side)
+    strength = whole.information.trace(axis1=1, axis2=2)
+    least = min(_PLAIN * np.quantile(strength, 0.95), np.sort(strength)[-min(len(strength), 8 * _FEWEST_CELLS)])
+    return _patterns(whole.cells[strength >= least])
+
+
+@cache
+def _shading(side: int) -> Plane:
+    """An orthonormal basis (pixels, 3) of sloping offsets."""
+    y, x = np.indices((side, side)).reshape(2, -1)
+    return np.linalg.qr(np.c_[np.ones(side * side), x, y])[0].astype(np.float32)
+
+
+def _patterns_for(
+    reference: Pyramid, index: int, overlap: Overlap, other: Level, matrix: Matrix, family: Family
+) -> _Patterns | None:
+    level = reference.levels[index]
+    side = 16 if overlap.area > (110 * level.step) ** 2 else 10 if index or overlap.area > 50**2 else 8
+    cells, texture = tiling_of(reference, index, side, overlap)
+    partly_shared = overlap.area < 0.5 * reference.size[0] * reference.size[1]
+    if is_small(overlap, level, side) or (len(cells) > _MOST_CELLS and partly_shared):
+        shared = cells.within(other, matrix)  # Choose the cells within the part that both show.
+        return (
+            _patterns(cells[shared][spread_out(cells[shared], texture[shared], _MOST_CELLS)]) if shared.any() else None
+        )
+    mostly_shared = overlap.area > 0.8 * reference.size[0] * reference.size[1]
+    describe = _textured_patterns if family == "translation" and mostly_shared else _whole_patterns
+    return reference.cached(describe, index, side) if len(cells) else None
+
+
+def _refine_level(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, index: int) -> Fit | None:
+    """Gauss-Newton steps on one level. None if it has too few cells, or the fit becomes unsound."""
+    level, overlap = reference.levels[index], fit.overlap
+    other = moving.levels[moving.index_for(level.step * overlap.zoom)]
+    matrix = other.from_full @ fit.backward @ level.to_full
+    if (patterns := _patterns_for(reference, index, overlap, other, matrix, family)) is None:
+        return None
+
+    # The unknowns act on coordinates centred on the overlap, which keeps the equations well conditioned.
+    middle, radius = overlap.middle / level.step, overlap.extent.max() / (2 * level.step)
+    from_units = np.array([[radius, 0, middle[0]], [0, radius, middle[1]], [0, 0, 1]])
+    moves_in_pixels = from_units @ SMALL_MOVES[: FREEDOMS[family]] @ np.linalg.inv(from_units) / radius
+    at_cells = flows((patterns.cells.centres - middle) / radius, family)
+    at_points = flows((overlap.points / level.step - middle) / radius, family)
+    uncertainty, previous, stride = np.inf, None, 1.0
+    for _ in range(_MOST_STEPS):
+        shown = patterns.cells.within(other, matrix)
+        if np.count_nonzero(shown) < _FEWEST_CELLS:
+            return None
+        information, rhs = _read_cells(patterns, patterns.cells.patches(other.plane, matrix), shown)
+        amounts, covariance = _solve(information, rhs, at_cells)
+        moves = at_points @ amounts
+        # Noise in the reference makes steps fall short, which shows as one step repeating the last.
+        if previous is not None:
+            repeated = float(np.vdot(moves, previous) / (np.vdot(previous, previous) + 1e-18))
+            stride = min(max(stride / max(1 - repeated, 0.25), 1.0), 6.0)
+        previous, longest = moves, float(np.abs(moves).max())
+        matrix = matrix + matrix @ (moves_in_pixels.T @ amounts).T * min(stride, _LONGEST_STEP / (longest + 1e-12))
+        uncertainty = stride * float(((at_points @ covariance) * at_points).sum((1, 2)).max()) ** 0.5
+        if stride * longest < max(_SETTLED * uncertainty, _SHORTEST_STEP * (4 if index else 1)):
+            break
+    backward = nearest_member(other.to_full @ matrix @ level.from_full, family, overlap.points)
+    landed = overlap_of(reference.size, moving.size, backward)
+    return None if landed is None else Fit(backward, landed, index, uncertainty * level.step)
+
+
+def _read_cells(patterns: _Patterns, patches: Plane, shown: Mask) -> tuple[Matrix, Matrix]:
+    """Each cell's information (N, 2, 2) about its shift, and that times the shift (N, 2)."""
+    values, shading = patches.reshape(len(patches), -1), _shading(patterns.cells.side)
+    values -= values[:, :1].copy()  # Near zero, so that float32 keeps the digits of a faint texture.
+    read = (patterns.rows @ values[..., None])[..., 0].astype(np.float64)
+    shades = values @ shading
+    energy = np.maximum(np.vecdot(values, values) - np.vecdot(shades, shades), 0).astype(np.float64)
+    typical = energy @ shown / np.count_nonzero(shown)
+    left = np.maximum(energy - read[:, 0] ** 2, 0) + _MODEL_ERROR * (energy + 0.1 * typical) + 1e-12
+    gain = read[:, 0] / patterns.norms
+    weight = gain * shown * (len(shading) / _PIXELS_A_SAMPLE) / left
+    return (gain * weight)[:, None, None] * patterns.information, -weight[:, None] * read[:, 1:]
+
+
+def _solve(information: Matrix, rhs: Matrix, at_cells: Matrix) -> tuple[Matrix, Matrix]:
+    """The robust least-squares update in pixels, and its covariance from the scatter of the cells."""
+    count, _, freedoms = at_cells.shape
+    strength = information[:, 0, 0] + information[:, 1, 1] + 1e-12
+    design = at_cells.reshape(-1, freedoms)
+    weighted_shifts = (
+        information[..., :1] * at_cells[:, None, 0] + information[..., 1:] * at_cells[:, None, 1]
+    ).reshape(design.shape)
+    sure, pulled = np.argpartition(strength, 3 * count // 5)[3 * count // 5 :], rhs.ravel()
+    left = pulled
+    for _ in range(2):
+        misfit = (left[::2] ** 2 + left[1::2] ** 2) / strength**2  # Roughly the squared shift that is left.
+        # When the scene bends, no cell's shift can be trusted past that, however sharp the cell is.
+        variance = 1 / strength + np.sort(misfit[sure])[len(sure) // 2]
+        weighted = design.T / (strength * (variance + misfit / 4)).repeat(2)
+        normal = weighted @ weighted_shifts
+        inverse = np.linalg.inv(normal + (1e-5 * normal.trace() + 1e-12) * np.eye(freedoms))
+        amounts = inverse @ (weighted @ pulled)
+        left = pulled - weighted_shifts @ amounts
+    votes = weighted[:, ::2] * left[::2] + weighted[:, 1::2] * left[1::2]
+    return amounts, inverse @ (votes @ votes.T + 0.05 * normal) @ inverse

@@ -1,0 +1,129 @@
+"""A mean of many images that is itself unbent, and the quick fit of one more image to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from congeal.geometry.arrays import Matrix
+from congeal.image.filters import Plane
+from congeal.image.pyramid import Level, Pyramid
+from congeal.parallel import in_parallel, workers_for
+from congeal.progress import log
+from congeal.registration.refine.bspline import MOST_PIXELS, MOST_SPANS, SQUARE, change_between
+from congeal.registration.refine.grid import ControlGrid, Field
+from congeal.registration.refine.shifts import Shifts, measure
+from congeal.registration.refine.spline import Stiffness, fitted, without_outliers
+from congeal.registration.refine.stiffness import MIN_GAIN, CrossValidation
+from congeal.registration.verify.held_out import resampled
+
+Member = tuple[Callable[[], Pyramid], Matrix]
+"""A way to read an image, and its backward matrix."""
+
+_FEWEST_SPANS = 8  # Along a side, unless the images need more. Each image costs the fourth power of this.
+_LEAST_SPACING = 8
+_COARSEST = 128  # The longer side of the level that a fit starts on.
+_MOST_STEPS = 6
+_SETTLED = 0.25  # Pixels of the level. The next step would be a small part of this.
+_PROBES = 4
+
+
+@dataclass(frozen=True)
+class Template:
+    """An image to bend others onto, with the grid and the stiffness that suit them."""
+
+    mean: Pyramid
+    grid: ControlGrid
+    stiffness: Stiffness | None = None  # None until it has been chosen.
+    deformed: bool = True  # Whether bends predict held-out blocks better than the matrices alone.
+    r_squared: float = 0.0  # Of the median member, once it is bent.
+
+    def fit(self, image: Pyramid, field: Field, coarsest: int | None = None) -> tuple[Field, list[Shifts]]:
+        """An image's bend, from a field to start with, and the estimates of each level."""
+        measured: list[Shifts] = []
+        robust: list[Shifts] = []
+        coarsest = self.mean.index_within(_COARSEST) if coarsest is None else max(coarsest, self._finest)
+        for index in range(coarsest, self._finest - 1, -1):
+            for _ in range(_MOST_STEPS):
+                shifts, before = measure(self.mean, image, field, index), field
+                evidence = [*robust, without_outliers(shifts, field)]
+                stiffness = self.stiffness or Stiffness.passing(4 * self.grid.spacing, self.grid, evidence, plate=False)
+                field = fitted(field, evidence, stiffness)
+                if change_between(before, field, shifts) < _SETTLED * self.mean.levels[index].step:
+                    break
+            measured, robust = [*measured, shifts], evidence
+        return field, measured
+
+    @property
+    def _finest(self) -> int:
+        levels = self.mean.levels
+        index = next((i for i, level in enumerate(levels) if level.plane.size <= MOST_PIXELS), len(levels) - 1)
+        return min(index, self.mean.index_within(_COARSEST))
+
+
+def learn_template(first: Pyramid, members: Sequence[Member], length: float | None, *, pinned: bool) -> Template:
+    """Bend the members onto their mean, and average again: in their mean shape, or if `pinned` in that of `first`."""
+    size, workers = first.size, workers_for(first.size)
+    grid = ControlGrid.of(size, _LEAST_SPACING, _FEWEST_SPANS)
+    if length is not None:
+        grid = ControlGrid.of(size, min(max(length / 4, _LEAST_SPACING), grid.spacing), MOST_SPANS)
+
+    if not members:
+        return Template(first, grid)
+
+    def mean_through(fields: Iterable[Field]) -> Pyramid:
+        laid = in_parallel(
+            lambda each: resampled(first, each[0][0](), each[1]), zip(members, fields, strict=True), workers
+        )
+        return _mean(laid)
+
+    template = Template(first if pinned else mean_through(Field.flat(matrix, grid) for _, matrix in members), grid)
+    probes = members[:: max(len(members) // _PROBES, 1)]
+    if pinned:  # Bends that fall short only blur a mean shape, but they would move this one.
+        template = _validated(template, probes, length)
+    fields = [field for field, _ in _fits(template, members)]
+    centre = 0 if pinned else np.mean([field.controls for field in fields], axis=0)
+    template = replace(template, mean=mean_through(each.with_controls(each.controls - centre) for each in fields))
+    return _validated(template, probes, length)
+
+
+def _fits(template: Template, members: Sequence[Member]) -> Iterable[tuple[Field, list[Shifts]]]:
+    return in_parallel(
+        lambda each: template.fit(each[0](), Field.flat(each[1], template.grid)),
+        members,
+        workers_for(template.mean.size),
+    )
+
+
+def _validated(template: Template, probes: Sequence[Member], length: float | None) -> Template:
+    """With the stiffness that serves some members best, and a finer grid if they need that."""
+    fits, grid = list(_fits(template, probes)), template.grid
+    typical, r_squared = fits[-1][1], float(np.median([measured[-1].r_squared for _, measured in fits]))
+    if length is not None:
+        stiffness = Stiffness.passing(max(length, 3 * grid.spacing), grid, typical, plate=True)
+        return replace(template, stiffness=stiffness, r_squared=r_squared)
+    side = SQUARE * template.mean.levels[template._finest].step
+    test = CrossValidation(fits, grid, side)
+    starts = (Stiffness.passing(4 * grid.spacing, grid, typical, plate=plate) for plate in (False, True))
+    best = min(map(test.best_near, starts), key=test.loss)
+    while (finer := ControlGrid.of(grid.size, max(grid.spacing / 2, _LEAST_SPACING), MOST_SPANS)) != grid:
+        finer_test = CrossValidation(fits, finer, side)
+        if MIN_GAIN * finer_test.loss(finer_best := finer_test.best_near(best)) > test.loss(best):
+            break
+        grid, test, best = finer, finer_test, finer_best
+    log.debug("template: %s, %s, r_squared %.2f, gain %.3f", grid, best, r_squared, test.loss(None) / test.loss(best))
+    return Template(template.mean, grid, best, test.loss(None) > MIN_GAIN * test.loss(best), r_squared)
+
+
+def _mean(laid: Iterable[Pyramid]) -> Pyramid:
+    """Level by level. A pixel is valid where a quarter of the images show it."""
+    sums: dict[int, Plane] = {}  # By the levels' steps: the weighted pixels, and the weights.
+    count = 0
+    for image in laid:
+        count += 1
+        for level in image.levels:
+            weight = np.ones_like(level.plane) if level.valid is None else level.valid + np.float32(1e-3)
+            sums[level.step] = sums.get(level.step, 0) + np.array([level.plane * weight, weight])
+    return Pyramid([Level(total / w, (4 * w > count).astype(np.float32), step) for step, (total, w) in sums.items()])

@@ -1,0 +1,1 @@
+"""Deciding whether an estimate is right: the evidence, and the one gate that accepts or rejects."""

@@ -1,0 +1,170 @@
+"""The camera's own marks: field stops, bars, rims, dust and captions.
+
+All of them stay at the same pixels while the specimen moves or is replaced. So structure that agrees at exactly zero
+motion is suspect whenever other structure, spread over the picture, does not. Nothing here knows any mark's shape.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from congeal.geometry.arrays import Mask, Size
+from congeal.geometry.transform import Transform
+from congeal.image.filters import Plane, blur, pieces
+from congeal.image.flow import LucasKanade, gradients
+from congeal.image.pyramid import Pyramid, detail
+
+_SIDE = 512  # Of the level that is looked at.
+_WINDOW = (9, 9)
+_ALIKE = 0.8  # A window is still if it correlates this well at zero motion,
+_UNMOVED = 0.15  # and its Lucas-Kanade shift is under this many pixels,
+_BY_NOISE = 0.5  # or explains less than this share of the difference, as it may of noise.
+_ABOVE_NOISE = 4.0  # Structure has this many times the energy that the window's finest detail predicts for noise,
+_NOISE_RATIO = 0.115  # which is this share of that detail's energy,
+_FAINTEST = 0.003  # and this share of the picture's range of brightness: under it, rounding makes patterns.
+_FEWEST_STILL = 0.01  # Of all structure. Less than this agrees by chance.
+# Shares of the area that all structure spans. What spans less than the first is an object in a still scene. Of a faint
+# specimen only the best-lit part rises above the noise, so less will do. The last is enough to doubt zero motion.
+_LEAST_SPAN, _FAINT_SPAN, _WIDESPREAD = 0.25, 0.1, 0.5
+_SOLID_SIDE = 1 / 7  # Of the picture. Marks are thinner than this,
+_SOLID_SHARE = 0.1  # and a still scene has such patches over this share of the picture.
+_FAINT = 0.1  # The share of one structure's energy under which another is faint beside it. Faint marks need no mask.
+_CONTRADICTING = 0.25  # Of the still structure.
+_GUARD = np.ones((7, 7), np.uint8)
+
+
+@dataclass(frozen=True)
+class Marks:
+    """Still structure that may be the camera's."""
+
+    mask: Mask  # At a reduced size, whose pixels are `step` full pixels wide.
+    still: Mask
+    rest: Mask
+    step: int
+    outweighed: bool  # The rest is more than the still structure among it, so zero motion is not to be believed.
+    solid: bool  # The still structure fills areas, as a background does and marks do not.
+    in_place: bool  # The rest correlates at zero motion too, so it has moved little if at all.
+
+    def at_full_size(self, size: Size) -> Mask:
+        rows, columns = (np.minimum((np.arange(n) + self.step // 2) // self.step, most - 1)
+                         for n, most in zip(size[::-1], self.mask.shape, strict=True))  # fmt: skip
+        return self.mask[np.ix_(rows, columns)]
+
+    def contradict(self, first: Pyramid, second: Pyramid, first_from_second: Transform) -> bool:
+        """Whether the still structure rules a motion out. An edge that runs along the motion only seems still."""
+        unmoved, moved = (1.001 - _matches(first, second, each)[self.still] for each in (None, first_from_second))
+        return bool(np.mean(moved > 3 * unmoved) > _CONTRADICTING)
+
+    def rest_matches(self, first: Pyramid, second: Pyramid, first_from_second: Transform) -> float:
+        """The mean local correlation, under a motion, of the structure that is not still. Unrelated ones give 0."""
+        return float(_matches(first, second, first_from_second)[self.rest].mean())
+
+
+def find_marks(first: Pyramid, second: Pyramid) -> Marks | None:
+    """What stays still in two images of one size while the rest does not. None if nothing does, or nearly all."""
+    index = first.index_within(_SIDE)
+    maps, step = _compared(first, second, index), first.levels[index].step
+    still = maps.still
+    near_still = cv2.dilate(still.view(np.uint8), _GUARD) > 0
+    rest = maps.moved & ~near_still
+    if still.sum() <= _FEWEST_STILL * rest.sum() or not rest.any():
+        return None
+    span = _hull(rest)
+    spanned = cv2.contourArea(span) / (cv2.contourArea(_hull(still | rest)) + 1)
+    faint = maps.energy[rest].mean() < _FAINT * maps.energy[still].mean()
+    if spanned < (_FAINT_SPAN if faint else _LEAST_SPAN):
+        return None
+    among = still & (cv2.fillConvexPoly(np.zeros(still.shape, np.uint8), span, (1,)) > 0)
+    rest_energy = float((rest * maps.energy).sum())
+    outweighed = spanned > _WIDESPREAD and (rest.sum() > among.sum() or rest_energy > maps.energy[among].sum())
+    strong = still & (maps.energy > _FAINT * rest_energy / rest.sum())
+    return Marks(
+        _with_surroundings(strong, rest * maps.energy),
+        still,
+        rest,
+        step,
+        bool(outweighed),
+        _is_solid(still, rest),
+        bool(maps.shared[rest].sum() > rest_energy / 2),
+    )
+
+
+class _Maps(NamedTuple):
+    still: Mask  # Structure in both images that agrees at zero motion.
+    moved: Mask  # Structure in either that does not.
+    energy: Plane
+    shared: Plane  # The part of that which both have.
+
+
+def _compared(first: Pyramid, second: Pyramid, index: int) -> _Maps:
+    a, b = (each.cached(detail, index) for each in (first, second))
+    aa, bb, ab = np.abs(_mean(a * a)) + 1e-12, np.abs(_mean(b * b)) + 1e-12, _mean(a * b)
+    miss = b * np.sqrt(aa / bb) - a
+    equations = LucasKanade.of(*gradients(a), miss, _mean)
+    equations = equations.damped(0.05 * equations.strength)
+    right, down = equations.shifts()
+    explained = right * equations.x + down * equations.y  # The part of the squared difference that the shift removes.
+    unmoved = (explained < _UNMOVED**2 * equations.strength / 2) | (explained < _BY_NOISE * _mean(miss * miss))
+    agrees = unmoved & (ab > _ALIKE * np.sqrt(aa * bb))
+    ours, theirs = (each.cached(_structured, index) for each in (first, second))
+    valid = np.ones(a.shape, bool)
+    for level in first.levels[index], second.levels[index]:
+        valid &= True if level.valid is None else _mean(level.valid) > 0.99
+    return _Maps(agrees & ours & theirs & valid, ~agrees & (ours | theirs) & valid, (aa + bb) / 2, ab)
+
+
+def _structured(pyramid: Pyramid, index: int) -> Mask:
+    """Where a level shows more than noise."""
+    plane = pyramid.levels[index].plane
+    soft = blur(plane, 1.5)
+    coarse = _mean(np.square(soft - blur(plane, 3)))
+    return coarse > (_FAINTEST * np.ptp(soft)) ** 2 + _noise(plane)
+
+
+def _noise(plane: Plane) -> float:
+    """The energy that white noise would have in the coarse band, from the quiet part of the finest band."""
+    fine = _mean(np.square(plane - blur(plane, 1.0)))[::4, ::4]
+    fine = fine[fine > 1e-10]  # Bars and clipped areas have no noise.
+    return _ABOVE_NOISE * _NOISE_RATIO * float(np.quantile(fine, 0.25)) if len(fine) else 0.0
+
+
+def _matches(first: Pyramid, second: Pyramid, first_from_second: Transform | None) -> Plane:
+    """Each window's correlation."""
+    index = first.index_within(_SIDE)
+    level, (a, b) = first.levels[index], (each.cached(detail, index) for each in (first, second))
+    if first_from_second is not None:
+        b = cv2.warpPerspective(b, level.from_full @ first_from_second.matrix @ level.to_full, level.size)
+    return _mean(a * b) / np.sqrt(np.abs(_mean(a * a) * _mean(b * b)) + 1e-24)
+
+
+def _mean(plane: Plane) -> Plane:
+    return cv2.blur(plane, _WINDOW, borderType=cv2.BORDER_REFLECT)
+
+
+def _hull(mask: Mask) -> Plane:
+    """The convex hull of a mask without its smallest pieces, which may be noise."""
+    labels = pieces(mask)
+    masses = np.bincount(labels[mask])
+    order = np.argsort(masses)
+    kept = np.zeros(len(masses), bool)
+    kept[order[np.cumsum(masses[order]) > 0.1 * masses.sum()]] = True
+    return cv2.convexHull(cv2.findNonZero(kept[labels].view(np.uint8)))
+
+
+def _is_solid(still: Mask, rest: Mask) -> bool:
+    side = max(round(_SOLID_SIDE * np.sqrt(still.size)), 5 * _WINDOW[0]) | 1  # A soft edge looks three windows wide.
+    filled, spoiled = (cv2.blur(each.astype(np.float32), (side, side)) for each in (still, rest))
+    cores = ((filled > 0.9) & (spoiled < 0.01)).view(np.uint8)
+    return bool(cv2.dilate(cores, np.ones((side, side), np.uint8)).mean() > _SOLID_SHARE)
+
+
+def _with_surroundings(marks: Mask, energy: Plane) -> Mask:
+    """The marks, and what they cut off from the specimen, such as the dark outside of a field stop."""
+    free = cv2.dilate(marks.view(np.uint8), _GUARD) == 0
+    labels = pieces(free)
+    masses = np.bincount(labels.ravel(), (energy * free).ravel())
+    return ~free | (masses < 0.05 * masses.max())[labels]

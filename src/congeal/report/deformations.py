@@ -1,0 +1,38 @@
+"""A picture of a record's bend."""
+
+import cv2
+import numpy as np
+
+from congeal.errors import ImageError
+from congeal.geometry.fields import displacement
+from congeal.geometry.transform import Transform, fitted_within, global_part
+from congeal.io.results.records import Record
+from congeal.report.previews import Preview, in_colour, size_of
+
+_LINES, _POINTS = 16, 120  # Along the longer side, and along a line.
+_VISIBLE = 0.01  # Of the longer side. A smaller bend is drawn enlarged.
+_ENLARGEMENTS = (1, 3, 10, 30, 100)
+_COLOUR = (255, 210, 0)
+_SUBPIXEL_BITS = 4
+
+
+def deformed_grid(record: Record, image: Preview) -> tuple[Preview, str] | None:
+    """The output's square grid on a preview of the input, and the bend's size in words. None if its field is gone."""
+    assert record.mapping and record.size and record.input_size
+    small, matrix = fitted_within(record.size, _POINTS), global_part(record.mapping)
+    to_small = Transform.resizing(record.size, small)
+    try:
+        bends = displacement(to_small @ record.mapping @ matrix.inverse() @ to_small.inverse(), small)
+    except ImageError:
+        return None
+    lengths = np.linalg.norm(bends, axis=2) * max(record.size) / _POINTS
+    usual, largest = np.quantile(lengths, [0.5, 0.98]).tolist()
+    times = next((each for each in _ENLARGEMENTS if largest * each >= _VISIBLE * max(record.size)), 1)
+    points = np.indices(small[::-1])[::-1].transpose(1, 2, 0) + times * bends
+    on_preview = Transform.resizing(record.input_size, size_of(image)) @ matrix.inverse() @ to_small.inverse()
+    placed = (on_preview.apply(points).clip(-1e4, 1e4) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
+    step = _POINTS // _LINES
+    lines = [np.ascontiguousarray(line) for each in (placed, placed.swapaxes(0, 1)) for line in each[step // 2 :: step]]
+    drawn = cv2.polylines(in_colour(image), lines, False, _COLOUR, 1, cv2.LINE_AA, _SUBPIXEL_BITS)
+    enlarged = f", drawn {times} times as large" * (times > 1)
+    return np.asarray(drawn, np.uint8), f"Typically {usual:.2f} px, and up to {largest:.2f} px{enlarged}"
