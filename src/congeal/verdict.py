@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any, Literal
 
+from congeal.errors import ImageError
 from congeal.geometry.mapping import Mapping
+from congeal.notes import Note
+
+Status = Literal["ok", "rejected", "error"]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """What an estimator concluded: a transform, or a `code`, a `reason` and a `remedy` for giving none."""
+    """A transform, or else a `code` and a `reason` for giving none: the image was rejected, or could not be used."""
 
     score: float
     transform: Mapping | None = None
@@ -20,12 +25,7 @@ class Verdict:
     mirrored: bool = False
     remedy: str | None = None
     best_guess: Mapping | None = None  # Of a rejected image. It is not verified.
-    note: str | None = None
-    shift_z: float | None = None  # Planes, if the motion along Z was asked for.
-
-    @property
-    def ok(self) -> bool:
-        return self.transform is not None
+    notes: tuple[Note, ...] = ()
 
     @classmethod
     def rejected(
@@ -33,9 +33,29 @@ class Verdict:
     ) -> Verdict:
         return cls(score, None, code, reason, remedy=remedy, best_guess=best_guess)
 
-    def noting(self, note: str) -> Verdict:
-        """The verdict with one more note."""
-        return replace(self, note=note if self.note is None else f"{self.note}; {note}")
+    @classmethod
+    def failed(cls, error: ImageError) -> Verdict:
+        """For an image that could not be used, such as a damaged file."""
+        return cls(0.0, None, error.code, str(error))
+
+    @property
+    def ok(self) -> bool:
+        return self.transform is not None
+
+    @property
+    def status(self) -> Status:
+        """A rejection always has a remedy. An error has none, since its reason says what to do."""
+        return "ok" if self.ok else "error" if self.remedy is None else "rejected"
+
+    @property
+    def note(self) -> str | None:
+        """All notes as one text."""
+        return "; ".join(map(str, self.notes)) or None
+
+    def noting(self, code: str, **values: Any) -> Verdict:
+        """The verdict with one more note, unless it has one with that code."""
+        known = any(note.code == code for note in self.notes)
+        return self if known else replace(self, notes=(*self.notes, Note(code, values)))
 
     def then(self, motion: Mapping) -> Verdict:
         """The same verdict, with `motion` applied after its transform or its best guess."""

@@ -33,11 +33,9 @@ from congeal.hints import NO_HINTS, Hints
 from congeal.image.masks import usable
 from congeal.image.picture import Picture
 from congeal.registration.refine.grid import ControlGrid, Field
-from congeal.registration.verify.reasons import NOT_BENT
 from congeal.verdict import BLANK, Verdict
 
 MIRROR_COST = 0.99  # A subject that looks the same in a mirror is left as it is.
-_INEXACT = "the fine detail does not match the collection's, so the pose is less exact than the others"
 _ANGLE_TOLERANCE = 5.0  # Degrees. The common pose is the mean of a sample, so it is itself a little rotated.
 
 
@@ -206,8 +204,8 @@ class Model:
             symmetry=group.estimator.symmetry,
             group=answer.group if len(self.groups) > 1 else None,
             mirrored=mirrors(transform),
-            note=None if exact else _INEXACT,
         )
+        verdict = verdict if exact else verdict.noting("inexact")
         if group.atlas is not None:
             verdict = _bent(verdict, group.atlas, group.canvas, self.posed(picture, thumbnail, answer.pose))
         return self.hints.scored(verdict)
@@ -216,5 +214,5 @@ class Model:
 def _bent(verdict: Verdict, atlas: Atlas, canvas: Canvas, image: Posed) -> Verdict:
     size, from_view = atlas.view.size, canvas.from_base @ atlas.view.from_base.inverse()
     if (field := atlas.bend(image)) is None:
-        verdict, field = verdict.noting(NOT_BENT), Field.flat(np.eye(3), ControlGrid(size, max(size)))
+        verdict, field = verdict.noting("matrix_only"), Field.flat(np.eye(3), ControlGrid(size, max(size)))
     return verdict.then(from_view @ field.deformation() @ from_view.inverse())

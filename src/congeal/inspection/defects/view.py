@@ -20,7 +20,6 @@ from congeal.image.profiles import in_srgb
 from congeal.inspection.defects.features import PATCH
 from congeal.verdict import BLANK, Verdict
 
-_NO_POSE = "the good parts share no exact pose, so it was inspected as it lies"
 _UNPLACED = "check that the part is in view, of the right kind and the right way up, and inspect it by eye"
 _MOST_ZOOM = 3.5  # Past this, a patch holds too few of the input's pixels.
 _FEWEST_PATCHES = 4  # Along a side.
@@ -59,11 +58,11 @@ class Viewer:
         if self.pose is None:
             seen = usable(picture, self.ignored)
             levels = picture.grey() if seen is None else picture.grey()[seen]
-            return Verdict(1.0, Transform.identity(), note=_NO_POSE) if levels.size and np.ptp(levels) else BLANK
+            return Verdict(1.0, Transform.identity()).noting("no_pose") if levels.size and np.ptp(levels) else BLANK
         (verdict,) = self.pose.verdicts([picture])
         if verdict.code in ("no_match", "ambiguous"):
             return replace(verdict, reason="it cannot be placed as the good parts can", remedy=_UNPLACED)
-        return replace(verdict, note=None)
+        return replace(verdict, notes=())
 
     def canvas(self, input_size: Size) -> Size:
         return input_size if self.pose is None else self.pose.size

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 import cv2
@@ -24,7 +24,6 @@ from congeal.registration.find.shape import Shape
 from congeal.registration.find.verify import LEAST_SHARE
 from congeal.verdict import BLANK, Verdict
 
-_WEAK = "under half of the edges match, so it is covered or differs in detail; --min-score leaves such copies out"
 _BORDER = 2  # Pixels around a mask's part that still count, since its outline lies there.
 
 
@@ -68,7 +67,7 @@ class PreparedPart:
             to_frame, group = self.frames[copy.shape]
             transform = to_frame @ Transform(copy.scene_from_part).inverse()
             found = Verdict(copy.score, transform, symmetry=copy.symmetry, group=group, mirrored=mirrors(transform))
-            verdicts.append(self.hints.scored(found if copy.score >= LEAST_SHARE else replace(found, note=_WEAK)))
+            verdicts.append(self.hints.scored(found if copy.score >= LEAST_SHARE else found.noting("weak_copy")))
         return [each for each in verdicts if each.ok] or verdicts[:1] or [self._none()]
 
     def _none(self) -> Verdict:

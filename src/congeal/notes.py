@@ -1,0 +1,67 @@
+"""Things that a user should know about a result. Code acts on a note's `code`, and only people read its text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+_TEXTS = {
+    # About the motion.
+    "camera_marks": "a part of the image that stays still while the rest moves was ignored, as a mark of the camera",
+    "other_motion": "another part of the image {motion}; to follow that part, --mask the rest",
+    "chained": (
+        "the frame no longer matches the reference and was placed through its neighbours, so small errors may add up"
+    ),
+    "simpler": "only a {family} transform could be verified, so any further motion is not corrected",
+    "deformed": "the error that remains varies smoothly across the image; --transform nonrigid would correct it",
+    "matrix_only": "no deformation could be verified, so it is moved by its matrix alone",
+    "partly_matched": "part of the overlap does not match, and the deformation there is interpolated from around it",
+    "coarse": "the finest levels do not match, so it is aligned at 1/{step} of the full resolution",
+    "z_drift": "the specimen also moved along Z, which was not corrected; add --z-drift",
+    "inexact": "the fine detail does not match the collection's, so the pose is less exact than the others",
+    "weak_copy": (
+        "under half of the edges match, so it is covered or differs in detail; --min-score leaves such copies out"
+    ),
+    "no_pose": "the good parts share no exact pose, so it was inspected without alignment",
+    # About the input.
+    "first_time_point": "the motion was measured on the first time point, and every time point is moved by it",
+    "first_image": "only the first of its {count} images was used",
+    "frames_are": "the file has no time points, so its {axis} are the frames",
+    # About the output.
+    "copied": "the motion is unknown, so the {what} was copied unmoved",
+    "left_blank": "the motion is unknown, so the frame was left blank",
+    "interpolated": "the motion is unknown, so the frame was moved as its neighbours suggest",
+    "guessed": "the match failed verification, and the output follows the best guess, which may be wrong",
+    "partner": "the transform is that of {file}, {why}",
+    "output_kept": "its earlier output is kept",
+    "input_gone": "the input is no longer among those given, and its earlier output is kept",
+}
+
+
+@dataclass(frozen=True)
+class Note:
+    """A code from the table above, and the values that its text names."""
+
+    code: str
+    values: Mapping[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return _TEXTS[self.code].format(**self.values)
+
+
+@dataclass(frozen=True)
+class OtherMotion:
+    """The shift in pixels and the rotation in degrees of an image's centre that would follow another part of it."""
+
+    x: float
+    y: float
+    angle: float
+
+    def scaled(self, factor: float) -> OtherMotion:
+        return OtherMotion(self.x * factor, self.y * factor, self.angle)
+
+    def __str__(self) -> str:
+        x, y, angle = round(self.x), round(self.y), round(self.angle)
+        rotation = f" and a rotation of {angle} degrees" if angle else ""
+        return f"needs a shift of ({x}, {y}) pixels{rotation}" if x or y or angle else "hardly moves"
