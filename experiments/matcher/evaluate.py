@@ -14,7 +14,7 @@ from congeal.geometry.families import Family
 from congeal.geometry.units import pixels_from_units
 from congeal.image.filters import flatten
 from congeal.image.pyramid import Pyramid
-from congeal.io.images.reading import as_picture
+from congeal.io.formats.pillow import as_picture
 from congeal.registration.pair.matrix import register_pair
 from congeal.registration.propose import learned
 from congeal.registration.propose import sources as proposals

@@ -17,6 +17,13 @@ class ImageError(InputError):
         self.code = code
 
 
+class ChannelError(ImageError):
+    """An image lacks the channel that was chosen."""
+
+    def __init__(self, message: str, code: str = "no_channel") -> None:
+        super().__init__(message, code)
+
+
 class AlignmentError(CongealError):
     """No alignment was found: a fit saw no common pose, or a rejected result was used."""
 
@@ -32,7 +39,7 @@ def require_choice(name: str, value: object, choices: tuple[object, ...]) -> Non
 
 
 class BlankReferenceError(InputError):
-    """The reference shows nothing, so nothing could be laid on it."""
+    """The reference shows nothing, so nothing could be registered to it."""
 
 
 class UnavailableError(InputError):

@@ -184,7 +184,7 @@ def test_an_imagej_file_of_deep_colour_is_written():
 
 
 def test_an_imagej_stack_past_the_size_of_a_classic_tiff_keeps_its_description(monkeypatch):
-    monkeypatch.setattr("congeal.io.images.tiff_writing._CLASSIC_BYTES", 100)
+    monkeypatch.setattr("congeal.io.formats.tiff.writing._CLASSIC_BYTES", 100)
     tifffile.imwrite("a.tif", np.array([FIRST, SHIFTED]), imagej=True, metadata={"axes": "TYX", "finterval": 2.5})
     congeal_command("register", "a.tif", "-o", "out")
     assert tifffile.tiffcomment("out/images/a.tif") == tifffile.tiffcomment("a.tif")

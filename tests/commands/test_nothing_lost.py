@@ -11,7 +11,7 @@ from drawn import by_name, clouds, congeal_command, records_of, refusal, save_al
 from PIL import Image
 from processes import posix_only
 
-from congeal.io.images.reading import read_picture
+from congeal.io.formats.pillow import read_picture
 from congeal.io.listing import common_parents
 
 pytestmark = posix_only
@@ -117,7 +117,7 @@ def test_a_file_that_does_not_fit_in_memory_costs_only_itself(monkeypatch):
     def read(path, **options):
         return np.ones(2**60, bool) if path.stem == "2" else read_picture(path, **options)
 
-    monkeypatch.setattr("congeal.io.microscopy.formats.read_picture", read)
+    monkeypatch.setattr("congeal.io.reading.read_picture", read)
     congeal_command(*PAIRS)
     assert [record.get("code") for record in records_of(Path("out"))] == [None, "too_large", None, None]
 

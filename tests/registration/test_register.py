@@ -9,7 +9,7 @@ from skimage import data, transform
 
 import congeal
 from congeal.image.pyramid import Pyramid
-from congeal.io.images.reading import as_picture
+from congeal.io.formats.pillow import as_picture
 from congeal.registration.pair.matrix import register_pair
 from congeal.registration.propose import sources as proposals
 

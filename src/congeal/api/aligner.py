@@ -15,7 +15,7 @@ from congeal.collection.settings import FeatureChoice, FitSettings, Method, Pose
 from congeal.collection.storage import PortableModel, load_model, save_model
 from congeal.geometry.arrays import Size
 from congeal.geometry.warp import Fill, Interpolation, as_size, check_resampling
-from congeal.io.images.reading import as_mask, as_picture, as_region
+from congeal.io.formats.pillow import as_mask, as_picture, as_region
 from congeal.progress import SILENT, CallbackProgress, ProgressCallback
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, global_part
 from congeal.geometry.warp import Fill, Interpolation, check_resampling
 from congeal.image.picture import Picture
-from congeal.image.volume import plane_numbers, shifted_along_z
+from congeal.image.depth import plane_numbers, shifted_along_z
 from congeal.verdict import Verdict
 
 

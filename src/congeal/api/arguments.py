@@ -15,7 +15,7 @@ from congeal.geometry.families import TransformChoice
 from congeal.geometry.warp import Fill, Interpolation, check_resampling
 from congeal.hints import check_stiffness
 from congeal.image.picture import Picture
-from congeal.io.images.reading import as_picture
+from congeal.io.formats.pillow import as_picture
 from congeal.io.listing import list_images
 from congeal.registration.framing import Canvas
 

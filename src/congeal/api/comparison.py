@@ -13,7 +13,7 @@ from congeal.geometry.families import TransformChoice
 from congeal.image.region import Region
 from congeal.inspection.compare import Changes, CompareSettings, compare_pair
 from congeal.inspection.tracking import track_regions
-from congeal.io.images.reading import as_mask, as_picture
+from congeal.io.formats.pillow import as_mask, as_picture
 from congeal.progress import CallbackProgress, ProgressCallback
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from congeal.errors import InputError
 from congeal.geometry.arrays import Size
 from congeal.geometry.warp import Fill, Interpolation, check_resampling
 from congeal.hints import Hints
-from congeal.io.images.reading import as_mask, as_picture
+from congeal.io.formats.pillow import as_mask, as_picture
 from congeal.registration.find.fitting import PartFamily
 
 

@@ -20,7 +20,7 @@ from congeal.inspection.defects import storage
 from congeal.inspection.defects.learning import TrainingSet, learn
 from congeal.inspection.defects.model import Finding, InspectionModel
 from congeal.inspection.defects.settings import RESOLUTION, JudgingSettings, LearningSettings
-from congeal.io.images.reading import as_mask, as_picture
+from congeal.io.formats.pillow import as_mask, as_picture
 from congeal.io.models import as_damage, read_model, write_model
 from congeal.progress import CallbackProgress, ProgressCallback
 

@@ -8,8 +8,8 @@ from congeal.api.axes import image_axes
 from congeal.geometry.families import TransformChoice
 from congeal.geometry.warp import Fill, Interpolation
 from congeal.hints import Hints
-from congeal.image.composites import PictureSeries
-from congeal.io.images.reading import as_mask
+from congeal.image.views import PictureSeries
+from congeal.io.formats.pillow import as_mask
 from congeal.progress import SILENT
 from congeal.registration.framing import Canvas, frame
 from congeal.registration.series import Matching, View, output_depth

@@ -13,10 +13,10 @@ from congeal.errors import InputError
 from congeal.geometry.families import TransformChoice
 from congeal.geometry.warp import Fill, Interpolation
 from congeal.hints import Hints
-from congeal.image.composites import PictureSeries
+from congeal.image.views import PictureSeries
 from congeal.image.picture import Picture
-from congeal.image.volume import Volume
-from congeal.io.images.reading import as_mask
+from congeal.image.depth import Volume
+from congeal.io.formats.pillow import as_mask
 from congeal.parallel import in_parallel
 from congeal.progress import CallbackProgress, ProgressCallback
 from congeal.registration.engine import frame_family, register_frames

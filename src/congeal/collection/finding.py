@@ -13,7 +13,7 @@ from congeal.geometry.transform import mirror
 from congeal.hints import Hints
 from congeal.image.filters import filled
 from congeal.image.picture import Picture
-from congeal.io.images.reading import IMAGE_SUFFIXES, as_picture, unread_kind
+from congeal.io.formats.pillow import IMAGE_SUFFIXES, as_picture, unread_kind
 from congeal.registration.find.fitting import PartFamily
 from congeal.registration.find.part import PreparedPart, View, views_of
 

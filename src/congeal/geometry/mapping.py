@@ -1,4 +1,4 @@
-"""The protocol of a map between the pixel coordinates of two images, and where frames are placed with it."""
+"""The protocol of a map between the pixel coordinates of two images."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ Grid = tuple[NDArray[np.float32], NDArray[np.float32]]
 
 
 class Mapping(Protocol):
-    """An invertible map from an input's pixels to an output's. `Transform` is one.
+    """An invertible map from an input's pixels to an output's. `Transform`, `Deformation` and
+    `VolumeMap` are such maps.
 
     The resampler, `apply` and the reports work through this protocol, so they serve any kind of map.
     """
@@ -50,27 +51,3 @@ def as_shift(mapping: Mapping) -> Matrix | None:
     """The shift (x, y), if the map does nothing else."""
     is_shift = is_projective(mapping) and mapping.matrix[:, :2].tolist() == [[1, 0], [0, 1], [0, 0]]
     return mapping.matrix[:2, 2] if is_shift else None
-
-
-class Placement(NamedTuple):
-    """Where an image or a frame goes: by a mapping within its planes, and by a number of planes along Z."""
-
-    mapping: Mapping
-    shift_z: float = 0.0
-
-    def inverse(self) -> Placement:
-        return Placement(self.mapping.inverse(), -self.shift_z)
-
-
-class Moves(NamedTuple):
-    """Where the frames of one series go, on a canvas of `size`. None gives a blank frame."""
-
-    placements: Sequence[Placement | None]
-    size: Size
-    depth: int | None = None  # The canvas's Z planes, if it has not as many as the series.
-
-    @property
-    def least_zoomed(self) -> Mapping | None:
-        """One pixel size has to serve all frames. The frame that is zoomed least is the reference, if any is."""
-        mappings = (each.mapping for each in self.placements if each is not None)
-        return min(mappings, key=lambda each: abs(abs(np.linalg.det(each.matrix[:2, :2])) - 1), default=None)

@@ -1,1 +1,1 @@
-"""Images in memory: pictures, masks, filters and pyramids. Nothing here uses the disk."""
+"""The one image model, `lazy.Image`, and the filters that work on its planes. Nothing here uses the disk."""

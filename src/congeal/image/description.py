@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from congeal.errors import InputError
+from congeal.errors import ChannelError
 
 ChannelChoice = int | str | None
 """A channel's number from 0, or its name. None stands for all channels."""
@@ -49,11 +49,11 @@ def channel_index(choice: int | str, names: Sequence[str]) -> int:
         if 0 <= choice < len(names):
             return choice
         named = f"; the channels are {choices}" if any(names) else ""
-        raise InputError(f"the channel must be from 0 to {len(names) - 1}, not {choice}{named}")
+        raise ChannelError(f"the channel must be from 0 to {len(names) - 1}, not {choice}{named}")
     wanted, folded = choice.strip().casefold(), [name.strip().casefold() for name in names]
     found = [number for number, name in enumerate(folded) if name == wanted]
     found = found or [number for number, name in enumerate(folded) if wanted in name]
     if wanted and len(found) == 1:
         return found[0]
     fault = "several channels are" if wanted and found else "no channel is"
-    raise InputError(f"{fault} named {choice!r}; choose one of {choices}")
+    raise ChannelError(f"{fault} named {choice!r}; choose one of {choices}")

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Mapping
-from congeal.image.description import Description
 
 _SAME_SPACING = 0.001  # A smaller change of the pixel size is within the error of a registration, and is not recorded.
 
@@ -24,37 +23,23 @@ class Resolution(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TiffLayout:
-    """How a TIFF's pages are arranged, and what it says about them."""
-
-    axes: str = ""  # Of the pages, such as "ZC". They are outside each page's own Y, X and samples.
-    shape: tuple[int, ...] = ()
-    dialect: str = "plain"  # Or "imagej", "ome", or "shaped" for tifffile's own.
-    descriptions: tuple[bytes, ...] = ()  # As stored. One for each page if they differ, and otherwise the first.
-    extras: dict[str, Any] = field(default_factory=dict)  # ImageJ's labels and LUTs, or the keys of a shaped file.
-    order: tuple[int, ...] = ()  # The pages' numbers in the order of the file, if that is not 0, 1, 2.
-    photometric: int = 1
-    colormap: Any = None
-    description: Description = field(default_factory=Description)
-
-
-@dataclass(frozen=True)
 class Metadata:
-    """What a file holds besides the pixels that were read."""
+    """What a file holds besides its pixels, their axes and their calibration."""
 
-    format: str = "PNG"  # Pillow's name for it.
+    format: str = "PNG"  # Its name in `io/formats/table.py`.
+    native: Any = None  # Whatever else the format's reader passes on to the writer of the same format.
     icc: bytes | None = None
     exif: bytes | None = None  # Without its orientation, which reading has applied.
-    pages: int = 1  # Over 1 if only the first was read.
+    images: int = 1  # Over 1 if the file holds further images that were not read.
+    spans_files: bool = False  # The file holds only some planes of an image, and other files hold the rest.
     palette: bytes | None = None  # RGB triples, when the pixels are indices into them.
     nodata: float | None = None  # The value that marks pixels without a measurement, as in GDAL.
-    full_size: Size | None = None  # The file's own, when it was decoded smaller.
-    resolution: Resolution | None = None  # The file's own. `spacing` gives what has become of it.
+    full_size: Size | None = None  # The file's own size, when it was decoded smaller.
+    resolution: Resolution | None = None  # The file's own. `current_resolution` gives what has become of it.
     maximum: int | None = None  # The value of white in a PGM or PPM.
     labels: bool = False  # The values are those stored. Otherwise `maximum` has been stretched to the type's own.
     inverted: bool = False  # The file stores white as zero, and reading has reversed that.
-    tiff: TiffLayout | None = None
-    stripped: bool = False  # Write no EXIF and no descriptions, apart from the axes and the calibration.
+    lossy: bool = False  # The tiles of a slide are stored with JPEG or the like.
     steps: tuple[tuple[float, float], ...] = ((1.0, 0.0), (0.0, 1.0))  # One pixel right and down, in the file's pixels.
 
     def spacing(self, x: float, y: float) -> tuple[float, float]:
@@ -74,7 +59,5 @@ class Metadata:
 
     def moved(self, mapping: Mapping, size: Size) -> Metadata:
         """After a warp onto a canvas of `size`. A homography's pixel size is that at the canvas's centre."""
-        if self.resolution is None and self.exif is None and self.tiff is None:
-            return self
         centre, *neighbours = mapping.inverse().apply(np.divide(size, 2) + np.array([[0, 0], [1, 0], [0, 1]]))
         return replace(self, steps=tuple(map(tuple, ((neighbours - centre) @ self.steps).tolist())))

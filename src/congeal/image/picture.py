@@ -1,7 +1,8 @@
-"""An image in memory."""
+"""One plane of an image, in memory."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import cv2
@@ -10,14 +11,14 @@ from numpy.typing import NDArray
 
 from congeal.geometry.arrays import Colour, Mask, Pixels, Size
 from congeal.geometry.mapping import Mapping
-from congeal.geometry.warp import Fill, Interpolation, cast, warp
+from congeal.geometry.warp import Fill, Interpolation, cast, resize, warp
 from congeal.image.description import RGB_NAMES, ChannelChoice, Description, channel_index
 from congeal.image.metadata import Metadata
 
 
 @dataclass(frozen=True)
 class Picture:
-    """Upright pixels (H, W, C). With `alpha`, the last channel is opacity. A Z stack has its planes as channels."""
+    """Upright pixels (H, W, C). With `alpha`, the last channel is opacity."""
 
     pixels: Pixels
     colour: Colour = "grey"
@@ -28,22 +29,10 @@ class Picture:
     def size(self) -> Size:
         return self.pixels.shape[1], self.pixels.shape[0]
 
-    def channel(self, choice: ChannelChoice) -> Picture:
-        """One channel, with the transparency of the whole. None stands for all."""
-        if choice is None:
-            return self
-        planes = np.arange(self.pixels.shape[2] - self.alpha)
-        if (layout := self.metadata.tiff) is not None and layout.axes and self.metadata.pages == 1:
-            planes = planes.reshape(*layout.shape, -1)
-            planes = np.moveaxis(planes, layout.axes.find("C"), 0)  # Without a channel axis, the samples serve.
-        names = (Description() if layout is None else layout.description).names(len(planes))
-        chosen = np.ravel(planes[channel_index(choice, RGB_NAMES if self.colour == "rgb" else names)]).tolist()
-        return Picture(
-            self.pixels[..., [*chosen, -1] if self.alpha else chosen],
-            "grey" if len(chosen) == 1 else "channels",
-            self.alpha,
-            Metadata(nodata=self.metadata.nodata),
-        )
+    def sample(self, number: int) -> Picture:
+        """One of the channels, with the transparency of the whole."""
+        pixels = self.pixels[..., [number, -1] if self.alpha else [number]]
+        return Picture(pixels, "grey", self.alpha, Metadata(nodata=self.metadata.nodata))
 
     def visible(self) -> Mask | None:
         """The pixels that are neither transparent, NaN nor no-data, or None when all are."""
@@ -69,6 +58,10 @@ class Picture:
             return values.mean(axis=2, dtype=np.float32, keepdims=True)
         return values
 
+    def masked_grey(self) -> NDArray[np.float32]:
+        """Brightness (H, W), and NaN where a pixel is not visible."""
+        return self.grey() if (seen := self.visible()) is None else np.where(seen, self.grey(), np.float32("nan"))
+
     def grey(self) -> NDArray[np.float32]:
         """Brightness (H, W) on the pixels' own scale."""
         return to_grey(self.light()).astype(np.float32, copy=False)
@@ -80,21 +73,36 @@ class Picture:
 
         No-data is never blended with data, and takes the place of the default fill.
         """
-        nodata, missing, metadata = self.metadata.nodata, self._missing(), self.metadata.moved(mapping, size)
+        nodata, missing = self.metadata.nodata, self._missing()
         fill = nodata if nodata is not None and fill == 0 else fill
         if missing is None or not missing.any():
             pixels, valid = warp(self.pixels, mapping, size, interpolation, fill, alpha=self.alpha)
-            return replace(self, pixels=pixels, metadata=metadata), valid
-        gaps = np.where(missing[..., None], np.nan, self.pixels.astype(np.result_type(self.pixels, np.float32)))
-        moved, valid = warp(gaps, mapping, size, interpolation, fill, alpha=self.alpha)
-        pixels = cast(np.where(np.isnan(moved), nodata or 0, moved), self.pixels.dtype)
-        return replace(self, pixels=pixels, metadata=metadata), valid
+            return replace(self, pixels=pixels), valid
+        moved, valid = warp(self._with_nan(missing), mapping, size, interpolation, fill, alpha=self.alpha)
+        return self._without_nan(moved), valid
+
+    def resized(self, size: Size) -> Picture:
+        """This picture stretched edge to edge, by averaging if it shrinks. No-data is never blended with data."""
+        if (missing := self._missing()) is not None:
+            return self._without_nan(resize(self._with_nan(missing), size))
+        native = self.pixels if self.pixels.dtype in (np.uint8, np.uint16) else self._as_floats()
+        return replace(self, pixels=cast(resize(native, size), self.pixels.dtype))
 
     def blank(self, fill: Fill, size: Size | None = None) -> Picture:
         """A picture of the same kind that shows only the fill."""
         value = np.array([(0 if isinstance(fill, str) else fill) or self.metadata.nodata or 0], float)
         shape = (*(size or self.size)[::-1], self.pixels.shape[2])
         return replace(self, pixels=np.full(shape, cast(value, self.pixels.dtype)[0]))
+
+    def _as_floats(self) -> Pixels:
+        return self.pixels.astype(np.result_type(self.pixels, np.float32), copy=False)
+
+    def _with_nan(self, missing: Mask) -> Pixels:
+        return np.where(missing[..., None], np.nan, self._as_floats())
+
+    def _without_nan(self, values: Pixels) -> Picture:
+        pixels = cast(np.where(np.isnan(values), self.metadata.nodata or 0, values), self.pixels.dtype)
+        return replace(self, pixels=pixels)
 
     def _missing(self) -> Mask | None:
         """The pixels whose every channel is no-data. In an RGB raster, a single 0 is a colour."""
@@ -104,6 +112,17 @@ class Picture:
             return np.asarray(
                 (self.pixels[..., : self.pixels.shape[2] - self.alpha] == self.metadata.nodata).all(axis=2)
             )
+
+
+def mean_picture(pictures: Iterable[Picture]) -> Picture:
+    """The mean brightness, which is NaN where any picture has no data. A single picture stays as it is."""
+    first = next(others := iter(pictures))
+    total, count = None, 1
+    for picture in others:
+        total = first.masked_grey().copy() if total is None else total
+        total += picture.masked_grey()
+        count += 1
+    return first if total is None else Picture(total[..., None] / np.float32(count))
 
 
 def to_grey(light: Pixels) -> Pixels:

@@ -16,7 +16,7 @@ from congeal.image.filters import Plane, blur, filled, without_shading
 from congeal.image.masks import usable
 from congeal.image.picture import Picture
 
-Description = TypeVar("Description")
+Cached = TypeVar("Cached")
 
 SMALLEST_SIDE = 40
 _SMALLEST_TO_HALVE = 64
@@ -88,8 +88,8 @@ class Pyramid:
     def __reduce__(self) -> tuple[Any, ...]:
         return Pyramid, (self.levels,)  # Descriptions are quicker to make again than to send.
 
-    def cached(self, describe: Callable[..., Description], *arguments: Hashable) -> Description:
-        """`describe(self, *arguments)`, remembered."""
+    def cached(self, describe: Callable[..., Cached], *arguments: Hashable) -> Cached:
+        """The result of `describe(self, *arguments)`, which is computed only once."""
         key = describe, arguments
         with self._locks.setdefault(key, threading.RLock()):
             if key not in self._descriptions:

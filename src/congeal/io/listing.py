@@ -7,7 +7,7 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, NamedTuple
 
 from congeal.errors import InputError
-from congeal.io.images.reading import IMAGE_SUFFIXES, MICROSCOPE_SUFFIXES, is_zarr, unread_kind
+from congeal.io.formats.table import format_named, is_zarr, unread_reason
 from congeal.progress import log
 
 STATE_FOLDER = ".congeal"
@@ -39,12 +39,12 @@ def list_images(folder: Path, skip: Path | None = None, *, microscopy: bool = Fa
     names, others, unread = [], [], None
     try:
         for name in walk(folder, skip):
-            if (suffix := PurePosixPath(name).suffix.lower()) in IMAGE_SUFFIXES:
+            if (kind := (format := format_named(name)) and format.kind) == "picture":
                 names.append(name)
-            elif microscopy and suffix in MICROSCOPE_SUFFIXES:
+            elif microscopy and kind == "microscope":
                 others.append(name)
-            elif not names and unread is None and (kind := unread_kind(Path(name))):
-                unread = f"{folder / name}: {kind}"
+            elif not names and unread is None and (reason := unread_reason(name)):
+                unread = f"{folder / name}: {reason}"
     except OSError as error:
         raise InputError(f"cannot list {error.filename}: {error.strerror}") from error
     if names and others:

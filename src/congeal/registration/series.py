@@ -9,10 +9,10 @@ from functools import partial
 from congeal.geometry.arrays import Mask
 from congeal.geometry.families import TransformChoice
 from congeal.hints import Hints
-from congeal.image.composites import PictureSeries
+from congeal.image.views import PictureSeries
 from congeal.image.description import ChannelChoice
 from congeal.image.pyramid import Pyramid
-from congeal.image.series import Series, step_for
+from congeal.image.lazy import Series, step_for
 from congeal.progress import Progress
 from congeal.registration.engine import frame_family, register_images
 from congeal.registration.tiles import Slide, reducing, refined_on_tiles

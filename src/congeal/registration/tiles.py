@@ -19,7 +19,7 @@ from congeal.geometry.warp import needed_area
 from congeal.hints import Hints
 from congeal.image.picture import Picture
 from congeal.image.pyramid import SMALLEST_SIDE, Pyramid, detail
-from congeal.image.series import Box, reduced_size
+from congeal.image.lazy import Box, reduced_size
 from congeal.parallel import in_parallel
 from congeal.progress import Progress, log
 from congeal.registration.pair.candidates import Pair

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from congeal.image.picture import Picture
-from congeal.io.images.reading import read_picture
+from congeal.io.formats.pillow import read_picture
 from congeal.io.results.layout import IMAGES, read_records
 from congeal.io.results.records import Record
 from congeal.report.answer import left_out, share_of

@@ -12,7 +12,7 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Mask, Pixels, Size
 from congeal.geometry.transform import Transform, fitted_within
 from congeal.geometry.warp import Fill, warp
-from congeal.image.series import Box
+from congeal.image.lazy import Box
 from congeal.parallel import in_parallel
 from congeal.report.previews import Preview, in_colour, preview, size_of
 from congeal.report.scenes import Image, Layer, Role, Scene, Shape

@@ -13,7 +13,7 @@ from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform
 from congeal.image.description import ChannelChoice
 from congeal.image.picture import Picture
-from congeal.io.microscopy.formats import read_overview
+from congeal.io.reading import read_overview
 from congeal.io.results.layout import IMAGES
 from congeal.io.results.records import Record
 from congeal.report.previews import Levels

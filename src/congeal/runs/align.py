@@ -10,7 +10,7 @@ from congeal.collection.model import Model
 from congeal.collection.storage import PortableModel, load_model, save_model
 from congeal.errors import ImageError, InputError
 from congeal.image.picture import Picture
-from congeal.io.images.reading import as_mask, read_picture
+from congeal.io.formats.pillow import as_mask, read_picture
 from congeal.io.listing import Source, list_images
 from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.io.results.layout import MODEL

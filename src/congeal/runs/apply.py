@@ -13,13 +13,13 @@ from congeal.geometry.arrays import Size
 from congeal.geometry.fields import displacement
 from congeal.geometry.mapping import Moves, Placement
 from congeal.geometry.warp import check_size
-from congeal.image.composites import PictureSeries
+from congeal.image.views import PictureSeries
 from congeal.image.picture import Picture
-from congeal.image.series import Series
-from congeal.io.images.writing import encode
+from congeal.image.lazy import Series
+from congeal.io.formats.pillow_writing import encode
 from congeal.io.listing import Source, is_folder, list_inputs
-from congeal.io.microscopy.formats import ImageFile
-from congeal.io.microscopy.writing import write_image
+from congeal.io.reading import ImageFile
+from congeal.io.writing import write_image
 from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.io.results.layout import DISPLACEMENTS, RECORDS, name_of
 from congeal.io.results.records import Record

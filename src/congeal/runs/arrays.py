@@ -13,10 +13,10 @@ import numpy as np
 from congeal.errors import InputError
 from congeal.geometry.arrays import Pixels, Size
 from congeal.image.description import Channel
-from congeal.image.series import Box, Header, Index, Series
-from congeal.io.images.reading import TIFF_SUFFIXES, VIDEO_SUFFIXES
+from congeal.image.lazy import Box, Header, Index, Series
+from congeal.io.formats.pillow import TIFF_SUFFIXES, VIDEO_SUFFIXES
 from congeal.io.listing import Source
-from congeal.io.microscopy.formats import ImageFile
+from congeal.io.reading import ImageFile
 from congeal.io.results.layout import IMAGES, REFERENCE, read_records, read_run
 from congeal.io.results.records import Record
 from congeal.io.sequences.formats import Reading, open_file

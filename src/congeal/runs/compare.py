@@ -12,7 +12,7 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Mask
 from congeal.inspection.compare import CompareSettings, compare_pair
 from congeal.inspection.tracking import track_regions
-from congeal.io.images.reading import as_mask, as_picture, read_picture
+from congeal.io.formats.pillow import as_mask, as_picture, read_picture
 from congeal.io.listing import Source
 from congeal.io.results.images import ImageWriter
 from congeal.io.results.journal import stamp_of

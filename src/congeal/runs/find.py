@@ -6,7 +6,7 @@ from pathlib import Path
 
 from congeal.collection.finding import prepared_part
 from congeal.hints import Hints
-from congeal.io.images.reading import as_mask, read_picture
+from congeal.io.formats.pillow import as_mask, read_picture
 from congeal.io.listing import Source, list_inputs, without_found
 from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.registration.find.fitting import PartFamily

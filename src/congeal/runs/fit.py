@@ -15,7 +15,7 @@ from congeal.collection.settings import FitSettings
 from congeal.collection.storage import save_model
 from congeal.errors import InputError
 from congeal.io.atomic import beside
-from congeal.io.images.reading import as_mask, as_picture, as_region, read_picture
+from congeal.io.formats.pillow import as_mask, as_picture, as_region, read_picture
 from congeal.io.listing import Source, list_images
 from congeal.io.models import is_model
 from congeal.io.results.layout import MODEL

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from congeal.errors import InputError, RunError
 from congeal.io.atomic import remove, size_of, write_whole
-from congeal.io.images.reading import is_zarr
+from congeal.io.formats.pillow import is_zarr
 from congeal.io.listing import STATE_FOLDER, Source, identity
 from congeal.io.results import layout as results
 from congeal.io.results.journal import Checksum, Entry, Journal, stamp_of

@@ -12,8 +12,8 @@ from congeal.inspection.defects.learning import TrainingSet, learn
 from congeal.inspection.defects.model import InspectionModel
 from congeal.inspection.defects.settings import JudgingSettings, LearningSettings
 from congeal.inspection.defects.storage import PortableInspection
-from congeal.io.images.reading import as_mask, read_picture
-from congeal.io.images.writing import encode
+from congeal.io.formats.pillow import as_mask, read_picture
+from congeal.io.formats.pillow_writing import encode
 from congeal.io.listing import Source, list_images, list_inputs
 from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.io.results.layout import MAPS, MODEL, REGIONS, write_regions

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from congeal.errors import ImageError, InputError
 from congeal.image.picture import Picture
-from congeal.io.images.reading import read_picture
+from congeal.io.formats.pillow import read_picture
 from congeal.io.listing import Source
 from congeal.io.points import read_points
 from congeal.io.results.images import ImageWriter

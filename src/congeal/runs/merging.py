@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from congeal.errors import ImageError, InputError
 from congeal.geometry.mapping import Moves
-from congeal.image.composites import Joined, separate_channels
+from congeal.image.views import Joined, separate_channels
 from congeal.image.description import Channel
-from congeal.image.series import Series
+from congeal.image.lazy import Series
 from congeal.io.listing import Source
-from congeal.io.microscopy.moved import Moved
-from congeal.io.microscopy.writing import OME_TIFF, OME_ZARR, write_file
+from congeal.image.moved import Moved
+from congeal.io.writing import OME_TIFF, OME_ZARR, write_file
 from congeal.io.results.images import ImageWriter
 from congeal.io.results.journal import Checksum
 from congeal.io.results.layout import MERGED

@@ -9,9 +9,9 @@ from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Moves, Placement
 from congeal.geometry.transform import Transform, global_part
 from congeal.image.picture import Picture
-from congeal.image.series import Series
+from congeal.image.lazy import Series
 from congeal.io.listing import Source
-from congeal.io.microscopy.writing import write_image
+from congeal.io.writing import write_image
 from congeal.io.results.images import ImageWriter, OutputSettings, Written
 from congeal.io.results.records import Record
 from congeal.progress import SILENT, Progress

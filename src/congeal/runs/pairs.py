@@ -8,12 +8,12 @@ from pathlib import Path
 
 from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Mask, Size
-from congeal.image.composites import PictureSeries
+from congeal.image.views import PictureSeries
 from congeal.image.pyramid import Pyramid
-from congeal.image.series import Series
-from congeal.io.images.reading import warn_of_pages
-from congeal.io.microscopy.axes import unknown_axes_error
-from congeal.io.microscopy.formats import ImageFile
+from congeal.image.lazy import Series
+from congeal.io.formats.pillow import warn_of_pages
+from congeal.io.formats.axes import unknown_axes_error
+from congeal.io.reading import ImageFile
 from congeal.io.results.records import Record
 from congeal.progress import SILENT, Progress
 from congeal.registration.engine import register_images

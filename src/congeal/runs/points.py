@@ -84,8 +84,8 @@ def require_pixels(table: PointTable, path: Path, earlier: EarlierRun, files: li
         if earlier.is_sequence and "Frame" in table.above[-1] and all(point.frame for point in table.points):
             log.warning("Frame is counted from 0. If this table counts from 1, subtract 1 from that column.")
         return
-    from congeal.io.images.tiff import open_tiff_file
-    from congeal.io.images.tiff_layout import is_calibrated
+    from congeal.io.formats.tiff.pixels import open_tiff_file
+    from congeal.io.formats.tiff.layout import is_calibrated
 
     root = Path(earlier.settings.get("input", ""))
     for image in (root if earlier.is_stack else root / file for file in files):

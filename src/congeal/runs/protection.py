@@ -7,8 +7,8 @@ from pathlib import Path
 
 from congeal.errors import ImageError, InputError
 from congeal.io.atomic import size_of
-from congeal.io.images.reading import read_picture
-from congeal.io.images.writing import ADDED_SUFFIXES
+from congeal.io.formats.pillow import read_picture
+from congeal.io.formats.pillow_writing import ADDED_SUFFIXES
 from congeal.io.listing import STATE_FOLDER, Source, identity, walk, without_suffix
 from congeal.io.results.journal import Journal
 from congeal.io.results.layout import (

@@ -13,11 +13,11 @@ from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Moves, Placement
 from congeal.geometry.transform import Transform
-from congeal.image.composites import PictureSeries
-from congeal.io.images.reading import as_mask
+from congeal.image.views import PictureSeries
+from congeal.io.formats.pillow import as_mask
 from congeal.io.listing import Source, absolute, is_folder, list_inputs, without_found
-from congeal.io.microscopy.moved import Moved
-from congeal.io.microscopy.writing import output_name, write_file
+from congeal.image.moved import Moved
+from congeal.io.writing import output_name, write_file
 from congeal.io.results.images import ImageWriter
 from congeal.io.results.journal import Checksum, Entry, stamp_of
 from congeal.io.results.layout import REFERENCE

@@ -8,7 +8,7 @@ from congeal.geometry.arrays import Mask
 from congeal.geometry.families import TransformChoice
 from congeal.hints import NO_HINTS, Hints, check_stiffness
 from congeal.image.description import ChannelChoice
-from congeal.io.images.reading import as_mask
+from congeal.io.formats.pillow import as_mask
 from congeal.registration.framing import Canvas
 from congeal.runs.folder import fingerprint
 

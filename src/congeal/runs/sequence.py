@@ -15,9 +15,9 @@ from congeal.geometry.transform import Transform
 from congeal.geometry.warp import check_size
 from congeal.image.description import ChannelChoice
 from congeal.image.picture import Picture
-from congeal.image.volume import Volume
+from congeal.image.depth import Volume
 from congeal.io.listing import Source, is_folder
-from congeal.io.microscopy.formats import ImageFile
+from congeal.io.reading import ImageFile
 from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.io.results.records import Record
 from congeal.io.sequences.formats import Reading, open_sequence

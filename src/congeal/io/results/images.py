@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,30 +13,29 @@ from typing import NamedTuple
 import numpy as np
 
 from congeal.errors import ImageError
-from congeal.geometry.arrays import Mask, Size
-from congeal.geometry.mapping import Mapping, as_shift
-from congeal.geometry.warp import Fill, Interpolation, check_resampling
+from congeal.geometry.arrays import Mask
+from congeal.image.lazy import Image
+from congeal.image.moved import Moved, Moves, Resampling, Validity
 from congeal.image.picture import Picture
-from congeal.io.atomic import write_whole
-from congeal.io.images.writing import Format, encode
+from congeal.image.views import InMemory
+from congeal.io.atomic import remove, replacing, size_of
+from congeal.io.formats.table import OME_ZARR, PNG, Format, Writing
 from congeal.io.listing import Source
 from congeal.io.results.journal import Checksum
 from congeal.io.results.layout import IMAGES, VALID
-from congeal.io.results.records import Record
+from congeal.io.writing import FormatChoice, output_format, output_name, write_images
+from congeal.progress import SILENT, Progress
+
+_FLUSHED_BYTES = 2**24  # Flushing each smaller file to the disk would take longer than all else, so it gets a CRC.
 
 
 @dataclass(frozen=True)
-class OutputSettings:
-    """How aligned images are drawn and stored."""
+class OutputSettings(Resampling):
+    """How aligned images are resampled and stored."""
 
-    format: Format = "same"
-    interpolation: Interpolation = "cubic"
-    fill: Fill = 0.0
+    format: FormatChoice = "same"
     valid_masks: bool = False
     strip_metadata: bool = False
-
-    def __post_init__(self) -> None:
-        check_resampling(self.interpolation, self.fill)
 
 
 class Written(NamedTuple):
@@ -43,11 +43,6 @@ class Written(NamedTuple):
 
     files: dict[str, Checksum]
     output: str | None = None  # The image's name, if that is not the input's.
-    note: str | None = None
-
-    def added_to(self, record: Record) -> Record:
-        record = replace(record, output=self.output)
-        return record if self.note is None else record.noting(self.note)
 
 
 @dataclass(frozen=True)
@@ -57,50 +52,72 @@ class ImageWriter:
     out: Path
     settings: OutputSettings
 
-    def moved(self, picture: Picture, mapping: Mapping, size: Size) -> tuple[Picture, Mask]:
-        """A picture on the canvas, and where the canvas shows it."""
-        return picture.warped(mapping, size, self.settings.interpolation, self.settings.fill)
-
-    def moved_frame(self, picture: Picture, mapping: Mapping | None, size: Size) -> tuple[Picture, Mask]:
-        """The same for a sequence. A shift by whole pixels copies them exactly, and None gives a blank frame."""
-        fill = self.settings.fill
-        if mapping is None:
-            return picture.blank(fill, size), np.zeros(size[::-1], bool)
-        if (shift := as_shift(mapping)) is not None and not (shift % 1).any():
-            return picture.warped(mapping, size, "nearest", fill)
-        return self.moved(picture, mapping, size)
-
-    def encode(self, image: Picture, name: str) -> tuple[str, bytes]:
-        """The output's name and content for the input `name`."""
-        metadata = replace(image.metadata, stripped=self.settings.strip_metadata)
-        return encode(replace(image, metadata=metadata), name, self.settings.format)
-
-    def write(self, source: Source, image: Picture, valid: Mask) -> Written:
-        """Write an input's aligned image, and its mask if that is wanted. Raises ImageError."""
-        name, content = self.encode(image, source.name)
+    def write(
+        self, source: Source, images: Sequence[Image], moves: Sequence[Moves], progress: Progress = SILENT
+    ) -> Written:
+        """Write an input's images, each with its moves, and their masks if those are wanted. Raises ImageError."""
+        moved = [Moved(image, own, self.settings) for image, own in zip(images, moves, strict=True)]
+        name, format = self.name_and_format(source.name, moved)
         if name != source.name and os.path.lexists(source.root / name):
             raise ImageError(f"its output would replace that of {name}; rename one of them", "unwritable")
-        # The mask has the longer name, so it is written first: if that name is refused, no file is left behind.
-        files = self.write_mask(f"{VALID}/{name}.png", valid) if self.settings.valid_masks else {}
-        files |= self.write_file(f"{IMAGES}/{name}", content)
-        pages = image.metadata.pages
-        note = f"only the first of its {pages} pages was used" if pages > 1 else None
-        return Written(files, None if name == source.name else name, note)
+        # A mask has the longer name, so it is written first: if that name is refused, no image is left behind.
+        masks = self._write_masks(name, format, moved) if self.settings.valid_masks else {}
+        try:
+            files = self.write_images(f"{IMAGES}/{name}", moved, format, progress)
+        except ImageError:
+            for each in masks:
+                remove(self.out / each)
+            raise
+        return Written(masks | files, None if name == source.name else name)
+
+    def name_and_format(self, name: str, images: Sequence[Image]) -> tuple[str, Format]:
+        """Of the output for an input of that name. Raises ImageError if the chosen format cannot hold its images."""
+        format = output_format([each.header for each in images], self.settings.format)
+        return output_name(name, images[0].header, format, self.settings.format), format
+
+    def write_images(
+        self, name: str, images: Sequence[Image], format: Format, progress: Progress = SILENT
+    ) -> dict[str, Checksum]:
+        """Write images as they are, under a path within the folder."""
+        settings = self.settings
+        labels, lossless = settings.interpolation == "nearest", settings.format != "same"
+        how = Writing(labels, settings.strip_metadata, lossless=lossless, progress=progress)
+        return write_output(self.out, name, lambda path: write_images(path, images, format, how))
 
     def write_mask(self, name: str, mask: Mask) -> dict[str, Checksum]:
         """Write a PNG that is white where the mask is True."""
-        return self.write_file(name, encode(Picture(mask[..., None] * np.uint8(255)), name)[1])
+        return self.write_images(name, [InMemory.of(Picture(mask[..., None] * np.uint8(255)))], PNG)
 
-    def write_file(self, name: str, content: bytes) -> dict[str, Checksum]:
-        return write_output(self.out, name, content)
+    def _write_masks(self, name: str, like: Format, moved: Sequence[Moved]) -> dict[str, Checksum]:
+        """A PNG if one plane serves for all, and otherwise a file like the output."""
+        masks = [Validity(each) for each in moved]
+        header = masks[0].header
+        if len(masks) == header.planes == 1 and not (header.pyramidal or header.is_slide or like is OME_ZARR):
+            name, format = f"{name}.png", PNG
+        else:
+            format = output_format([each.header for each in masks], "zarr" if like is OME_ZARR else "tiff")
+            name = output_name(name, header, format, "tiff")
+        how = Writing(labels=True, compressed=True)
+        return write_output(self.out, f"{VALID}/{name}", lambda path: write_images(path, masks, format, how))
 
 
-def write_output(out: Path, name: str, content: bytes) -> dict[str, Checksum]:
-    """Write one file of an output folder, for the journal to list."""
+def write_output(out: Path, name: str, write: Callable[[Path], object]) -> dict[str, Checksum]:
+    """Have `write` make one file of an output folder, which appears only when it is whole. The journal lists it."""
     try:
-        write_whole(out / name, content, durable=False)  # A flush for each would take longer than all else.
+        with replacing(out / name, durable=False) as partial:
+            write(partial)
+            return {name: _sealed(partial)}
     except OSError as error:
         if error.errno != errno.ENAMETOOLONG:
             raise
         raise ImageError("its output's name would be too long; shorten it", "unwritable") from error
-    return {name: Checksum(len(content), zlib.crc32(content))}
+
+
+def _sealed(path: Path) -> Checksum:
+    if path.is_dir():
+        return Checksum(size_of(path))
+    with path.open("rb+") as file:
+        if (size := os.fstat(file.fileno()).st_size) < _FLUSHED_BYTES:
+            return Checksum(size, zlib.crc32(file.read()))
+        os.fsync(file)
+    return Checksum(size)

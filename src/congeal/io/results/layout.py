@@ -3,18 +3,19 @@
 import csv
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from congeal.io.results.migration import migrated
 from congeal._version import __version__
 from congeal.errors import InputError
 from congeal.io.atomic import replacing, write_whole
 from congeal.io.listing import STATE_FOLDER
 from congeal.io.results.records import CSV_COLUMNS, Record, as_cell
 
-RUN_FORMAT = 2  # The newest. Only some records need it.
+RUN_FORMAT = 3
 RUN, RECORDS, TABLE, REGIONS = "run.json", "transforms.jsonl", "transforms.csv", "regions.csv"
 IMAGES, VALID, REFERENCE, CHANGES, MAPS = "images", "valid", "reference", "changes", "maps"
 FIELDS, DISPLACEMENTS = "fields", "displacements"
@@ -38,16 +39,19 @@ def write_run(
     settings: dict[str, Any],
     found: dict[str, Any],
     counts: dict[str, int] | None,
-    *,
-    format: int = 1,
+    begun: Sequence[str] = (),
 ) -> None:
-    """`found` is what holds for all the records. `counts` is None until the run has finished."""
-    run = {"format": format, "congeal": __version__, "command": command, "settings": settings}
-    write_whole(folder / RUN, json.dumps(run | {"found": found, "counts": counts}, indent=2).encode() + b"\n")
+    """`found` is what holds for all the records. `counts` is None until the run has finished.
+
+    Until then, `begun` names its inputs, whose outputs may exist although the journal does not list them yet.
+    """
+    run = {"format": RUN_FORMAT, "congeal": __version__, "command": command, "settings": settings}
+    run |= {"found": found, "counts": counts} | ({"begun": begun} if counts is None else {})
+    write_whole(folder / RUN, json.dumps(run, indent=2).encode() + b"\n")
 
 
 def read_run(folder: Path) -> dict[str, Any] | None:
-    """The content of `run.json`, or None if congeal did not make this folder."""
+    """The content of `run.json` in the current format, or None if congeal did not make this folder."""
     try:
         run = parse_json((folder / RUN).read_bytes())
         newer = run["congeal"] and run["format"] > RUN_FORMAT
@@ -57,7 +61,7 @@ def read_run(folder: Path) -> dict[str, Any] | None:
         raise InputError(
             f"{folder} has output format {run['format']}, and this congeal reads up to {RUN_FORMAT}; upgrade congeal"
         )
-    return run
+    return run if run["format"] == RUN_FORMAT else migrated(run, folder)
 
 
 def write_records(folder: Path, records: Iterable[Record]) -> dict[str, int]:

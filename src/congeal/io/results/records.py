@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from congeal.geometry.volume import VolumeMap, z_part
+from congeal.notes import Note
+from congeal.verdict import Status
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
-from congeal.geometry.mapping import Mapping, Placement
+from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform
 from congeal.image.region import Region
 from congeal.io.results.fields import StoredDeformation
 
-Status = Literal["ok", "rejected", "error"]
 CSV_COLUMNS = (
     "file", "frame", "status", "score", "angle", "zoom", "shift_x", "shift_y", "mirrored", "group", "code", "reason",
     "remedy", "note", "instance", "verdict", "anomaly", "series", "shift_z",
@@ -31,7 +33,7 @@ class Record:
     score: float | None = None
     input_size: Size | None = None
     size: Size | None = None
-    mapping: Mapping | None = None  # Stored as `matrix`.
+    mapping: Mapping | None = None  # Stored as `matrix`, with `field` and `shift_z` for whatever else it does.
     symmetry: float | None = None
     group: int | None = None
     mirrored: bool | None = None
@@ -51,7 +53,6 @@ class Record:
     nearest: str | None = None
     field: str | None = None
     series: int | None = None
-    shift_z: float | None = None
     input_depth: int | None = None
     depth: int | None = None
 
@@ -60,13 +61,8 @@ class Record:
         return self.status == "ok"
 
     @property
-    def placement(self) -> Placement | None:
-        return None if self.mapping is None else Placement(self.mapping, self.shift_z or 0.0)
-
-    @property
-    def needs_format_2(self) -> bool:
-        """Whether a release that knows only the matrix would misread it."""
-        return any(each is not None for each in (self.field, self.shift_z, self.series))
+    def shift_z(self) -> float | None:
+        return z_part(self.mapping)
 
     @classmethod
     def failed(cls, file: str, error: ImageError, frame: int | None = None) -> Record:
@@ -80,18 +76,23 @@ class Record:
         known |= {name: Transform(data[key]) for name, key in _MAPPINGS.items() if key in data}
         if "field" in known:
             known["mapping"] = StoredDeformation(known["mapping"], folder / known["field"])
+        if "shift_z" in data:
+            known["mapping"] = VolumeMap(known["mapping"], data["shift_z"])
         if "regions" in known:
             known["regions"] = tuple(map(Region.from_json, known["regions"]))
         return cls(**known)
 
     def to_json(self) -> dict[str, Any]:
         data = {_MAPPINGS.get(name, name): value for name, value in vars(self).items() if value is not None}
+        if self.shift_z is not None:
+            data["shift_z"] = self.shift_z
         if self.regions is not None:
             data["regions"] = [region.to_json() for region in self.regions]
         return data | {key: data[key].matrix.tolist() for key in _MAPPINGS.values() if key in data}
 
-    def noting(self, note: str) -> Record:
+    def noting(self, code: str, **values: Any) -> Record:
         """The record with one more note."""
+        note = str(Note(code, values))
         return replace(self, note=note if self.note is None else f"{self.note}; {note}")
 
     def motion(self) -> tuple[float, float, float, float] | None:

@@ -18,8 +18,8 @@ from congeal.geometry.warp import resize, warp
 from congeal.image.filters import Plane, blur
 from congeal.image.picture import Picture
 from congeal.image.pyramid import Pyramid
-from congeal.image.series import reduced_size, step_for
-from congeal.image.volume import Volume
+from congeal.image.lazy import reduced_size, step_for
+from congeal.image.depth import Volume
 from congeal.registration.pair.candidates import Pair
 from congeal.registration.pair.search import Search
 from congeal.registration.propose.sources import Proposal

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from congeal.errors import ImageError
 from congeal.geometry.transform import Transform
-from congeal.image.volume import Volume
+from congeal.image.depth import Volume
 from congeal.parallel import ParallelMap, workers_for
 from congeal.progress import Progress
 from congeal.registration.sequence.frames import Frames

@@ -1,0 +1,127 @@
+"""Images that are made of what is already at hand: an array in memory, or other images."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from congeal.geometry.arrays import Matrix, Pixels
+from congeal.image.description import RGB_NAMES, Channel, Description
+from congeal.image.lazy import CHANNEL, MAX_VALUES, TIME, Box, Header, Image, Index, Z
+from congeal.image.metadata import Metadata
+from congeal.image.picture import Picture
+
+_PRIMARIES = ((255, 0, 0), (0, 255, 0), (0, 0, 255))
+
+
+class InMemory(Image):
+    """An array (T, C, Z, H, W, samples)."""
+
+    def __init__(self, header: Header, array: Pixels) -> None:
+        self.header, self._array = header, array
+
+    @classmethod
+    def of(cls, picture: Picture) -> InMemory:
+        return cls(Header.of(picture), picture.pixels[None, None, None])
+
+    @classmethod
+    def of_planes(cls, planes: Pixels, axes: str, sample: Picture) -> InMemory:
+        """From an array whose outer axes are named by `axes`, and whose planes are of the same kind as `sample`."""
+        order = full_order(axes)
+        array = planes.reshape(*[1] * (3 - len(axes)), *planes.shape[: len(axes)], *sample.pixels.shape)
+        array = array.transpose(*map(order.index, "TCZ"), 3, 4, 5)
+        return cls(replace(Header.of(sample), counts=Index(*array.shape[:3]), order=order), array)
+
+    def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
+        return self._array[(*index, *box.slices)]
+
+
+def full_order(axes: str) -> str:
+    """An order of all of T, C and Z, in which those among `axes` keep theirs."""
+    present = "".join(letter for letter in axes if letter in "TCZ")
+    return "".join(letter for letter in "TCZ" if letter not in present) + present
+
+
+def loaded(image: Image) -> Image:
+    """A copy in memory, which no longer depends on a file. A slide, or anything else too large, stays as it is."""
+    header = image.header
+    too_large = header.is_slide or header.planes * math.prod(header.size) * header.samples > MAX_VALUES
+    if isinstance(image, InMemory) or too_large:
+        return image
+    array = np.empty((*header.counts, *header.size[::-1], header.samples), header.dtype)
+    for index in header.indices():
+        array[index] = image.plane(index).pixels
+    return InMemory(replace(header, sizes=header.sizes[:1]), array)
+
+
+class Frame(Image):
+    """One step of an image along an axis, such as one time point."""
+
+    def __init__(self, whole: Image, axis: int, number: int) -> None:
+        self._whole, self._axis, self._number = whole, axis, number
+        self.header = replace(whole.header, counts=_with(whole.header.counts, axis, 1))
+
+    def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
+        return self._whole.read(_with(index, self._axis, self._number), box, level)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The frames of a sequence, each opened when it is asked for. Frames from separate files may differ in size."""
+
+    count: int
+    frame: Callable[[int], Image]  # May raise ImageError.
+    times: Matrix | None = None  # In seconds.
+    axis: int = TIME  # Along which the frames lie, if they are parts of one image.
+
+    @classmethod
+    def of(cls, image: Image) -> Timeline:
+        """Without time points, the frames are the Z planes, as in serial sections, or else the channels."""
+        axis = next((axis for axis in (TIME, Z, CHANNEL) if image.header.counts[axis] > 1), TIME)
+        count, interval = image.header.counts[axis], image.header.description.calibration.interval
+        times = image.times if axis == TIME or interval is None else interval * np.arange(count, dtype=np.float64)
+        return cls(count, partial(Frame, image, axis), times, axis)
+
+
+class Joined(Image):
+    """The channels of several images of one size, in a type that holds them all. RGB becomes three channels."""
+
+    def __init__(self, parts: Sequence[Image], description: Description, *, pyramidal: bool) -> None:
+        self._sources = [
+            (part, channel, sample)
+            for part in parts
+            for channel, sample in np.ndindex(part.header.counts.channel, part.header.samples)
+        ]
+        first, dtype = parts[0].header, np.result_type(*(part.header.dtype for part in parts))
+        counts, metadata = first.counts._replace(channel=len(self._sources)), Metadata("OME-TIFF")
+        self.header = Header(
+            counts, first.sizes[:1], dtype, description=description, metadata=metadata, pyramidal=pyramidal
+        )
+
+    @classmethod
+    def separating(cls, image: Image) -> Image:
+        """One image, with a channel for each sample."""
+        description = replace(image.header.description, channels=separate_channels(image.header))
+        return image if image.header.samples == 1 else cls([image], description, pyramidal=image.header.pyramidal)
+
+    def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
+        part, channel, sample = self._sources[index.channel]
+        return part.read(index._replace(channel=channel), box)[..., [sample]].astype(self.header.dtype, copy=False)
+
+
+def separate_channels(header: Header) -> tuple[Channel, ...]:
+    """An image's channels, as `Joined` has them."""
+    channels = header.description.listed(header.counts.channel)
+    if header.samples == 1:
+        return channels
+    colours = list(map(Channel, RGB_NAMES, _PRIMARIES)) if header.colour == "rgb" else []
+    samples = (colours or [Channel()] * (header.samples - header.alpha)) + [Channel("alpha")] * header.alpha
+    return tuple(Channel(f"{each.name} {name}".strip(), colour) for each in channels for name, colour in samples)
+
+
+def _with(index: Index, axis: int, value: int) -> Index:
+    return Index(*index[:axis], value, *index[axis + 1 :])

@@ -1,0 +1,72 @@
+"""From a file's own axes to time, channel and Z. Any other axis, such as the stage position, separates images."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from congeal.errors import ImageError
+from congeal.image.lazy import Index
+from congeal.image.views import full_order
+
+UNNAMED = "IQ"  # tifffile's letters.
+_ORDERS = {0: ["YX"], 1: ["TYX", "ZYX", "CYX"], 2: ["TZYX", "TCYX", "ZCYX", "CZYX"], 3: ["TZCYX", "TCZYX"]}
+
+
+@dataclass(frozen=True)
+class Axes:
+    """The axes of a file's planes, and the place along the other axes at which one image lies."""
+
+    letters: str
+    shape: tuple[int, ...]
+    place: tuple[int, ...]
+
+    @classmethod
+    def each(cls, letters: str, shape: Sequence[int]) -> list[Axes]:
+        """One for each image."""
+        others = [1 if letter in "TCZ" else length for letter, length in zip(letters, shape, strict=True)]
+        return [cls(letters, tuple(shape), place) for place in np.ndindex(*others)]
+
+    @property
+    def counts(self) -> Index:
+        lengths = dict(zip(self.letters, self.shape, strict=True))
+        return Index(*(lengths.get(letter, 1) for letter in "TCZ"))
+
+    @property
+    def order(self) -> str:
+        return full_order(self.letters)
+
+    def coordinates(self, index: Index) -> tuple[int, ...]:
+        own = dict(zip("TCZ", index, strict=True))
+        return tuple(own.get(letter, fixed) for letter, fixed in zip(self.letters, self.place, strict=True))
+
+    def number(self, index: Index) -> int:
+        """Of the plane, counted in the order of the axes."""
+        return int(np.ravel_multi_index(self.coordinates(index), self.shape)) if self.shape else 0
+
+
+def named_axes(letters: str, shape: Sequence[int], given: str | None, guesses: str) -> str:
+    """The axes of the planes: as `given` by the user, or else the file's own, with `guesses` for the unnamed ones."""
+    long = [place for place, length in enumerate(shape) if length > 1]
+    if given is not None:
+        outer = given.partition("YX")[0]
+        places = long if len(outer) == len(long) else range(len(shape))
+        if len(outer) != len(places):
+            raise unknown_axes_error(shape, f"the axes {given} do not fit it")
+        chosen = dict(zip(places, outer, strict=True))
+        return "".join(chosen.get(place, "Q") for place in range(len(shape)))
+    unnamed, named = [place for place in long if letters[place] in UNNAMED], {letters[place] for place in long}
+    if len(unnamed) > len(free := [letter for letter in guesses if letter not in named]):
+        raise unknown_axes_error(shape)
+    chosen = dict(zip(unnamed, free, strict=False))
+    return "".join(chosen.get(place, "Q" if own in chosen.values() else own) for place, own in enumerate(letters))
+
+
+def unknown_axes_error(shape: Sequence[int], fault: str = "its axes cannot be told") -> ImageError:
+    """The error that asks for `--axes`."""
+    lengths = [str(length) for length in shape if length > 1]
+    choices = ", ".join(_ORDERS.get(len(lengths), ["PTZCYX"]))
+    planes = f"{' by '.join(lengths)} planes" if lengths else "one plane"
+    return ImageError(f"{fault}: it holds {planes}; give their order with --axes, such as {choices}", "unknown_axes")

@@ -1,1 +1,0 @@
-"""Single images: one decoder and one encoder for each format."""

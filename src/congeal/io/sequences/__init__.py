@@ -1,1 +1,0 @@
-"""Sequences of frames: one source and one sink for each format."""

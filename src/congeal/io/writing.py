@@ -1,0 +1,53 @@
+"""The one way out: images into a file, in the input's format wherever that loses nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from congeal.errors import ImageError
+from congeal.geometry.arrays import Size
+from congeal.geometry.warp import is_within_limits
+from congeal.image.lazy import Header, Image
+from congeal.io.formats.table import FORMATS, OME_TIFF, OME_ZARR, PNG, TIFF, Format, Writing
+
+FormatChoice = Literal["same", "png", "jpeg", "tiff", "webp", "zarr"]
+ADDED_SUFFIXES = (".png", ".jpg", ".tif", ".webp", ".zarr", ".ome")
+
+
+def output_format(headers: Sequence[Header], choice: FormatChoice) -> Format:
+    """The format in which to write a file's images. Raises ImageError if the chosen one cannot hold them."""
+    header, own = headers[0], FORMATS[headers[0].metadata.format]
+    if choice == "zarr":
+        return OME_ZARR
+    if choice == "same" and own.writer and own.kind != "picture":
+        return own
+    needs_ome = len(headers) > 1 or header.pyramidal or not is_within_limits(header.size) or own.kind != "picture"
+    if choice == "tiff" or (choice == "same" and (needs_ome or header.planes > 1)):
+        return OME_TIFF if needs_ome else TIFF
+    if choice == "same":
+        return own if own.writer else PNG if header.dtype in (np.uint8, np.uint16) else TIFF
+    if (planes := sum(each.planes for each in headers)) > 1 or not is_within_limits(header.size):
+        what = f"{planes} separate channels, planes or frames" if planes > 1 else "an image this large"
+        raise ImageError(f"{choice.upper()} cannot hold {what}; use --format tiff", "unwritable")
+    return FORMATS[choice.upper()]
+
+
+def output_name(name: str, header: Header, format: Format, choice: FormatChoice) -> str:
+    """A change of format adds its suffix. A file whose suffix belies its content keeps both."""
+    unchanged = choice == "same" and format.name == header.metadata.format and format.kind == "picture"
+    return name if unchanged or name.lower().endswith(format.suffixes) else name + format.suffixes[0]
+
+
+def writable_size(format: Format, size: Size) -> Size:
+    """The size nearest to a wanted one that a format can hold. Most video codecs store colour for 2 by 2 pixels."""
+    return (max(size[0] // 2 * 2, 2), max(size[1] // 2 * 2, 2)) if format.kind == "video" else size
+
+
+def write_images(path: Path, images: Sequence[Image], format: Format, how: Writing) -> None:
+    """Write the images of one file, reading them piece by piece. Raises ImageError."""
+    assert format.writer is not None
+    format.function(format.writer)(path, images, how)
