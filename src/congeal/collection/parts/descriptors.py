@@ -68,7 +68,7 @@ class Projection:
     @classmethod
     def of(cls, grid: TokenGrid, weights: Tensor, shares: tuple[float, float]) -> Projection:
         """`shares` weigh the middle and the last layer."""
-        described, weights = grid.cached().flatten(0, 1), weights.flatten() + 1e-6
+        described, weights = grid.described().flatten(0, 1), weights.flatten() + 1e-6
         mean = weights @ described / weights.sum()
         scale = mean.new_tensor(shares).repeat_interleave(len(mean) // 2)[:, None]
         axes = torch.linalg.eigh((scale * described.T).cov(aweights=weights))[1]
@@ -77,7 +77,7 @@ class Projection:
     def parts(self, grid: TokenGrid, weights: Tensor) -> Parts:
         weights, kept = weights.topk(_KEPT, dim=1)
         rows = torch.arange(len(kept), device=kept.device)[:, None]
-        descriptors = functional.normalize((grid.cached()[rows, kept] - self.mean) @ self.projection, dim=2)
+        descriptors = functional.normalize((grid.described()[rows, kept] - self.mean) @ self.projection, dim=2)
         return Parts(descriptors, grid.places[rows, kept], weights)
 
 
