@@ -49,7 +49,7 @@ def test_points_go_through_the_field_both_ways_and_from_image_to_image(run):
     np.testing.assert_allclose(carried(out, "file", "0.png", truth(POINTS), "--inverse"), POINTS, atol=0.2)
     on_second = np.array(carried(out, "file", "0.png", POINTS, "--from", "0.png"))[-len(POINTS) :]
     np.testing.assert_allclose(other(on_second), truth(POINTS), atol=0.3)
-    assert "The bent grid" in (out / "report.html").read_text("utf-8")
+    assert "The deformed grid" in (out / "report.html").read_text("utf-8")
 
 
 def test_labels_go_back_through_the_field_and_that_run_can_be_applied_too(run, tmp_path):
@@ -125,4 +125,4 @@ def test_align_and_compare_write_fields(run, tmp_path):
     for out in tmp_path / "aligned", tmp_path / "compared":
         assert format_of(out) == 2 and (out / by_name(out)["0.png"]["field"]).is_file()
         assert json.loads((out / "run.json").read_text())["settings"]["transform"] == "nonrigid"
-        assert "The bent grid" in (out / "report.html").read_text("utf-8")
+        assert "The deformed grid" in (out / "report.html").read_text("utf-8")

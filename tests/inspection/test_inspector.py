@@ -74,7 +74,7 @@ def test_four_good_parts_are_enough_and_the_promise_is_modest(settings):
     inspector = congeal.Inspector.fit(hooks(4)[0], **settings)
     assert share_passed(inspector, hooks(4, seed=2, shape=drilled)[0]) == 0
     assert share_passed(inspector, hooks(8, seed=1)[0]) >= 0.6
-    assert "can promise only 20%" in inspector.promise
+    assert "the rate may be up to 20%" in inspector.promise
 
 
 def test_a_round_part(settings):

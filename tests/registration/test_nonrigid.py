@@ -169,7 +169,7 @@ def test_a_collection_is_bent_into_one_shape_also_by_its_saved_model(tmp_path):
     congeal.fit(bent_copies(8)[0], transform="nonrigid", features="gradients").save(tmp_path / "model")
     aligner, (images, truths) = congeal.load(tmp_path / "model"), bent_copies(3, seed=1)
     assert disagreement([aligner.align(image, size=96).transform for image in images], truths, MIDDLE) < 0.2
-    with pytest.raises(congeal.InputError, match="bends each image"):
+    with pytest.raises(congeal.InputError, match="deforms each image"):
         aligner.module()
 
 

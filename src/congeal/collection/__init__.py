@@ -1,1 +1,1 @@
-"""Learning a collection's common pose, and bringing images to it. See docs/how-it-works.md."""
+"""Learning a collection's common pose, and aligning images with it. See docs/how-it-works.md."""

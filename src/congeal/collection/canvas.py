@@ -1,4 +1,4 @@
-"""The frame that aligned images share. Left alone it drifts, so it is pinned to the inputs."""
+"""The frame that aligned images share. Congealing leaves it undetermined, so it is chosen from the inputs."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.transform import Transform, centre, mirror, mirrors
 from congeal.geometry.warp import check_size
 
-_LEANING = 0.6  # The length of the inputs' mean direction past which they are said to lean one way.
-_ELONGATED = 1.6  # A subject this many times as long as wide is laid along the canvas.
+_LEANING = 0.6  # If the inputs' mean direction vector is longer than this, they share an orientation.
+_ELONGATED = 1.6  # A subject this many times as long as wide is aligned with the canvas's long side.
 _MARGIN = 1.06
 
 
@@ -26,7 +26,7 @@ class Canvas:
     from_base: Transform
 
     def resized(self, size: Size | None, family: PoseFamily) -> Canvas:
-        """The same view at another size. Rigid poses are for measuring, so they are cropped or padded."""
+        """This canvas at another size. Rigid poses are for measuring, so their canvas is cropped or padded instead."""
         if size is None:
             return self
         check_size(size)
@@ -35,7 +35,7 @@ class Canvas:
         return Canvas(size, Transform.similarity(0, zoom, centre(size) - middle, middle) @ self.from_base)
 
     def padded(self, size: Size) -> Canvas:
-        """The same view in the middle of a larger canvas."""
+        """This canvas, centred in a larger one."""
         return Canvas(size, Transform.translation(*centre(size) - centre(self.size)) @ self.from_base)
 
     def from_image(self, image_from_base: Transform, family: PoseFamily) -> Transform:
@@ -54,8 +54,8 @@ class Canvas:
 def pinned(images_from_base: Sequence[Transform], sizes: Sequence[Size], outline: Matrix, *, leaning: bool) -> Canvas:
     """A canvas at the median input's size and scale, widened to hold the `outline` (N, 2) in the base.
 
-    Inputs that lean one way, or are said to be `leaning`, keep their mean angle and place. Others are centred, long
-    side along the canvas.
+    If the inputs share an orientation, or `leaning` is set, they keep their mean angle and position. Otherwise the
+    subject is centred, with its long axis along the canvas's long side.
     """
     size = np.median(sizes, axis=0)
     angles = np.array([pose.angle for pose in images_from_base])
@@ -73,14 +73,14 @@ def pinned(images_from_base: Sequence[Transform], sizes: Sequence[Size], outline
         offset = -(turned.min(0) + turned.max(0)) / 2
     placed = Transform.similarity(angle, shift=offset)
     needed = 2 * _MARGIN * np.abs(placed.apply(subject)).max(0)
-    # Inputs that lean already frame the subject, and a margin would only add an empty border.
+    # Inputs with one orientation already frame the subject, and a margin would only add an empty border.
     width, height = size if abs(lean) > 0.95 and (needed < 1.2 * size).all() else np.maximum(size, needed)
     whole = round(width), round(height)
     return Canvas(whole, Transform.translation(*centre(whole)) @ placed @ shape)
 
 
 def _lengthwise(points: Matrix, *, upright: bool, otherwise: float) -> float:
-    """The turn in degrees that lays a long subject level or upright, with its heavier end first."""
+    """The rotation in degrees that makes a long subject horizontal or upright, with its heavier end first."""
     if len(points) < 3:
         return otherwise
     spreads, axes = np.linalg.eigh(np.cov(points.T))

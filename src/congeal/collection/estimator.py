@@ -28,12 +28,12 @@ REASONS = {
     ),
     "unconfirmed": ("the quick estimate does not match the collection", "leave out --fast, and it gets a full search"),
     "no_datum": ("its datum does not match the collection's", "check that the datum is in view and undamaged"),
-    "unstable": ("turned copies of it do not end in one pose", "fit on more images like it"),
+    "unstable": ("rotated copies of it do not align to the same pose", "fit on more images like it"),
     "unsure": (
         "it is not clear which way up it is",
-        "if it is turned by less, lower --max-angle; otherwise fit on more upright images like it",
+        "if it is rotated by less, lower --max-angle; otherwise fit on more upright images like it",
     ),
-    "out_of_range": ("it fits only with a larger turn than was allowed", "raise --max-angle"),
+    "out_of_range": ("it fits only with a larger rotation than was allowed", "raise --max-angle"),
 }
 
 
@@ -84,7 +84,7 @@ class PoseEstimator(Protocol):
         """Points (P, 2) of the base that the subject covers."""
 
     def network(self) -> nn.Module:
-        """The fast variant as an `EncoderNetwork`. Raises InputError if it cannot be one."""
+        """The fast variant as an `EncoderNetwork`. Raises InputError if it cannot be expressed as one."""
 
     def pack(self) -> Packed: ...
 

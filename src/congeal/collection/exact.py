@@ -1,4 +1,4 @@
-"""Exact poses for images of one rigid thing: the registration engine, against their mean at full resolution."""
+"""Exact poses for images of one rigid object, by registering each to their mean at full resolution."""
 
 from __future__ import annotations
 
@@ -23,19 +23,19 @@ _GAIN = 4  # How many times more consistent than the template's the registered p
 
 @dataclass(frozen=True)
 class ExactTemplate:
-    """A mean image on whose region poses are measured."""
+    """A mean image to which images are registered, within its region."""
 
     mean: MeanImage
-    datum: bool = False  # Whether the user chose the region, so that no other pose will do.
+    datum: bool = False  # Whether the user chose the region. If so, there is no fallback to a rougher pose.
 
     def refined(self, image: Placed, family: PoseFamily, *, clearly: bool = False) -> Placed | None:
-        """The image in its exact place, or None if the region cannot be verified there."""
+        """The image with its exact pose, or None if the match of the region cannot be verified."""
         reference, moving = self._pyramid, Pyramid.of_plane(image.grey, image.valid)
         guess = (image.from_base @ self.mean.from_base.inverse()).matrix
         if (fit := start(reference, moving, guess, family, _TEMPLATE_ERROR * max(reference.size))) is None:
             return None
         fit = refine_in_tone(reference, moving, refine(reference, moving, fit, family), family)
-        # From the finest level that helped, since two different parts agree on a coarse one too.
+        # Start at the finest level that helped, since two different parts also agree on a coarse one.
         for index in sorted({fit.index, *(i for i in levels_to_verify(reference, fit.overlap) if i > fit.index)}):
             if (evidence := examine(reference, moving, fit, index)).significant:
                 break
@@ -44,7 +44,7 @@ class ExactTemplate:
         return image._replace(from_base=Transform(fit.backward) @ self.mean.from_base)
 
     def is_rigid(self, probes: Sequence[Placed], family: PoseFamily) -> bool:
-        """Whether other images clearly match this one, and then each other, more exactly than they were placed."""
+        """Whether the probes register clearly to this mean, with a loop closure error well under their correction."""
         pairs = [(probe, exact) for probe in probes if (exact := self.refined(probe, family, clearly=True))]
         if len(pairs) < 2:
             return False

@@ -55,7 +55,7 @@ def exported(model: Model, channels: int) -> tuple[bytes, float]:
             input_names=["images"],
             output_names=OUTPUTS,
             dynamic_shapes=(free,),
-            optimize=False,  # It takes the small constants that guard divisions for zeros, and drops them.
+            optimize=False,  # The optimiser treats the small constants that guard divisions as zeros.
             verbose=False,
         )
     assert program is not None

@@ -1,4 +1,4 @@
-"""A fit's last stage: each group's mean image, which gives exact poses if the group is one rigid thing."""
+"""A fit's last stage: each group's mean image, which gives exact poses if the group is one rigid object."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _MARGIN = 0.04  # Of the canvas's longer side, around the subject.
 
 
 def with_means(model: Model, sample: Sample, members: list[Group], *, exact: bool) -> Model:
-    """A fixed camera's subject gets none, since its poses are those of a crop."""
+    """Add each group's mean image to the model. A fixed camera's model gets none, since its poses are of a crop."""
     groups = list(model.groups)
     for number, own in enumerate(members if model.background is None else ()):
         group, images = groups[number], _typical(model, sample, own)
@@ -45,7 +45,7 @@ def with_means(model: Model, sample: Sample, members: list[Group], *, exact: boo
 
 
 def with_datum(model: Model, sample: Sample, members: Group, datum: Mask, size: Size | None) -> Model:
-    """The datum is drawn on the model's canvas, or on that canvas at the output's `size`."""
+    """Add a datum to the model. The mask is drawn on the model's canvas, or on that canvas at the output's `size`."""
     (group,) = model.groups
     drawn_size, canvas = (datum.shape[1], datum.shape[0]), group.canvas
     output = canvas.resized(size, model.family)
@@ -55,7 +55,7 @@ def with_datum(model: Model, sample: Sample, members: Group, datum: Mask, size: 
             f"the datum is {drawn_size[0]}x{drawn_size[1]}, and the output is {output.size[0]}x{output.size[1]}; "
             "draw it on the reference, or on an image that was aligned with the same options"
         )
-    if mirrors(canvas.from_base):  # The mean faces as the base does.
+    if mirrors(canvas.from_base):  # The mean image has the base's handedness.
         canvas = Canvas(canvas.size, mirror(canvas.size) @ canvas.from_base)
     from_drawing = canvas.from_base @ drawn_on.from_base.inverse() @ Transform.resizing(drawn_size, drawn_on.size)
     region = from_drawing.warp(datum, canvas.size, interpolation="nearest")
@@ -71,7 +71,7 @@ def with_datum(model: Model, sample: Sample, members: Group, datum: Mask, size: 
 def _exact_template(
     images: list[Callable[[], Placed]], region: Mask, from_base: Transform, family: PoseFamily, *, datum: bool
 ) -> ExactTemplate | None:
-    """The mean of the images, once they are registered to the first. None if they are not of one rigid thing."""
+    """The mean of the images, once they are registered to the first. None if they are not of one rigid object."""
     first, placed = ExactTemplate(MeanImage.of([images[0]()], region, from_base)), 0
     if not datum and not first.is_rigid([image() for image in images[1 : 1 + _PROBES]], family):
         return None
@@ -87,7 +87,7 @@ def _exact_template(
 
 
 def _typical(model: Model, sample: Sample, group: Group) -> list[Callable[[], Placed]]:
-    """Ways to read the images that match best. Each is read when it is needed, since they may be large."""
+    """Functions that load the best-matching images. Loading is deferred, since the images may be large."""
     shown = facing([sample.thumbnails[member] for member in group.members], group.mirrored)
 
     def placed(index: int) -> Placed:
@@ -97,7 +97,7 @@ def _typical(model: Model, sample: Sample, group: Group) -> list[Callable[[], Pl
 
 
 def _subject(group: CommonPose) -> Mask:
-    """Where the canvas shows the subject. The ground behind it need not move with it."""
+    """A mask of the subject on the canvas. It excludes the background, which need not move with the subject."""
     outline = cv2.convexHull(group.canvas.from_base.apply(group.estimator.extent()).round().astype(np.int32))
     region = cv2.fillConvexPoly(np.zeros(group.canvas.size[::-1], np.uint8), outline, 1)
     return cv2.polylines(region, [outline], True, 1, 2 * round(_MARGIN * max(group.canvas.size)) + 1) > 0

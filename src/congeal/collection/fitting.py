@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 _CHECKPOINT_LAYOUT = 3  # Raise this when the stored state changes, so that an older checkpoint is not used.
 _PINNING_SAMPLE = 512
-_UNMOVED = 0.015  # Units. Images whose poses differ by less than this agreed before the fit.
+_UNMOVED = 0.015  # Units. Images whose poses differ by less than this were aligned before the fit.
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def fit_model(
     """Learn the common pose of `count` images. `load` may raise ImageError, which skips that image."""
     reference, ignored, datum = guides.reference, guides.ignored, guides.datum
     if datum is not None and (settings.groups > 1 or settings.fixed_camera or settings.method == "rate"):
-        raise InputError("a datum is a region of one kind of part, so it takes no groups, fixed camera or rate method")
+        raise InputError("a datum marks one kind of part, so it cannot be used with groups, a fixed camera or rate")
     if datum is not None and settings.bends:
         raise InputError("a datum is for measuring a rigid part, so it cannot be used with the nonrigid transform")
     if reference is not None and settings.groups > 1:
@@ -104,7 +104,7 @@ class _Fit:
     processes: ProcessGroup | None  # Those of `torchrun`, which is only worth using to train encoders.
 
     def selected(self) -> tuple[list[Group], Array | None]:
-        """The sample's groups with their poses, and their embeddings if those must choose among them."""
+        """The sample's groups with their poses, and the groups' embeddings if images are assigned by those."""
         resumes = self.checkpoint_file is not None and self.checkpoint_file.exists()
         if resumes or self.processes is not None:
             groups, embeddings = self._unpacked(
@@ -126,7 +126,7 @@ class _Fit:
         return self._common_pose(estimator, shown, group.poses)
 
     def without_template(self) -> CommonPose:
-        """The pose that the RATE loss finds, starting from the images as they are, or else the images' own."""
+        """Fit the common pose with the RATE loss, or with the angle encoder, which takes the inputs to be upright."""
         images, shown = Thumbnails(self.sample.thumbnails), self.sample.thumbnails[:_PINNING_SAMPLE]
         if self.settings.classifies_angles:
             return self._common_pose(self._trainer.at_any_angle(images), shown, np.tile(np.eye(3), (len(shown), 1, 1)))
@@ -136,7 +136,7 @@ class _Fit:
 
     @cached_property
     def _trainer(self) -> Trainer:
-        """This imports PyTorch."""
+        """Made on first use, since it imports PyTorch."""
         from congeal.collection.encoder.checkpoint import Checkpoint
         from congeal.collection.learning import Trainer
 
@@ -166,12 +166,12 @@ class _Fit:
 
     def _warn(self, poses: Matrix) -> None:
         if self.sample.marks is not None:
-            log.warning("Part of every image is the same at the same pixels, and is left out as the camera's own.")
+            log.warning("Every image has the same content at some pixels, such as a caption. They are ignored.")
         one_size = len({thumbnail.size for thumbnail in self.sample.thumbnails}) == 1
         unmoved = np.quantile(distance(poses, np.median(poses, axis=0)), 0.8) < _UNMOVED
         if one_size and unmoved and not self.settings.fixed_camera:
             log.warning(
-                "These images agree already. To align a subject that moves under one camera, add --fixed-camera."
+                "These images are already aligned. To align a subject that moves under one camera, add --fixed-camera."
             )
 
 
@@ -189,7 +189,7 @@ def _identity(sample: Sample, settings: FitSettings) -> str:
 
 
 def _pinned_to(model: Model, reference: Picture) -> Model:
-    """On the canvas on which the reference stays where it is."""
+    """The model with its canvas set so that the reference does not move."""
     (answer,) = model.answers([model.thumbnail(reference)])
     thumbnail = answer.thumbnail
     if thumbnail.blank or answer.code:

@@ -33,7 +33,7 @@ def exemplar_likeness(
         exemplar = rotated[chosen : chosen + 1]
         scores = search(rotated, exemplar.at(centring(exemplar.at(upright))[None]))[1][:, 0].reshape(-1, count)
         scores[:, chosen] = 0
-        scores[:, chosen] = scores.max()  # Its match with itself would be an outlier, and tells nothing.
+        scores[:, chosen] = scores.max()  # Its match with itself would be an outlier.
         columns.append(scores)
         nearest = np.maximum(nearest, scores.max(0))
         nearest[chosen] = 2
@@ -42,9 +42,9 @@ def exemplar_likeness(
 
 
 def handedness(likeness: Array) -> Mask:
-    """Which images (N,) to mirror so that all face as most do, from their `likeness` (2, N, E).
+    """Which images (N,) to mirror so that all face as most do, from their `similarities` (2, N, E) to exemplars.
 
-    An image prefers its own side for the exemplars that face as it does, so the differences have rank one.
+    An image matches the exemplars that face its way better than its mirror image does, so the differences have rank 1.
     """
     mirrored = np.linalg.svd(likeness[0] - likeness[1], full_matrices=False).U[:, 0] < 0
     return ~mirrored if 2 * int(mirrored.sum()) + int(mirrored[0]) > len(mirrored) else mirrored
@@ -69,7 +69,7 @@ def k_means(points: Array, groups: int, generator: np.random.Generator) -> tuple
 
 
 def kinds_among(maps: Array, generator: np.random.Generator) -> tuple[list[Array], float]:
-    """The images of each kind among aligned maps, largest kind first, and how alike the closest two kinds are.
+    """Split aligned maps into kinds. Returns each kind's indices, largest first, and the closest kinds' similarity.
 
     Two sets are kinds when even the best match across them is clearly worse than the matches within each.
     The variations of one kind have no such gap between them.

@@ -1,4 +1,4 @@
-"""Training a model's encoders: within a fit where the estimates need one, and otherwise when it is first asked for."""
+"""Training a model's encoders: during the fit if estimation needs one, and otherwise on first use."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Trainer:
     checkpoint: Checkpoint
 
     def without_template(self, thumbnails: Thumbnails) -> EncoderEstimator:
-        """By the RATE loss alone, starting from the images as they are."""
+        """Train an encoder with the RATE loss alone, starting from the images' own poses."""
         images = ThumbnailTensors.of(thumbnails, choose_device(self.device))
         config = rate_config(len(images), images.planes.shape[-1])
         return EncoderEstimator(self._train(images, images.upright(), config, 0))
@@ -41,14 +41,14 @@ class Trainer:
     @torch.inference_mode(False)  # Whatever mode the caller is in.
     @torch.no_grad()
     def at_any_angle(self, thumbnails: Thumbnails) -> UprightEstimator:
-        """From turned copies, taking the images themselves to be upright."""
+        """Train the angle encoder on rotated copies, taking the images themselves to be upright."""
         images = replace(ThumbnailTensors.of(thumbnails, device := choose_device(self.device)), family=self.family)
         with torch.autocast(device.type, enabled=False):
             generator = torch.Generator().manual_seed(self.seed)
             return UprightEstimator(train_angle_encoder(images, generator, self.progress, self.checkpoint))
 
     def with_encoder(self, estimator: TemplateEstimator, group: int) -> TemplateEstimator:
-        """With an encoder that has learned the poses of its examples."""
+        """Add to a template estimator an encoder that is trained on the poses of its examples."""
         assert estimator.examples is not None
         device = choose_device(self.device)
         grey, poses = (
@@ -67,14 +67,14 @@ class Trainer:
 
 
 def as_one_network(model: Model, progress: Progress) -> Model:
-    """The model with every encoder that `module` and `export` need. It gives the same poses as before."""
+    """Train every encoder that `module` and `export` need. The returned model gives the same poses as before."""
     if model.background is not None:
-        raise InputError("this model is of a fixed camera, so it is not one network; align with it instead")
+        raise InputError("this model is for a fixed camera, so it is not one network; align with it instead")
     if any(group.exact and group.exact.datum for group in model.groups):
         raise InputError("this model measures a datum, so it is not one network; align with it instead")
     if model.transform == "nonrigid":
         raise InputError(
-            "this model bends each image, which one network cannot do; align with it, or fit an affine one"
+            "this model deforms each image, which one network cannot do; align with it, or fit an affine one"
         )
     trainer, groups = Trainer(model.family, 0, model.device, progress, Checkpoint()), list(model.groups)
     for number, group in enumerate(groups):

@@ -26,7 +26,7 @@ class Placed(NamedTuple):
 
 @dataclass(frozen=True)
 class MeanImage:
-    """Levels that are NaN where too few inputs show them, the region that matters, and where the base lies."""
+    """A mean image, the region that matters in it, and its transform from the base. NaN where few inputs cover it."""
 
     levels: Plane
     region: Mask
@@ -34,7 +34,7 @@ class MeanImage:
 
     @classmethod
     def of(cls, images: Iterable[Placed], region: Mask, from_base: Transform) -> MeanImage:
-        """Each image is first brought to mean 0 and spread 1."""
+        """Average the aligned images, each normalised to mean 0 and standard deviation 1."""
         size, count = (region.shape[1], region.shape[0]), 0
         total, counts = np.zeros((2, *region.shape), np.float32)
         for image in images:

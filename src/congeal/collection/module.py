@@ -25,7 +25,7 @@ class AlignerModule(nn.Module):
     """Aligns float images (N, C, H, W) of any size and normalisation, and gives them back at that size.
 
     It is frozen, stays in evaluation mode, and rejects nothing. The canvas is fitted within the output,
-    and what lies outside an input takes the usual value of its edge.
+    and what lies outside an input is filled with the typical value of that input's border.
     """
 
     def __init__(self, model: Model) -> None:
@@ -120,7 +120,7 @@ class PoseFinder(nn.Module):
         self.to(choose_device(model.device))
 
     def forward(self, images: Tensor, zoom: Tensor | None = None, *, checked: bool) -> tuple[Tensor, Tensor, Tensor]:
-        """`zoom` is that of rigid poses, by default 1. Unless `checked`, all images may score 1 and pass."""
+        """Estimate the poses. Rigid ones have the given `zoom`, by default 1. Unless `checked`, all may pass."""
         zoom = self.luma.new_ones(()) if zoom is None else zoom
         planes = self._thumbnail_planes(images.to(self.luma.dtype))
         thumbnails = ThumbnailTensors(planes, self.family, zoom if self.family == "rigid" else None, self.most_angle)
@@ -162,7 +162,7 @@ def _network_of(group: CommonPose) -> nn.Module:
 
 
 def pixels_matrix(height: int, width: int, like: Tensor) -> Tensor:
-    """`pixels_from_units` (3, 3), for a size that a graph leaves free."""
+    """The matrix (3, 3) of `pixels_from_units`, for a size that is dynamic in an exported graph."""
     down, across = like.new_ones(height).sum(), like.new_ones(width).sum()
     half, zero = down.maximum(across) / 2, like.new_zeros(())
     return affine(half, zero, (across - 1) / 2, zero, half, (down - 1) / 2)

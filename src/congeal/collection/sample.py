@@ -1,4 +1,4 @@
-"""The bounded, random part of a collection that a fit uses."""
+"""The random sample of a collection, of limited size, that a fit uses."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Sample:
         ignored: Mask | None,
         progress: Progress,
     ) -> Sample:
-        """`load` may raise ImageError, which skips that image."""
+        """Read a random sample. `load` may raise ImageError, which skips that image."""
         order = np.random.default_rng(settings.seed).permutation(count).tolist()
         camera = _background(order, load, ignored, progress) if settings.fixed_camera else None
         shrink = make_thumbnail if camera is None else camera.thumbnail
@@ -99,7 +99,7 @@ def _background(
     frames = [made for _, made in islice(_usable(order, frame, FEWEST_IMAGES, progress), BACKGROUND_FRAMES)]
     ((size, count),) = Counter(size for size, _ in frames).most_common(1)
     if 2 * count <= len(frames):
-        raise InputError("a fixed camera's frames have one size, and these images have many")
+        raise InputError("a fixed camera's frames must have one size, but these images have several sizes")
     return Background.of([frame for own, frame in frames if own == size], size, ignored)
 
 

@@ -25,21 +25,21 @@ from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.units import Array
 from congeal.progress import Progress, log
 
-# Shares of the held-out views that end in their pose. Gradients find some pose for anything and keep to it, so
-# nearly all must hold. With DINOv2 two kinds of feature have to agree, and most is enough: in clutter a third do.
+# Shares of the held-out views that must align to their pose. Gradients give a repeatable pose for almost anything,
+# so nearly all must. With DINOv2, two kinds of feature must agree, so half is enough: in clutter only a third do.
 _SURE, _MOST = 0.9, 0.5
 _MOST_ACCEPTED = 0.8  # With fewer of the images, a stable template may still have missed the subject.
 
 
 @dataclass(frozen=True)
 class Group:
-    """Some of a sample's images, by their places in it, each perhaps mirrored, and their poses."""
+    """One group of a sample: its images' indices, which of them are mirrored, and their poses."""
 
     estimator: PoseEstimator
     members: Array
     mirrored: Mask
     poses: Matrix
-    typical: Array  # Indices into those three, from the best match to the worst.
+    typical: Array  # Indices into the three arrays above, from the best match to the worst.
 
 
 def facing(thumbnails: list[Thumbnail], mirrored: Mask) -> list[Thumbnail]:
@@ -53,7 +53,7 @@ class _Attempt:
     found: Congealed
     stability: Stability
     count: int  # Of the images that were tried, which is more than the members if other kinds were set aside.
-    kinds: tuple[int, ...] = ()  # Their sizes, if so.
+    kinds: tuple[int, ...] = ()  # The size of each kind, if several were found.
 
     @property
     def accepted(self) -> float:
@@ -72,12 +72,12 @@ class _Attempt:
 
     @property
     def usable(self) -> bool:
-        """Enough where the user has ruled the other methods out, or they cannot be had."""
+        """Whether this is good enough when the other methods are ruled out or unavailable."""
         return self.accepted > _MOST and self.stability.rough > _MOST
 
 
 def _merit(attempts: list[_Attempt]) -> float:
-    """About how many images end in a pose that holds."""
+    """An estimate of how many images get a stable pose."""
     return sum(each.count * each.accepted * each.stability.close for each in attempts)
 
 
@@ -91,7 +91,7 @@ class MethodSelection:
     progress: Progress
 
     def groups(self) -> tuple[list[Group], Array | None]:
-        """The groups, and their embeddings if those must choose among them. Raises if there is no common pose."""
+        """The groups, and their embeddings if images are assigned by those. Raises if there is no common pose."""
         choice = self.settings.features
         first = [] if choice == "dinov2" else self._attempts(GRADIENTS)
         # A difference from the background has no colour and no context, which DINOv2 needs.
@@ -114,7 +114,7 @@ class MethodSelection:
         tried.sort(key=lambda attempts: -_merit(attempts) * (0.9 if attempts is first else 1))
         if passed := next((attempts for attempts in tried if all(each.passes for each in attempts)), None):
             return self._with_templates(passed), None
-        # Matched parts cannot tell kinds apart, and would lay one on the other.
+        # Matched parts cannot tell kinds apart, and would align one kind with another.
         if second and not any(each.kinds for attempts in tried for each in attempts):
             groups = [self._with_template(each) if each.passes else self._with_parts(each) for each in second]
             if all(groups):
@@ -138,7 +138,7 @@ class MethodSelection:
         return k_means(embeddings(self._thumbnails, self.settings.device), self.settings.groups, self.generator)
 
     def _attempts(self, features: Features) -> list[_Attempt]:
-        """One for each group, or none if the images do not fall into so many."""
+        """Fit a template to each group. The list is empty if the images do not form that many groups."""
         count, flips = self.settings.groups, self.settings.flips
         labels = np.zeros(len(self._thumbnails))
         if count > 1 and features is GRADIENTS:
@@ -173,7 +173,7 @@ class MethodSelection:
     def _is_conclusive(self, attempt: _Attempt) -> bool:
         """Whether the images are so alike that a slower method has nothing to add."""
         if np.median(attempt.found.scores) >= calibration.STIFF_SCORE and attempt.usable:
-            return True  # Nothing is left unexplained. A round part that fills its frame loses its rim in a view.
+            return True  # The template explains all. A round part that fills its frame loses its rim in test views.
         if not attempt.passes or np.median(attempt.found.scores) ** 2 < _MOST:
             return False  # Most of the variance is unexplained, as with faces, so the unusual images would be lost.
         generator = np.random.default_rng(self.settings.seed)
@@ -203,7 +203,7 @@ class MethodSelection:
                 _groups_needed(attempt),
             )
         elif attempt.stability.close <= _MOST and np.median(attempt.found.scores) < calibration.STIFF_SCORE:
-            log.warning("Turned copies of these images end only roughly in one pose, so check the result.")
+            log.warning("Rotated copies of these images align only roughly, so check the result.")
         accepted = calibration.accepted(attempt.found)
         thumbnails = self._shown(attempt.members, attempt.mirrored)
         estimator, poses = calibration.calibrate(attempt.found, thumbnails, deformable=self.settings.fixed_camera)
@@ -229,8 +229,8 @@ class MethodSelection:
             return f"these images have no common pose. {_kinds(attempt)} Add --groups {_groups_needed(attempt)}"
         which = "these images have" if self.settings.groups == 1 else "one of the groups has"
         why = f"only {round(attempt.accepted * attempt.count)} of the {attempt.count} tried agree on one"
-        why = why if attempt.accepted < attempt.stability.rough else "turned copies of them end in other poses"
-        marks = "" if self.sample.marks is None else " What all have at the same pixels, such as bars, does not count."
+        why = why if attempt.accepted < attempt.stability.rough else "rotated copies align to other poses"
+        marks = "" if self.sample.marks is None else " Content that all share, such as black bars, is ignored."
         return (
             f"{which} no common pose: {why}.{marks} For several kinds of subject, give their number with --groups; "
             "for a large, roughly upright set of many kinds, use --method rate"
@@ -245,5 +245,5 @@ def _kinds(attempt: _Attempt) -> str:
 
 
 def _groups_needed(attempt: _Attempt) -> int:
-    """What matches no kind may be one more."""
+    """The number of kinds, plus one if many images match none of them."""
     return len(attempt.kinds) + (2 * (attempt.count - sum(attempt.kinds)) >= max(attempt.kinds[-1], 2 * FEWEST_IMAGES))

@@ -26,7 +26,7 @@ def with_atlases(
     length: float | None,
     progress: Progress,
 ) -> Model:
-    """The shape is the mean one, or that of the reference."""
+    """Add an atlas to each group. Its shape is the group's mean shape, or the reference's if there is one."""
     progress.begin("Finding the common shape", sum(min(len(group.typical), _MEMBERS) for group in members))
     groups, pinned = [], reference is not None
     for pose, group in zip(model.groups, members, strict=True):

@@ -1,6 +1,6 @@
 """Changes that are too large to be outliers: whole areas in which the two pictures show different things.
 
-They are found first, by correlation alone, so that they can be kept out of the estimates of light and noise.
+They are found first, by correlation alone, so that they can be excluded from the estimates of light and noise.
 """
 
 from __future__ import annotations
@@ -18,22 +18,22 @@ from congeal.image.filters import Plane, local_mean, pieces
 _SIDE = 256  # At this size parallax, focus and noise hardly lower a correlation.
 _WINDOW = 5.0  # A Gaussian's sigma, in those pixels.
 _ALIKE, _UNLIKE = 0.6, 0.35  # Correlations.
-_ABOVE_NOISE = 4.0  # Structure has this many times the energy of what differs where the pictures are alike,
-_FAINTEST = 0.02  # and this share of the energy that they have there.
-_SMALLEST = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (13, 13))  # What is narrower is an ordinary change.
+_ABOVE_NOISE = 4.0  # Structure needs this many times the energy of the difference in unchanged areas.
+_FAINTEST = 0.02  # It also needs this share of the pictures' own energy in those areas.
+_SMALLEST = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (13, 13))  # Narrower changes are found per pixel.
 
 
 @dataclass(frozen=True)
 class Areas:
-    """Masks in BEFORE's pixels."""
+    """Large changed areas, as masks in BEFORE's pixels."""
 
-    core: Mask  # What has surely changed,
-    suspect: Mask  # and with it, what may have.
+    core: Mask  # What has certainly changed.
+    suspect: Mask  # The core, and what may have changed around it.
     alike: float  # The share of all structure that both pictures show.
 
 
 def unlike_areas(before: Plane, after: Plane, weight: Plane) -> Areas:
-    """From two registered grey planes, and 1 where they can be compared."""
+    """Find large changed areas between two registered grey planes. `weight` is 1 where they can be compared."""
     full = before.shape[1], before.shape[0]
     size = fitted_within(full, min(_SIDE, max(full)))
     share = resize(weight, size)
@@ -59,7 +59,7 @@ def unlike_areas(before: Plane, after: Plane, weight: Plane) -> Areas:
     if not core.any():
         return Areas(nothing, nothing, 1.0)
     core = _with_gaps(core, structured & alike) & seen
-    # Beside a plain ground, a window is unlike as soon as it touches the change.
+    # On a plain background, a window's correlation drops as soon as it touches the change.
     inner = cv2.erode((core | ~seen).view(np.uint8), _SMALLEST, iterations=2)
     inner[~core] = 0
     masks = [
@@ -71,7 +71,7 @@ def unlike_areas(before: Plane, after: Plane, weight: Plane) -> Areas:
 
 
 def _with_gaps(core: Mask, alike: Mask) -> Mask:
-    """With the gaps and holes in which nothing matches, such as the plain inside of a new object."""
+    """Add to `core` the gaps and holes in which nothing matches, such as the plain inside of a new object."""
     closed = core | ((cv2.morphologyEx(core.view(np.uint8), cv2.MORPH_CLOSE, _SMALLEST, iterations=2) > 0) & ~alike)
     labels = pieces(~closed)
     open_ = np.bincount(labels[alike], minlength=labels.max() + 1) > 0

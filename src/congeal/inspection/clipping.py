@@ -1,4 +1,4 @@
-"""Where an exposure has cut off the brightest or the darkest tones, so that the pictures cannot be compared."""
+"""Detecting clipped highlights and shadows, where two pictures cannot be compared."""
 
 from typing import NamedTuple
 
@@ -9,19 +9,19 @@ from congeal.geometry.arrays import Mask
 from congeal.image.filters import Plane, blur, sampled
 
 _NEAR_LIMIT = 0.02  # Of the range. JPEG and resampling move a clipped value this much.
-_FEWEST = 2e-4  # Of the pixels. Every picture has a brightest few.
-_REACH = np.ones((5, 5), np.uint8)  # Smoothing spreads the loss this far.
-_EXTREME = 0.15  # Of the pixels, besides the clipped ones: the ranks that count as bright, or as dark,
-_BRIGHT = np.array([0.4, 0.9])  # within these shares of the range.
+_FEWEST = 2e-4  # Of the pixels. Every picture has a few at its maximum, even without clipping.
+_REACH = np.ones((5, 5), np.uint8)  # Smoothing spreads the effect of clipping this far.
+_EXTREME = 0.15  # The share of the pixels, besides the clipped ones, that count as bright or as dark.
+_BRIGHT = np.array([0.4, 0.9])  # Bounds on the resulting threshold, as shares of the range.
 
 
 class Clipping(NamedTuple):
-    explained: Mask  # One picture is at its limit, and both are so bright, or so dark, that exposure explains it.
-    lost: Mask  # The part of that in which one is flat and the other is not. White paper loses nothing.
+    explained: Mask  # One picture is clipped, and both are so bright or so dark that exposure explains it.
+    lost: Mask  # The part of `explained` where only one picture is flat. This excludes white paper.
 
 
 def find_clipping(before: Plane, after: Plane, compared: Mask) -> Clipping:
-    """From two grey planes. A white object on a dark ground is clipped too, but the other is not bright there."""
+    """Find clipping in two grey planes. A new white object is not counted, since the other plane is dark there."""
     seen, (explained, lost) = sampled(compared), np.zeros((2, *compared.shape), bool)
     for sign in 1, -1:
         for own, other in (before, after), (after, before):

@@ -1,4 +1,4 @@
-"""How far each pixel's difference is beyond what this pair shows where nothing changed."""
+"""How much each pixel's difference exceeds the noise that this pair has where nothing changed."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,9 +14,9 @@ from congeal.inspection.light import defocus, relit
 from congeal.inspection.parallax import parallax
 
 _SMOOTHING = 0.8  # More takes out more noise, and fades hairline cracks.
-_SLACK = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], np.uint8)  # An edge may sit a pixel off.
+_SLACK = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], np.uint8)  # An edge may be misaligned by a pixel.
 _AROUND = np.ones((5, 5), np.uint8)
-_LIGHT = 1 / 30  # Of the longer side. A faint, soft change much wider than this is taken for light.
+_LIGHT = 1 / 30  # Of the longer side. A faint, smooth change much wider than this is treated as lighting.
 _TEXTURES = 12
 _FAINTEST = 0.02  # Of the picture's spread: the least that is ever counted as one unit of noise.
 _RESTLESS_SIGMA = 24
@@ -24,17 +24,17 @@ _RESTLESS_SIGMA = 24
 
 @dataclass(frozen=True)
 class Evidence:
-    """Planes in BEFORE's pixels."""
+    """The evidence for change, as planes in BEFORE's pixels."""
 
     residual: Plane  # The difference that a shift of a pixel cannot explain, in units of the local noise.
-    difference: Plane  # All of it, in units of the picture's spread. This gives a change its outline.
+    difference: Plane  # The whole difference, in units of the picture's spread. It gives a change its outline.
     noise: float  # The median of the usual difference in brightness, in the same units.
 
 
 def change_evidence(before: Picture, after: Picture, compared: Mask, suspect: Mask, *, bent: bool) -> Evidence:
-    """The evidence for change in brightness or colour. `after` is registered already, and perhaps `bent`.
+    """The evidence for change in brightness or colour. `after` is already registered, non-rigidly if `bent`.
 
-    Focus, light and noise are measured outside the `suspect` areas, or a large change would raise its own limit.
+    Focus, light and noise are measured outside the `suspect` areas, or a large change would raise its own threshold.
     """
     weight = compared.astype(np.float32)
     steady = (compared & ~suspect).astype(np.float32) if suspect.any() else weight
@@ -48,7 +48,7 @@ def change_evidence(before: Picture, after: Picture, compared: Mask, suspect: Ma
             local_mean(plane, weight, float(np.hypot(_SMOOTHING * (2 if index else 1), sigma)))
             for plane, sigma in zip((ours, theirs if grid is None else remap(theirs, grid)), blurs, strict=True)
         )
-        # In the light of each in turn: what one picture lost to glare or shadow shows only one way round.
+        # Match the lighting in both directions: detail lost to glare or shadow differs in only one of them.
         one_way, other_way = (_one_way(*planes, weight, steady, least) for planes in ((ours, theirs), (theirs, ours)))
         np.maximum(residual, np.minimum(one_way.residual, other_way.residual), out=residual)
         np.maximum(difference, np.minimum(one_way.difference, other_way.difference), out=difference)
@@ -59,7 +59,7 @@ def change_evidence(before: Picture, after: Picture, compared: Mask, suspect: Ma
 
 
 def _planes(before: Picture, after: Picture, weight: Plane) -> Iterator[tuple[Plane, Plane, float]]:
-    """Brightness, then two colour differences if both have colour; each with the least noise that it is granted."""
+    """Pairs of planes, each with its noise floor: brightness, then two colour differences if both have colour."""
     lights = before.light(), after.light()
     spreads = [float(sampled(to_grey(light))[sampled(weight) > 0].std()) + 1e-12 for light in lights]
 
@@ -93,7 +93,7 @@ def _outside(plane: Plane, other: Plane) -> Plane:
 
 
 def _usual(difference: Plane, texture: Plane, weight: Plane, least: float) -> Plane:
-    """The difference to expect: more at edges that both pictures show, and where all differs, as in foliage."""
+    """The expected difference without change. It is larger at shared edges, and in areas such as moving foliage."""
     seen = sampled(weight) > 0
     textures, differences = sampled(texture)[seen], sampled(difference)[seen]
     order = np.argsort(textures)

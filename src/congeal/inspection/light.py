@@ -7,7 +7,7 @@ from congeal.image.filters import Plane, blur, broad_mean, enlarged, filled, sam
 
 _BLURS = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8, 4.0, 5.6)
 _TONES = 32
-_UNLIKE = 0.5  # Of all pixels: by how many ranks uneven light may move one.
+_UNLIKE = 0.5  # The largest change in a pixel's brightness rank that uneven light explains, as a share of all.
 _FOCUS_PATCH = 512
 
 
@@ -21,7 +21,7 @@ def defocus(before: Plane, after: Plane, weight: Plane) -> tuple[float, float]:
     )
 
     def sharpness(plane: Plane, sigma: float = 0) -> float:
-        """The ratio of fine detail to coarse, which neither light nor a slight misfit changes."""
+        """The log ratio of fine detail to coarse, which neither lighting nor slight misalignment changes."""
         fine, middling, coarse = (blur(plane, np.hypot(sigma, width)) for width in (1.0, 2.0, 6.0))
         return float(
             np.log(
@@ -36,7 +36,7 @@ def defocus(before: Plane, after: Plane, weight: Plane) -> tuple[float, float]:
 
 
 def relit(source: Plane, target: Plane, weight: Plane, sigma: float) -> Plane:
-    """`source` in the light of `target`: one tone curve, then a gain and an offset that vary over `sigma` pixels."""
+    """Match the lighting of `source` to `target`: a tone curve, then a gain and offset that vary over `sigma` px."""
     seen = sampled(weight) > 0
     ours, theirs = sampled(source)[seen], sampled(target)[seen]
     # A stain would be the source's darkest group, and the fitted curve would remove it. So pixels count only if
@@ -61,13 +61,13 @@ def relit(source: Plane, target: Plane, weight: Plane, sigma: float) -> Plane:
             for a, b in ((toned, 1), (target, 1), (toned, toned), (toned, target))
         )
         gain = ((xy - x * y + floor) / (xx - x * x + floor)).clip(0.5, 2)
-        known = (total > 0.02).astype(np.float32)  # Elsewhere the light is continued from around.
+        known = (total > 0.02).astype(np.float32)  # Elsewhere the lighting is extrapolated.
         fitted = enlarged(filled(gain, known), source) * toned + enlarged(filled(y - gain * x, known), source)
     return fitted
 
 
 def _through_curve(plane: Plane, levels: Plane, tones: Plane) -> Plane:
-    """Past its ends the curve runs straight on: what is darker than anything else must stay so."""
+    """Apply a tone curve. It is extrapolated linearly, so that a pixel darker than all others stays darker."""
     levels, tones = np.maximum.accumulate([levels, tones], axis=1)
     slope = np.ptp(tones) / max(np.ptp(levels), 1e-9)
     low, high = float(plane.min()), float(plane.max()) + 1e-6

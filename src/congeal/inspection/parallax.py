@@ -1,4 +1,4 @@
-"""The small bend, such as parallax, that a matrix leaves in a registered pair."""
+"""The small deformation, such as parallax, that remains after a pair is registered with a matrix."""
 
 import numpy as np
 
@@ -10,13 +10,13 @@ from congeal.registration.refine.bspline import MOST_SPANS
 from congeal.registration.refine.grid import ControlGrid, Field
 from congeal.registration.refine.template import Template
 
-_SPACING = 16  # Pixels. A finer grid follows more parallax, and starts to swallow real changes of outline.
+_SPACING = 16  # Pixels. A finer grid follows more parallax, but starts to hide real changes of outline.
 _FURTHEST = 3.0  # Pixels.
 
 
 @one_blas_thread()
 def parallax(before: Plane, after: Plane, weight: Plane) -> Grid:
-    """Where to sample `after` so that it lies better on `before`, going by the pixels that have weight."""
+    """The sampling grid that aligns `after` more closely with `before`, fitted on the pixels that have weight."""
     reference, moving = Pyramid.of_plane(before).only(weight > 0), Pyramid.of_plane(after)
     grid = ControlGrid.of(reference.size, _SPACING, MOST_SPANS)
     field, _ = Template(reference, grid).fit(moving, Field.flat(np.eye(3), grid), reference.index_for(_FURTHEST))

@@ -1,4 +1,4 @@
-"""From evidence at each pixel to regions that are worth a look."""
+"""Grouping per-pixel evidence into changed regions."""
 
 import math
 from numbers import Real
@@ -13,13 +13,13 @@ from congeal.image.region import Region
 from congeal.inspection.areas import Areas
 from congeal.inspection.evidence import Evidence
 
-# In units of the usual difference. Pixels over the first level are connected; those over the second count.
+# Hysteresis thresholds, in units of noise. Pixels over the first are connected; those over the second count.
 _JOINING, _COUNTING = 2.0, 5.0
-_LEAST_MASS = 60.0  # Their sum past that level. A long faint crack and a small sharp spot both reach it.
-_GAP = 15  # Pixels. Changes closer than this are one region, as a crack is that fades in a shadow.
+_LEAST_MASS = 60.0  # A region's least sum above that threshold. A long faint crack and a small sharp spot reach it.
+_GAP = 15  # Pixels. Changes closer than this are one region, such as a crack that fades in a shadow.
 _ROUND_GAP = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (_GAP, _GAP))
 _MARGIN = 3
-_HALF = 0.58  # A little over, since what blur is left lowers a thin line's peak.
+_HALF = 0.58  # Slightly over half, since the remaining blur lowers a thin line's peak.
 
 
 def find_regions(evidence: Evidence, areas: Areas, sensitivity: float, min_area: float) -> tuple[list[Region], Mask]:
@@ -57,7 +57,7 @@ def _widened(mask: Mask, side: int) -> Plane:
 
 
 def _true_extent(difference: Plane, found: Mask, core: Mask) -> Mask:
-    """A change ends where its difference falls to half, so its size depends on neither contrast nor sensitivity."""
+    """A change's pixels at half maximum, so that its size depends on neither contrast nor sensitivity."""
     sharp = 2 * difference - blur(difference, 1.0)  # Undoes most of the smoothing, which widens a thin line.
     floor = 0.3 * np.median(sharp[core])
     half = np.maximum(cv2.dilate(sharp, np.ones((7, 7), np.uint8)) * _HALF, floor)
@@ -89,7 +89,7 @@ def measured(pixels: Mask, origin: tuple[int, int], score: float) -> Region:
 
 
 def _length(outline: Plane) -> float:
-    """That of a ribbon with this perimeter and area, or for a rounder shape its diameter."""
+    """An outline's length: that of a thin strip with its perimeter and area, or for a rounder shape its diameter."""
     half, area = cv2.arcLength(outline, closed=True) / 2, cv2.contourArea(outline)
     ribbon = (half + math.sqrt(half**2 - 4 * area)) / 2 if half**2 > 4 * area else 0
     return max(ribbon, 2 * cv2.minEnclosingCircle(outline)[1]) + 1

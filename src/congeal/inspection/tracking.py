@@ -1,4 +1,4 @@
-"""Following regions from visit to visit. All lie in BEFORE's frame, so those that overlap are one change."""
+"""Tracking regions across visits. All are in BEFORE's frame, so those that overlap are one change."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ Visit = Sequence[Region] | None
 
 
 def track_regions(visits: Sequence[Visit], pixel_size: float | None) -> list[tuple[Region, ...] | None]:
-    """The same regions, with their ids, their growth and their sizes in real units."""
+    """Give each visit's regions their ids, their growth and their sizes in real units."""
     ids = iter(_identities([(index, region) for index, visit in enumerate(visits) for region in visit or ()]))
     earlier: Counter[int] = Counter()
     results: list[tuple[Region, ...] | None] = []
@@ -33,7 +33,7 @@ def track_regions(visits: Sequence[Visit], pixel_size: float | None) -> list[tup
 
 
 def _identities(seen: Sequence[tuple[int, Region]]) -> list[int]:
-    """A number from 1 for each region, in order of first sight."""
+    """An id for each region, from 1 in order of first appearance. Regions that overlap across visits share one."""
     boxes = np.array([region.box for _, region in seen]).reshape(-1, 4)
     groups = np.arange(len(seen))
     for index, (visit, region) in enumerate(seen):

@@ -39,11 +39,11 @@ def _fault(name: str, *, warn: bool) -> str | None:
     except RuntimeError as error:
         fault = str(error).partition("\n")[0]
         if warn:
-            log.warning("This build of PyTorch cannot run on %s (%s), so the processor is used.", name, fault)
+            log.warning("This build of PyTorch cannot run on %s (%s), so the CPU is used.", name, fault)
         return fault
     return None
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """It is twice as fast where a processor has it, and many times slower where it does not."""
+    """Whether a CPU supports bfloat16. That type is twice as fast if so, and many times slower if not."""
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16", False))

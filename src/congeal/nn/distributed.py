@@ -76,4 +76,4 @@ def _communicating() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise RunError("another training process is gone; give the same command again to carry on") from error
+        raise RunError("another training process has stopped; give the same command again to continue") from error

@@ -19,7 +19,7 @@ def cached(repository: str, name: str, revision: str | None) -> Path | None:
 
 
 def download(repository: str, name: str, revision: str | None) -> Path:
-    """Raises UnavailableError for any failure, or once the server has been silent for too long."""
+    """Download one file. Raises UnavailableError for any failure, or if no data arrives for too long."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 

@@ -1,7 +1,7 @@
 """A recurrent, convolutional contrast association network that finds the transform between two images.
 
 It joins the two papers: contrast association units compare learned features at every shift, and RATE's
-recurrence re-warps the original by the composed steps and looks again.
+recurrence re-warps the original by the composed steps and repeats.
 """
 
 from typing import NamedTuple
@@ -14,13 +14,13 @@ from congeal.nn.nonnegative import reparametrize_nonnegative
 from congeal.nn.relations import ShiftContrastUnits, Softmin
 from congeal.nn.sampling import project, unit_grid
 
-_SHARPNESS = 2.5  # The features' length, which sets how hard the units compete at first.
+_SHARPNESS = 2.5  # The features' length, which is the softmin's initial inverse temperature.
 
 
 class Field(NamedTuple):
-    """What one level sees: for each cell of the reference, where it lies in the moving image."""
+    """One level's estimate of where each cell of the reference lies in the moving image."""
 
-    chances: Tensor  # (N, shifts, h, w), after the competition.
+    chances: Tensor  # (N, shifts, h, w), after the softmin.
     shifts: Tensor  # (N, 2, h, w), in cells.
     trust: Tensor  # (N, h, w), a logit.
 
@@ -32,7 +32,7 @@ def _block(inputs: int, outputs: int, size: int = 3, stride: int = 1, dilation: 
 
 
 class _Level(nn.Module):
-    """Cost volume, competition, and a head that reads a shift and a weight from them."""
+    """A cost volume, a softmin, and a head that predicts a shift and a weight from them."""
 
     def __init__(self, channels: int, radius: int, width: int, dilations: tuple[int, ...]) -> None:
         super().__init__()
@@ -59,7 +59,7 @@ class ContrastMatcher(nn.Module):
     """Finds backward homographies (N, 3, 3), from reference to moving image, in network coordinates.
 
     Images are (N, 1, H, W) with locally normalised contrast and zero where unknown. The reference's sides
-    are multiples of 8. One start reaches about 32 pixels of the reference, 25 degrees and a third in zoom.
+    are multiples of 8. From one start, it recovers about 32 pixels of the reference, 25 degrees and a third in zoom.
     """
 
     def __init__(self) -> None:
@@ -82,9 +82,9 @@ class ContrastMatcher(nn.Module):
         fine_rounds: int = 2,
         projective: bool = True,
     ) -> tuple[Tensor, Tensor]:
-        """The transforms, and the mean trust (N,) in the last round's shifts, from 0 to 1.
+        """The transforms, and the mean confidence (N,) of the last round's shifts, from 0 to 1.
 
-        One reference and one moving image may stand for a whole batch of starts.
+        One reference and one moving image may be shared by a whole batch of starts.
         """
         matrices = torch.eye(3, device=moving.device).repeat(len(moving), 1, 1) if start is None else start
         targets = [maps.expand(len(matrices), -1, -1, -1) for maps in self.describe(reference)]
@@ -97,7 +97,7 @@ class ContrastMatcher(nn.Module):
         return matrices / matrices[:, 2:, 2:], trust
 
     def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Features of one length at strides 8 and 4."""
+        """Feature maps at strides 8 and 4, whose vectors all have the same length."""
         shallow = self.shallow(images.contiguous(memory_format=torch.channels_last))
         deep = self.deep(shallow)
         fine = self.to_fine(shallow) + functional.interpolate(self.deep_to_fine(deep), scale_factor=2, mode="bilinear")
@@ -106,7 +106,7 @@ class ContrastMatcher(nn.Module):
 
 
 def view(images: Tensor, image_from_view: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Look images up through homographies; zero outside."""
+    """Sample images through backward homographies, with zeros outside."""
     height, width = images.shape[-2:]
     points = project(image_from_view, unit_grid(shape[0], shape[1], images)[..., :2].flatten(0, 1))
     grid = points * images.new_tensor([max(height, width) / width, max(height, width) / height])

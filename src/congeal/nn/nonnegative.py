@@ -1,4 +1,4 @@
-"""The slides' three ways to keep contrast association weights non-negative."""
+"""Three ways to keep contrast association weights non-negative, from Lu, Yang, Kannala and Kaski's slides."""
 
 from collections.abc import Callable
 from typing import Any, Literal

@@ -1,4 +1,4 @@
-"""The slides' three networks, each of which tells the relation z between two flattened patches."""
+"""Three networks that predict the relation z between two patches, from Lu, Yang, Kannala and Kaski's slides."""
 
 from torch import Tensor, nn
 from torch.nn import functional

@@ -110,7 +110,7 @@ class ShiftContrastUnits(nn.Module):
         width, span = a.shape[-1], 2 * self.radius + 1
         weight = self.weight[:, None, None]
         b = functional.pad(b, (self.radius,) * 4)
-        # Each row of a against all the rows of b near it in one product, of which a band is wanted.
+        # One product of each row of a with all nearby rows of b. Only a band of the result is used.
         near_rows = b.unfold(2, span, 1).permute(0, 2, 1, 4, 3).flatten(3)
         products = ((a * weight).permute(0, 2, 3, 1) @ near_rows).unflatten(3, (span, -1))
         band = torch.arange(width, device=a.device)[:, None, None] + torch.arange(span, device=a.device)

@@ -22,7 +22,7 @@ def sample(
     padding: str = "border",
     mode: str = "bilinear",
 ) -> Tensor:
-    """Look images (N, C, H, W) up through *backward* affine maps (N, 3, 3)."""
+    """Sample images (N, C, H, W) through *backward* affine maps (N, 3, 3)."""
     height, width = images.shape[-2:]
     rows, columns = shape or (height, width)
     longer = torch.sym_max(height, width)  # Unlike `max`, it leaves the size free in a compiled or exported graph.
@@ -35,7 +35,7 @@ def sample(
 
 
 def ground_of(images: Tensor) -> Tensor:
-    """The usual value (N, C, 1, 1) along the images' edges: a mean that a subject touching one barely moves."""
+    """The background value (N, C, 1, 1): a robust mean of the images' borders, which a subject may touch."""
     edges = torch.cat([images[..., 0, :], images[..., -1, :], images[..., :, 0], images[..., :, -1]], dim=-1)
     ground = edges.mean(-1, keepdim=True)
     for _ in range(2):
@@ -48,13 +48,13 @@ def ground_of(images: Tensor) -> Tensor:
 def sample_on_ground(
     images: Tensor, image_from_output: Tensor, shape: tuple[int, int] | None = None, mode: str = "bilinear"
 ) -> Tensor:
-    """`sample`, with plain ground outside. Repeating the edge would draw a streak from whatever touches it."""
+    """Sample images, filling the outside with the background value. Repeating the border would draw streaks."""
     ground = ground_of(images)
     return ground + sample(images - ground, image_from_output, shape, "zeros", mode)
 
 
 def project(matrices: Tensor, points: Tensor) -> Tensor:
-    """Points (P, 2) through homographies (N, 3, 3); (N, P, 2). Those past the horizon land far away."""
+    """Apply homographies (N, 3, 3) to points (P, 2), giving (N, P, 2). Points past the horizon end up far away."""
     moved = points @ matrices[:, :, :2].mT + matrices[:, None, :, 2]
     return moved[..., :2] / moved[..., 2:].clamp(min=0.05)
 
@@ -67,7 +67,7 @@ def affine(a: Tensor, b: Tensor, x: Tensor, c: Tensor, d: Tensor, y: Tensor) -> 
 
 
 def similarity(angle: Tensor, zoom: Tensor | float = 1.0, shift: Tensor | None = None) -> Tensor:
-    """Matrices (..., 3, 3) that turn by `angle` radians and zoom, then shift by (..., 2)."""
+    """Matrices (..., 3, 3) that rotate by `angle` radians and zoom, then shift by (..., 2)."""
     cos, sin = zoom * angle.cos(), zoom * angle.sin()
     x, y = (angle.new_zeros(2) if shift is None else shift).unbind(-1)
     return affine(cos, -sin, x, sin, cos, y)
@@ -81,7 +81,7 @@ def invert(matrices: Tensor) -> Tensor:
 
 
 def angle_of(matrices: Tensor) -> Tensor:
-    """Radians of the turn nearest to each matrix."""
+    """The angle, in radians, of the rotation nearest to each matrix."""
     return torch.atan2(matrices[..., 1, 0] - matrices[..., 0, 1], matrices[..., 0, 0] + matrices[..., 1, 1])
 
 
@@ -93,7 +93,7 @@ def zoom_of(matrices: Tensor) -> Tensor:
 def distance(first: Tensor, second: Tensor) -> Tensor:
     """The root mean square gap, over the unit disc, between where two affine matrices send a point."""
     gap = (first - second)[..., :2, :].square()
-    return (gap[..., :2].sum((-2, -1)) / 4 + gap[..., 2].sum(-1) + 1e-20).sqrt()  # A slope at 0 too.
+    return (gap[..., :2].sum((-2, -1)) / 4 + gap[..., 2].sum(-1) + 1e-20).sqrt()  # Differentiable at 0.
 
 
 def disc(side: int, like: Tensor, softness: float = 0.15) -> Tensor:

@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop that all networks share."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ class Schedule:
         return self.rate * min(1, (step + 1) / _WARM_UP_STEPS, (1 - step / self.steps) / self.cooling)
 
     def cool_from(self, step: int) -> None:
-        """Start the fall now, unless it has begun."""
+        """Start the decay of the learning rate at this step, unless it has begun."""
         self.steps = min(self.steps, round(step / (1 - self.cooling)))
 
 
@@ -40,7 +40,7 @@ def descend(
     start: int = 0,
     processes: ProcessGroup = SINGLE_PROCESS,
 ) -> Iterator[tuple[int, Tensor]]:
-    """Minimise `loss`, yielding the steps done and the last loss. The caller may check, save or cool."""
+    """Minimise `loss`, yielding the steps done and the last loss. The caller may shorten the schedule meanwhile."""
     step = start
     while step < schedule.steps:
         network.train()
@@ -60,7 +60,7 @@ def descend(
 
 @contextmanager
 def seeded(generator: torch.Generator) -> Iterator[None]:
-    """Draw layers' first weights from `generator`, leaving the process's random state as it was."""
+    """Draw layers' initial weights from `generator`, leaving the process's random state as it was."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=generator)))
         yield

@@ -10,7 +10,7 @@ from congeal.report.summary import Summary
 from congeal.text import counted
 
 _MOST_STRETCHES, _MOST_TROUBLES = 60, 8
-_AFTER_AN_ERROR = "mend or replace the file, and give the same command again; it redoes only what is missing"
+_AFTER_AN_ERROR = "repair or replace the file, and give the same command again; it redoes only what is missing"
 
 
 class Trouble(NamedTuple):
@@ -23,7 +23,7 @@ class Trouble(NamedTuple):
 
 
 def troubles(summary: Summary) -> list[Trouble]:
-    """The most common first."""
+    """The run's problems, grouped by code and remedy, with the most common first."""
     return [
         Trouble(code, total, summary.examples[code, remedy], _AFTER_AN_ERROR if code == "unreadable" else remedy)
         for (code, remedy), total in summary.troubles.most_common(_MOST_TROUBLES)
@@ -31,7 +31,7 @@ def troubles(summary: Summary) -> list[Trouble]:
 
 
 def share_of(count: int, total: int, noun: str, *, each: str, all_: str) -> str:
-    """As in "3 of 9 images were aligned", with the verb for one and for several."""
+    """A sentence such as "3 of 9 images were aligned". `each` is the singular verb, and `all_` the plural."""
     if total == 1:
         return f"The {noun} {each}." if count else f"No {noun} {each}."
     if count == total == 2:
@@ -48,12 +48,12 @@ def aligned_answer(summary: Summary, noun: str) -> str:
 
 
 def left_out(summary: Summary, what: str) -> str:
-    """A second sentence, if any record is not ok."""
+    """A sentence that counts the records that are not ok, or an empty string if all are."""
     return f" {summary.troubles.total():,} could not be {what}." * (not summary.all_ok)
 
 
 def stretches(numbers: Sequence[int]) -> list[range]:
-    """Rising numbers, as runs of neighbours."""
+    """Group ascending numbers into ranges of consecutive ones."""
     found: list[range] = []
     for number in numbers:
         found.append(range(found.pop().start if found and found[-1].stop == number else number, number + 1))
@@ -61,6 +61,6 @@ def stretches(numbers: Sequence[int]) -> list[range]:
 
 
 def listed(runs: Sequence[range]) -> str:
-    """As in "3, 12 to 15"."""
+    """Write ranges as text, such as "3, 12 to 15"."""
     words = [f"{each[0]} to {each[-1]}" if len(each) > 1 else str(each[0]) for each in runs[:_MOST_STRETCHES]]
     return ", ".join(words) + ", and more in the table below" * (len(runs) > _MOST_STRETCHES)

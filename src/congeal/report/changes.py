@@ -28,7 +28,7 @@ _PREVIEW_SIDE = 8192  # A crack may be one pixel wide.
 def write_changes_report(
     out: Path, before: Path, later: Path, visits: str, missing: Sequence[str], unit: str | None
 ) -> Summary:
-    """`missing` are the files of `before` that a visit lacks."""
+    """Write the report. `missing` are the files of `before` that a visit lacks."""
     summary, in_folder = Summary.of(read_records(out)), before.is_dir()
 
     def scene(record: Record) -> Scene | None:
@@ -52,7 +52,7 @@ def write_changes_report(
         if summary.changed
         else "To look for fainter changes, raise --sensitivity.",
         scene,
-        "A region that scores 0.5 is just over the threshold, and 1 is beyond doubt. Score is that of the alignment.",
+        "A region that scores 0.5 is just over the threshold, and 1 is certain. The Score column rates the alignment.",
         noun="pair",
         notices=_missing(missing),
         columns=[Column("Clearest change", 2, _clearest), REGIONS, Column("Compared, %", 1, _compared), SCORE],
@@ -105,7 +105,7 @@ def _pictures(report: Report, ranked: Sequence[Record]) -> list[Section]:
 
 
 def _growth(out: Path, before: str | None, unit: str | None) -> Plot | None:
-    """Of the clearest regions of one scene, if it has several visits."""
+    """A plot of the areas of one scene's clearest regions over its visits, or None if it has only one visit."""
     records = [each for each in read_records(out) if each.ok and each.before == before]
     regions = [(record.visit or 0, region) for record in records for region in record.regions or ()]
     if len(records) < 2 or not regions:

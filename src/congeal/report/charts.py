@@ -10,7 +10,7 @@ import numpy as np
 from congeal.geometry.arrays import Matrix
 
 _BARS = 36
-_POINTS = 600  # A longer line keeps the extremes of each stretch, so that a jump still shows.
+_POINTS = 600  # A longer line keeps the minimum and maximum of each interval, so that a jump still shows.
 _SPAN = 1000  # A chart's width and height in its own units.
 
 
@@ -19,7 +19,7 @@ class Histogram:
     title: str
     counts: list[int]
     labels: tuple[str, str, str]  # At the left, in the middle and at the right.
-    limited: bool = False  # The right half is past a limit.
+    limited: bool = False  # The right half is over a threshold.
 
 
 def histogram(title: str, values: Matrix, least_range: float) -> Histogram:
@@ -32,17 +32,17 @@ def histogram(title: str, values: Matrix, least_range: float) -> Histogram:
 
 
 def around_limit(title: str, values: Matrix) -> Histogram:
-    """Bars for values whose limit is 1. A value at the limit is within it."""
+    """A histogram of values whose threshold is 1. A value of exactly 1 counts as under it."""
     edges = np.linspace(0, 2, _BARS + 1) + 1e-4
     counts = np.histogram(values.clip(edges[0], 2), edges)[0]
-    return Histogram(title, counts.tolist(), ("0", "limit 1", "2 or more"), limited=True)
+    return Histogram(title, counts.tolist(), ("0", "threshold 1", "2 or more"), limited=True)
 
 
 @dataclass(frozen=True)
 class Plot:
     title: str
     lines: dict[str, str]  # By label: an SVG path.
-    marks: list[tuple[float, float]]  # Where each marked stretch begins, and its width.
+    marks: list[tuple[float, float]]  # Where each marked interval begins, and its width.
     low: float
     high: float
     ends: tuple[str, str]
@@ -56,7 +56,7 @@ def plot(
     least_range: float = 1e-3,
     starts: Container[int] = (),
 ) -> Plot:
-    """Lines with a value for each step. They break off where that is NaN, and begin anew at `starts`."""
+    """Plot lines that have a value for each step. A line has a gap at each NaN, and restarts at `starts`."""
     values = np.array(list(lines.values()))
     low, high, steps = float(np.nanmin(values)), float(np.nanmax(values)), values.shape[1]
     spare, width = max(least_range - (high - low), 0) / 2, _SPAN / steps
@@ -69,7 +69,7 @@ def plot(
             known = [step for step in range(first, end) if not math.isnan(y[step])]
             pen = "M" if not known or any(step in starts for step in known) else pen
             for step in sorted({pick(known, key=y.__getitem__) for pick in (min, max) if known}):
-                # A step of no length makes a lone point show.
+                # A segment of zero length makes an isolated point visible.
                 parts.append(f"{pen}{(step + 0.5) * width:.1f},{(high - y[step]) * _SPAN / (high - low):.0f}h0")
                 pen = "L"
         return "".join(parts)

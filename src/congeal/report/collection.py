@@ -24,7 +24,7 @@ _HISTOGRAMS = (("Angle applied, degrees", "angle", 2), ("Zoom applied", "zoom", 
 
 
 def write_collection_report(out: Path, folder: Path, features: str | None, *, written: bool) -> Summary:
-    """Outputs that were not `written` are drawn from the inputs."""
+    """Write the report. Outputs that were not `written` are drawn from the inputs."""
     summary, cards, references = Summary.of(read_records(out)), [], dict[int | None, Image]()
 
     def scene(record: Record) -> Scene | None:

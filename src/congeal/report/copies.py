@@ -24,7 +24,7 @@ _SCENES, _SCENE_SIDE = 6, 900
 def write_copies_report(
     out: Path, folder: Path, name: str, scenes: str, part: Picture, outlines: Sequence[Matrix], *, written: bool
 ) -> Summary:
-    """`outlines` are those of each group, in the part's frame."""
+    """Write the report. `outlines` has one outline for each group, in the part's frame."""
     summary, own = Summary.of(read_records(out)), Layer(Image.of_picture("part", part), part.size)
 
     def scene(record: Record) -> Scene | None:
@@ -43,7 +43,7 @@ def write_copies_report(
         f"Each copy's place and angle are in {TABLE}{f', and its cut-out is in {IMAGES}/' * written}. "
         "Look at the scenes for copies that were missed.",
         scene,
-        "A score is the share of the part's edges that a copy shows. Angle and shift lay the scene on the part.",
+        "A score is the share of the part's edges that a copy shows. Angle and shift align the scene with the part.",
         noun="record",
         states={"ok": "Found", "rejected": "No copy", "error": "Error"},
         labels={"input": "Scene", "aligned": "Copy", "reference": "Part"},
@@ -65,7 +65,7 @@ def _shape(record: Record, outline: Matrix) -> Shape:
 
 
 def _scenes(out: Path, report: Report) -> Section:
-    """Those with the weakest copies, and then the first."""
+    """A section with the scenes that have the weakest copies, followed by the first scenes."""
     first = islice(groupby(record.file for record in read_records(out) if record.ok), _SCENES)
     files = list(dict.fromkeys([*(each.file for each in report.summary.weakest), *(file for file, _ in first)]))
     cards = []
@@ -78,6 +78,6 @@ def _scenes(out: Path, report: Report) -> Section:
                 f"{counted(len(records), 'copy')}, with scores from {records[0].score:.2f} to {records[-1].score:.2f}"
             )
             cards.append(Card(file, text, Drawing(whole, ["input"], _SCENE_SIDE), records[0]))
-    some = " These scenes hold the weakest." * (report.summary.with_copies > len(cards))
-    text = f"They are numbered from the best, and a line shows each one's turn.{some}"
+    some = " These scenes have the lowest scores." * (report.summary.with_copies > len(cards))
+    text = f"Copies are numbered from the highest score, and a line shows each one's rotation.{some}"
     return Section("The copies", text, cards, wide=True)

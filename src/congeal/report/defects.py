@@ -56,7 +56,7 @@ def write_defects_report(
         if summary.changed
         else limit.promise(),
         scene,
-        "An anomaly says how far a part's worst place is from the good parts. Over 1, the part fails.",
+        "The anomaly measures how much a part's worst patch differs from the good parts. Over 1, the part fails.",
         noun="part",
         notices=[f"{file} is left out of the good parts: {reason}." for file, reason in model.left_out.items()],
         columns=[Column("Anomaly", 2, lambda record: record.anomaly), REGIONS, SCORE],
@@ -74,11 +74,11 @@ def write_defects_report(
     above = [
         Section(
             "The most unusual parts",
-            "Red shows where a part is unlike the good ones. Over an anomaly of 1, it fails.",
+            "Red shows where a part differs from the good ones. A part fails if its anomaly is over 1.",
             cards,
         )
     ]
-    return write_report(out, replace(report, above=above, below=[Section("The limit", charts=charts)]))
+    return write_report(out, replace(report, above=above, below=[Section("The threshold", charts=charts)]))
 
 
 def _decoded(jpeg: bytes, side: int) -> Picture:

@@ -1,4 +1,4 @@
-"""A picture of a record's bend."""
+"""A picture of a record's deformation."""
 
 import cv2
 import numpy as np
@@ -10,14 +10,14 @@ from congeal.io.results.records import Record
 from congeal.report.previews import Preview, in_colour, size_of
 
 _LINES, _POINTS = 16, 120  # Along the longer side, and along a line.
-_VISIBLE = 0.01  # Of the longer side. A smaller bend is drawn enlarged.
+_VISIBLE = 0.01  # Of the longer side. A smaller deformation is drawn enlarged.
 _ENLARGEMENTS = (1, 3, 10, 30, 100)
 _COLOUR = (255, 210, 0)
 _SUBPIXEL_BITS = 4
 
 
 def deformed_grid(record: Record, image: Preview) -> tuple[Preview, str] | None:
-    """The output's square grid on a preview of the input, and the bend's size in words. None if its field is gone."""
+    """Draw the output's grid on a preview of the input, and describe the deformation. None without its field file."""
     assert record.mapping and record.size and record.input_size
     small, matrix = fitted_within(record.size, _POINTS), global_part(record.mapping)
     to_small = Transform.resizing(record.size, small)

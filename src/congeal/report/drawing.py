@@ -1,4 +1,4 @@
-"""Scenes drawn as small pictures, which the page holds itself so that its summary can be mailed."""
+"""Scenes drawn as small pictures, which are embedded in the page so that its summary can be emailed."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Drawing:
 
 
 def drawn(drawings: Sequence[Drawing]) -> list[dict[Role, Preview]]:
-    """Each without the layers that cannot be read. Drawings of one scene share their reading."""
+    """Render the drawings, skipping layers that cannot be read. Drawings of one scene read each image once."""
     by_scene: dict[int, list[Drawing]] = {}
     for each in drawings:
         by_scene.setdefault(id(each.scene), []).append(each)
@@ -52,7 +52,7 @@ def drawn(drawings: Sequence[Drawing]) -> list[dict[Role, Preview]]:
 
 
 def read_previews(images: Iterable[Image], side: int) -> dict[Image, Preview]:
-    """Of those that can be read."""
+    """Previews of the images that can be read."""
     unique = dict.fromkeys(images)
     found = zip(unique, in_parallel(lambda image: read_preview(image, side), unique), strict=True)
     return {image: small for image, small in found if small is not None}
@@ -66,7 +66,7 @@ def read_preview(image: Image, side: int) -> Preview | None:
 
 
 def laid(pixels: Pixels, layer: Layer, view: Transform, size: Size, fill: Fill = 0) -> tuple[Pixels, Mask]:
-    """A reduced copy of a layer's image, as a `view` of the canvas shows it, and where it shows."""
+    """Warp a reduced copy of a layer's image to a `view` of the canvas. Also returns its coverage mask."""
     return warp(pixels, view @ layer.mapping @ Transform.resizing(size_of(pixels), layer.size), size, "cubic", fill)
 
 

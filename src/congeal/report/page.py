@@ -48,13 +48,13 @@ _STATES: Mapping[State, str] = {"ok": "Aligned", "rejected": "Rejected", "error"
 
 
 class Card(NamedTuple):
-    """Pictures with a caption. They open their record, or else themselves, in the viewer."""
+    """Pictures with a caption. A click opens their record in the viewer, or the pictures if there is no record."""
 
     title: str
     text: str
     pictures: Drawing | Mapping[str, Preview]
     record: Record | None = None
-    region: int | None = None  # The place among the record's shapes of the one to zoom to.
+    region: int | None = None  # The index of the record's shape to zoom to.
 
 
 class Section(NamedTuple):
@@ -68,7 +68,7 @@ class Section(NamedTuple):
 @dataclass(frozen=True)
 class Report:
     command: str
-    name: str  # Of what it was run on.
+    name: str  # The name of the input.
     summary: Summary
     answer: str
     next_step: str
@@ -76,15 +76,15 @@ class Report:
     method: str  # What the numbers mean.
     noun: str = "image"
     notices: Sequence[str] = ()
-    above: Sequence[Section] = ()  # The table.
+    above: Sequence[Section] = ()  # The sections above the table.
     below: Sequence[Section] = ()
     columns: Sequence[Column] = (SCORE,)
     states: Mapping[State, str] = field(default_factory=lambda: _STATES)
     labels: Mapping[Role, str] = field(default_factory=dict)
     beside: tuple[Role, Role] = ("input", "aligned")
-    view: str = "beside"  # In which the viewer opens.
-    order: str = "problems"  # First in the table. Or the "highest" of the first column, or the "records" as they are.
-    timeline: Plot | None = None  # The records can be played, under this plot.
+    view: str = "beside"  # The view that the viewer opens with.
+    order: str = "problems"  # The table's order: "problems" first, "highest" of column 1, or as the "records" are.
+    timeline: Plot | None = None  # If set, the viewer can play the records, and shows this plot.
     preview_side: int = 2048
 
     def label(self, role: Role) -> str:
@@ -129,7 +129,7 @@ def write_report(out: Path, report: Report) -> Summary:
 
 
 def _pictures(report: Report, cards: Sequence[Card]) -> Callable[[Card], dict[str, str]]:
-    """Gives a card's pictures by their labels."""
+    """A function that gives a card's pictures as data URLs, by their labels."""
     drawings = [card.pictures for card in cards if isinstance(card.pictures, Drawing)]
     ready = dict(zip(map(id, drawings), drawn(drawings), strict=True))
 
@@ -154,7 +154,7 @@ def _address(card: Card) -> str:
 
 
 def _script() -> str:
-    """The modules as one, since a page on disk may not import any."""
+    """Join the script's modules into one, since a page opened from disk cannot import modules."""
     joined = "".join(files(__package__).joinpath(f"script/{name}.js").read_text("utf-8") for name in _MODULES)
     return re.sub(r"^(import [^;]*;\n|export )", "", joined, flags=re.MULTILINE)
 

@@ -53,7 +53,7 @@ class Levels(NamedTuple):
 
 
 def reduced(picture: Picture, side: int) -> Pixels:
-    """Its light, on its own scale, with at most that longer side."""
+    """A picture's intensities, on their own scale, reduced to a longer side of at most `side`."""
     return picture.light() if max(picture.size) <= side else resize(picture.light(), fitted_within(picture.size, side))
 
 
@@ -62,7 +62,7 @@ def levels_of(picture: Picture) -> Levels:
 
 
 def preview(picture: Picture, side: int, levels: Levels | None = None) -> Preview:
-    """By default with its own levels. Transparent pixels are grey."""
+    """An 8-bit preview, by default with the picture's own levels. Transparent pixels are grey."""
     light = reduced(picture, side)
     image = (levels or Levels.of(light, eight_bit=picture.pixels.dtype == np.uint8)).applied(light)
     if (visible := picture.visible()) is None:

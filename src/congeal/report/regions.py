@@ -12,7 +12,7 @@ from congeal.text import printable
 
 REGIONS = Column("Regions", 0, lambda record: None if record.regions is None else len(record.regions))
 
-_CONTEXT, _LEAST_SIDE = 1.6, 48  # A close-up's side: in sides of its region, and in pixels.
+_CONTEXT, _LEAST_SIDE = 1.6, 48  # A close-up's side: as a multiple of its region's, and the least in pixels.
 
 
 def shape_of(region: Region, unit: str | None, to_canvas: Transform | None = None, *, grown: bool = False) -> Shape:

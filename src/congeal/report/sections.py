@@ -29,7 +29,7 @@ class Means(NamedTuple):
 
 
 def means(scenes: Sequence[Scene], images: Mapping[Image, Pixels]) -> Means | None:
-    """Of aligned scenes on one canvas, from reduced copies of their `images`."""
+    """The means of scenes before and after alignment, from reduced copies of their `images`."""
     if not (layers := [each.aligned for each in scenes if each.aligned and each.aligned.image in images]):
         return None
     before = [images[layer.image] for layer in layers]
@@ -44,18 +44,18 @@ def means(scenes: Sequence[Scene], images: Mapping[Image, Pixels]) -> Means | No
 
 def weakest(report: Report) -> Section:
     cards = [report.card(record, f"Score {record.score:.2f}") for record in report.summary.weakest]
-    low = " A score is also low where two images differ, as stains do, so it does not decide the result."
+    low = " Differences such as stains also lower a score, so it does not decide the result."
     if len(cards) == report.summary.counts["ok"]:
         return Section("What was aligned", "Open a picture to judge it." + low, cards, wide=len(cards) < 3)
-    return Section("The weakest matches", "These passed their check, but least clearly. Open them first." + low, cards)
+    return Section("The weakest matches", "These passed, but with the lowest scores. Open them first." + low, cards)
 
 
 def bends(report: Report) -> Section:
-    """For a few records that have a field."""
+    """A section that shows the deformations of a few records that have a field."""
     records = [each for each in report.summary.sample if each.field][:_BENDS]
     images = [(record, scene.input.image) for record in records if (scene := report.scene(record)) and scene.input]
     previews = read_previews((image for _, image in images), FIGURE_SIDE)
     grids = [(record, deformed_grid(record, previews[image])) for record, image in images if image in previews]
-    cards = [Card(name_of(record), grid[1], {"The bent grid": grid[0]}) for record, grid in grids if grid]
-    text = "A square grid of the output, as it lies on the input. The sizes are of the bend alone."
-    return Section("How they were bent", text, cards)
+    cards = [Card(name_of(record), grid[1], {"The deformed grid": grid[0]}) for record, grid in grids if grid]
+    text = "The output's square grid, mapped onto the input. The sizes exclude the global transform."
+    return Section("How the images were deformed", text, cards)

@@ -24,7 +24,7 @@ _LEAST_PREVIEWED, _PREVIEWED_SHARE = 300, 0.1  # More previews would slow a long
 _COLUMNS = ("index", "score", "angle", "zoom", "shift_x", "shift_y", "anomaly", "shift_z", "concern")
 
 Kind = tuple[str, str | None]
-"""Of a problem: its code and its remedy."""
+"""A kind of problem: its code and its remedy."""
 
 
 @dataclass
@@ -35,16 +35,16 @@ class Summary:
     notes: Counter[str] = field(default_factory=Counter)
     groups: Counter[int] = field(default_factory=Counter)
     with_copies: int = 0  # Scenes in which a part was found.
-    changed: int = 0  # Records with regions,
-    regions: int = 0  # and how many those have.
+    changed: int = 0  # The number of records with regions.
+    regions: int = 0  # The total number of regions.
     problems: list[Record] = field(default_factory=list)  # The first that are not ok.
-    problem_places: array[int] = field(default_factory=lambda: array("q"))  # Of all those, among the records.
+    problem_places: array[int] = field(default_factory=lambda: array("q"))  # The indices of all that are not ok.
     troubles: Counter[Kind] = field(default_factory=Counter)
-    examples: dict[Kind, list[Record]] = field(default_factory=dict)  # The first of each.
+    examples: dict[Kind, list[Record]] = field(default_factory=dict)  # The first few records of each kind.
     moves_along_z: bool = False
     weakest: list[Record] = field(default_factory=list)
     most_unusual: list[Record] = field(default_factory=list)  # By their anomaly.
-    samples: dict[int | None, list[Record]] = field(default_factory=dict)  # Ok ones at random, by group.
+    samples: dict[int | None, list[Record]] = field(default_factory=dict)  # Random ok records, by group.
     numbers: array[float] = field(default_factory=lambda: array("d"))
 
     @classmethod
@@ -56,7 +56,7 @@ class Summary:
 
     @property
     def sample(self) -> list[Record]:
-        """The groups' samples, taken in turn."""
+        """The groups' samples, interleaved."""
         return [record for turn in zip_longest(*self.samples.values()) for record in turn if record]
 
     @property
@@ -68,7 +68,7 @@ class Summary:
         return self.counts["ok"] == self.total
 
     def values(self, name: str) -> NDArray[np.float64]:
-        """One for each ok record."""
+        """The named value of each ok record."""
         return np.frombuffer(self.numbers).reshape(-1, len(_COLUMNS))[:, _COLUMNS.index(name)].copy()
 
     def line(self, name: str) -> NDArray[np.float64]:
@@ -78,7 +78,7 @@ class Summary:
         return line
 
     def previewed(self) -> set[int]:
-        """The places of the records that get previews: in a long run, the doubtful ones and an even spread."""
+        """The indices of the records that get previews: in a long run, the doubtful ones and an even sample."""
         count = max(_LEAST_PREVIEWED, round(_PREVIEWED_SHARE * self.total))
         doubtful = self.values("index")[np.argsort(-self.values("concern"))[: max(self.changed, _LISTED)]]
         spread = range(0, self.total, -(-self.total // count) or 1)

@@ -37,14 +37,14 @@ def state_of(record: Record) -> State:
 
 
 def name_of(record: Record) -> str:
-    """It is different for every record of a run."""
+    """A record's name, which is unique within its run."""
     numbers = ("series", record.series), ("frame", record.frame), ("copy", record.instance)
     file = record.file if record.file.isprintable() else printable(record.file)
     return ", ".join([file, *(f"{word} {number}" for word, number in numbers if number is not None)])
 
 
 def packed(columns: Sequence[Column], rows: Iterable[tuple[Record, dict[str, Any] | None]]) -> str:
-    """Records with their scenes, as an address that holds gzipped JSON. That is a tenth of the size of plain text."""
+    """Records with their scenes, as a data URL of gzipped JSON. That is a tenth of the size of plain text."""
     headings = [{"title": title, "digits": digits} for title, digits, *_ in (*columns, *_MOTION)]
     with gzip.GzipFile(fileobj=(content := io.BytesIO()), mode="wb", compresslevel=3, mtime=0) as file:
         file.write(f'{{"columns":{json.dumps(headings)},"rows":['.encode())

@@ -1,1 +1,1 @@
-"""A collection's common shape, into which each image is bent once it is in the common pose."""
+"""A collection's common shape, to which each image is deformed once it is in the common pose."""

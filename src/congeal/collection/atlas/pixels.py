@@ -1,4 +1,4 @@
-"""A common shape for images that look alike pixel by pixel: their mean, as for the frames of a sequence."""
+"""An atlas for images that look alike pixel by pixel: their mean, as for the frames of a sequence."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from congeal.registration.refine.spline import Stiffness
 from congeal.registration.refine.template import Template, learn_template
 
 _PIXELS = 128**2, 768**2
-_USUAL = 0.5  # Of the members' likeness.
+_USUAL = 0.5  # An image must reach this share of the members' R squared.
 
 
 @dataclass(frozen=True)
 class PixelAtlas:
-    """An `Atlas`."""
+    """An `Atlas` that registers an image's pixels to the mean image."""
 
     view: View
     template: Template
@@ -41,7 +41,7 @@ class PixelAtlas:
         *,
         pinned: bool,
     ) -> PixelAtlas:
-        """In the images' mean shape, or if `pinned` in that of the first. `length` is in the canvas's pixels."""
+        """Learn the images' mean shape, or if `pinned` the first image's shape. `length` is in canvas pixels."""
         view = View.around(extent, from_base, *_PIXELS, 1)
         seen = [_pyramid(view, image()) for image in images]
         members = [(partial(seen.__getitem__, index), np.eye(3)) for index in range(len(seen))]

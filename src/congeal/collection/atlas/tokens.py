@@ -1,4 +1,4 @@
-"""A common shape for different subjects of one kind: the mean of their DINOv2 tokens, each bent onto the others'."""
+"""An atlas for different subjects of one kind: the mean of their DINOv2 tokens after non-rigid alignment."""
 
 from __future__ import annotations
 
@@ -20,19 +20,19 @@ from congeal.registration.refine.shifts import Shifts
 from congeal.registration.refine.spline import Stiffness, fitted, without_outliers
 
 _PATCHES = 700
-_LAYERS = np.array([[[1.0]], [[0.6]]], np.float32)  # The middle one places a part, and the last one recognises it.
+_LAYERS = np.array([[[1.0]], [[0.6]]], np.float32)  # Weights. The middle layer locates a part; the last recognises it.
 _COMPONENTS = 72
-_SPAN, _LENGTH = 2, 6  # Patches between control points, and in the shortest bend that is followed.
-_REACHES = (5, 2.5)  # Patches. How far from its present place a match is expected, step by step.
+_SPAN, _LENGTH = 2, 6  # In patches: the control point spacing, and the shortest deformation that is fitted.
+_REACHES = (5, 2.5)  # In patches, for each step: how far from its current position a match is expected.
 _TEMPERATURE = 0.04  # Cosines that differ by less than this are about equally likely matches.
 _LEAST_VARIANCE = 0.2  # Of a match, in squared patches.
 _ROUNDS = 3
-_USUAL = 0.5  # Of the members' agreement with the mean.
+_USUAL = 0.5  # An image must reach this share of the members' agreement with the mean.
 
 
 @dataclass(frozen=True)
 class TokenAtlas:
-    """An `Atlas`. Its tokens are whitened, so that what tells parts apart counts as much as what tells images apart."""
+    """An `Atlas` of DINOv2 tokens. They are whitened, so differences between images do not hide those of parts."""
 
     view: View
     centre: Array
@@ -56,7 +56,7 @@ class TokenAtlas:
         *,
         pinned: bool,
     ) -> TokenAtlas:
-        """In the images' mean shape, or if `pinned` in that of the first. `length` is in the canvas's pixels."""
+        """Learn the images' mean shape, or if `pinned` the first image's shape. `length` is in canvas pixels."""
         view = View.around(extent, from_base, _PATCHES * PATCH**2, _PATCHES * PATCH**2, PATCH)
         tokens, shown = map(np.array, zip(*(_tokens(view, image(), device) for image in images), strict=True))
         variances, axes = np.linalg.eigh(np.cov(tokens[shown].T))
@@ -120,7 +120,7 @@ class TokenAtlas:
         return np.maximum(1 - np.abs(self._offsets(field)), 0).prod(0) @ described
 
     def _fitted(self, mean: Array, described: Array, field: Field) -> Field:
-        """The spline through each patch's expected match. One that matches in several places has a wide covariance."""
+        """Fit a spline to each patch's expected match. A patch that matches in several places gets less weight."""
         (columns, rows), cosines = self._lattices, _unit(mean) @ described.T
         for reach in _REACHES:
             x, y = self._offsets(field)
@@ -152,5 +152,5 @@ def _unit(vectors: Array) -> Array:
 
 
 def _agreement(mean: Array, laid: Array) -> float:
-    """The regression of an image's vectors on the mean's. It goes by the patches on which the images agree."""
+    """The regression slope of an image's vectors on the mean's. Patches on which the images agree count most."""
     return float(np.vdot(mean, laid) / (np.vdot(mean, mean) + 1e-12))

@@ -1,4 +1,4 @@
-"""The part of the common frame that an atlas covers, and what any kind of atlas offers."""
+"""The `Atlas` protocol, and the region of the common frame that an atlas covers."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ class Posed(NamedTuple):
 
 @dataclass(frozen=True)
 class View:
-    """A canvas around the subject."""
+    """The region around the subject that an atlas covers: its size in pixels, and its transform from the base."""
 
     size: Size
     from_base: Transform
 
     @classmethod
     def around(cls, extent: Matrix, canvas_from_base: Transform, least: float, most: float, multiple: int) -> View:
-        """Upright as the canvas is, and at its scale if that gives from `least` to `most` pixels."""
+        """A region around `extent` at the canvas's angle and scale, rescaled to have `least` to `most` pixels."""
         points = canvas_from_base.apply(extent)
         low, high = points.min(0), points.max(0)
         sides = _MARGIN * np.maximum(high - low, (high - low).max() / 4)
@@ -47,7 +47,7 @@ class View:
         )
 
     def of(self, image: Posed) -> tuple[Picture, Mask]:
-        """An image's light on this canvas, and where that is usable."""
+        """Warp an image to this region. Also returns a mask of the usable pixels."""
         to_view = self.from_base @ image.to_base
         light, shown = warp(image.picture.light(), to_view, self.size, "cubic", "edge")
         if image.usable is not None:
@@ -71,7 +71,7 @@ class Atlas(Protocol):
     def view(self) -> View: ...
 
     def bend(self, image: Posed) -> Field | None:
-        """The bend on the view, or None if the image does not then match as the collection's own do."""
+        """The deformation within `view`, or None if the deformed image matches worse than the collection's own do."""
 
     def pack(self) -> Packed: ...
 

@@ -32,7 +32,7 @@ class Checkpoint:
         self._states: State = stored if stored.get("fit") == fit else {"fit": fit}
 
     def get(self, name: str) -> State | None:
-        """As it was put, or with tensors in place of arrays if it comes from the file."""
+        """The named state, or None. A state that was read from the file has tensors in place of arrays."""
         return self._states.get(name)
 
     def put(self, name: str, state: State) -> None:

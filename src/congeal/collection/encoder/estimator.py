@@ -41,12 +41,12 @@ class EncoderNetwork(nn.Module):
 
     @torch.no_grad()
     def on_arrays(self, thumbnails: Thumbnails, checked: bool = True) -> tuple[Array, Array, Array]:
-        """The same, from arrays and to arrays."""
+        """Run `forward` on NumPy thumbnails, and return its results as arrays."""
         poses, scores, good = self(ThumbnailTensors.of(thumbnails, self.encoder.head.weight.device), checked)
         return poses.double().numpy(force=True), scores.numpy(force=True), good.numpy(force=True)
 
     def refined(self, thumbnails: ThumbnailTensors, poses: Tensor) -> Tensor:
-        """The poses as they are. A subclass that has a template improves them."""
+        """Return the poses unchanged. A subclass that has a template refines them."""
         return poses
 
     def check(self, thumbnails: ThumbnailTensors, guesses: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:

@@ -16,20 +16,20 @@ ROUNDS = 3
 
 
 def new_encoder(family: PoseFamily, side: int) -> RateEncoder:
-    """An untrained encoder. Rigid poses get their known zoom afterwards, but the view may still need one."""
+    """An untrained encoder. It predicts a zoom even for rigid poses, whose known zoom replaces it afterwards."""
     matrix = AffineMatrix("TRSK") if family == "affine" else AffineMatrix("TRS", isotropic=True)
     return RateEncoder(side, 1, matrix, batch_norm=True, direction=True)
 
 
 def encoded_poses(encoder: RateEncoder, thumbnails: ThumbnailTensors, start: Tensor | None = None) -> Tensor:
-    """Poses (N, 3, 3) by recurrent inference, from the images as they are or as `start` shows them."""
+    """Poses (N, 3, 3) by recurrent inference, starting from the poses `start`, or from the identity."""
     grey = thumbnails.level(encoder.shape[0])[:, :1]
     start = thumbnails.upright() if start is None else start
     return recur(encoder, lambda poses: windowed(sample_on_ground(grey, poses, encoder.shape)), start, ROUNDS)
 
 
 def windowed(views: Tensor) -> Tensor:
-    """Standardised under a round window, which is the same at every angle."""
+    """Standardise views under a round window, which is the same at every angle."""
     window = disc(views.shape[-1], views)
     centred = (views - (views * window).sum((2, 3), keepdim=True) / window.sum()) * window
     return centred * (centred.square().mean((2, 3), keepdim=True) + 1e-5).rsqrt()

@@ -31,7 +31,7 @@ _CLOSE = 0.08  # In units. Training may end once the poses of nearly all fresh v
 class TrainingConfig(Ranges):
     """The augmentation, the loss weights and the length of a training run."""
 
-    anchor: float  # The weight of the given poses beside the paper's loss.
+    anchor: float  # The weight of the supervised loss on the given poses.
     relative: float  # The weight of the paper's loss.
     steps: int  # At most.
     symmetry: float | None = None
@@ -40,14 +40,14 @@ class TrainingConfig(Ranges):
 
 
 def template_config(poses: Tensor, symmetry: float | None) -> TrainingConfig:
-    """For learning a template's poses at any angle, and at somewhat larger zooms and shifts than the sample has."""
+    """Settings to learn a template's poses at any angle, and at somewhat larger zooms and shifts than the sample's."""
     zoom = float(zoom_of(poses).log().abs().quantile(0.95)) + 0.15
     shift = float(poses[:, :2, 2].abs().quantile(0.95)) + 0.12
     return TrainingConfig(math.pi, zoom, shift, anchor=1.0, relative=0.1, steps=1000, symmetry=symmetry)
 
 
 def rate_config(images: int, side: int) -> TrainingConfig:
-    """For the paper's loss. A weak anchor to the inputs' own poses keeps each kind from drifting."""
+    """Settings for the RATE loss. A weak supervised loss on the inputs' own poses keeps each kind from drifting."""
     steps, batch = min(600 + 2 * images, 3000), 48 if side == SMALL_ENCODER_SIDE else 24
     return TrainingConfig(math.radians(30), 0.25, 0.45, anchor=0.03, relative=1.0, steps=steps, side=side, batch=batch)
 
@@ -77,7 +77,7 @@ def train_encoder(
         # One view is anywhere, as in the first round; the other is near the pose, as in later ones.
         truth = torch.cat([draw(count), draw(count, 0.5 * torch.rand(count, 1, generator=generator) ** 2)])
         through, own = poses[which] @ invert(truth), torch.rand(2 * count, 1, 1, generator=generator) < 0.3
-        # The input's frame cuts the view. Mostly it lies somewhere else than this image's does, as a new image's will.
+        # The input's border crops the view. It is usually placed at random, as a new image's border will be.
         frames = torch.where(own.to(poses.device), through, draw(2 * count) @ invert(truth))
         light = (2 * torch.rand(2 * count, 5, generator=generator) - 1).to(poses)
         grain = torch.randn(config.side, config.side, generator=generator).to(poses)
@@ -116,7 +116,7 @@ def train_resumably(
     name: str,
     done: Callable[[int], bool] = lambda _: False,
 ) -> None:
-    """Train from the checkpoint's state of that name, if it has one, and freeze. Once it is `done`, it cools."""
+    """Train, resuming from the checkpoint's state `name`, then freeze. Once `done`, the learning rate decays."""
 
     def state() -> State:
         parts = {"encoder": encoder.state_dict(), "optimiser": optimiser.state_dict(), "draws": generator.get_state()}
@@ -140,7 +140,7 @@ def train_resumably(
 
 
 def _loss(encoder: RateEncoder, codes: Tensor, truth: Tensor, config: TrainingConfig) -> Tensor:
-    """For two views of each image, the second views after all the first."""
+    """The training loss. `codes` has two views of each image: all the first views, then all the second."""
     truth = _nearest_equivalent(truth, config.symmetry)
     direction = torch.stack([angle_of(truth).cos(), angle_of(truth).sin()], dim=1)
     # With the true direction put in, a wrong angle does not hide the errors of the other outputs.

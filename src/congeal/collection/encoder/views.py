@@ -1,4 +1,4 @@
-"""Warped and relit views of images, to train on."""
+"""Augmentation for training: views of images with random warps and lighting."""
 
 from dataclasses import dataclass
 
@@ -32,7 +32,7 @@ def drawn_poses(
 
 
 def framed(images: Tensor, through: Tensor, frames: Tensor, side: int) -> Tensor:
-    """Views of images, with plain ground where `frames` look past an image's edge."""
+    """Warp images, and fill with the background value wherever `frames` map outside an image."""
     ground, inside = ground_of(images), sample(torch.ones_like(images), frames, (side, side), "zeros")
     return ground + (sample(images, through, (side, side)) - ground) * inside
 

@@ -19,10 +19,10 @@ from congeal.image.picture import Picture
 
 Grey = NDArray[np.float32]
 
-FRAME_SIDE = 1024  # Frames are looked at with this many pixels along the longer side, at most.
+FRAME_SIDE = 1024  # Frames are reduced to at most this many pixels along the longer side.
 BACKGROUND_FRAMES = 48  # For the median, which shows the background wherever the subject is in under half of them.
 
-_MARGIN = 1.35  # A crop's half-width over the usual subject's reach from its centre.
+_MARGIN = 1.35  # A crop's half-width, in units of the subject's median radius.
 _SUBJECT = 0.3  # The subject is what differs from the background by this share of its peak.
 _DARK = 0.2  # Of the mean brightness. Under it, a contrast would be mostly noise.
 _LIGHT_SAMPLE = 5  # The light is fitted to every fifth row and column.
@@ -38,7 +38,7 @@ class Background:
 
     @classmethod
     def of(cls, frames: Sequence[Grey], size: Size, ignored: Mask | None) -> Background:
-        """From frames as `frame_of` gives them."""
+        """Estimate the background from frames that `frame_of` prepared."""
         background = cls(np.median(frames, axis=0), size, 0)
         seen = usable(Picture(background.median[..., None]), ignored)
         reaches = [reach for frame in frames if (reach := _subject(background._difference(frame, seen))[1])]
@@ -72,9 +72,9 @@ class Background:
             light = np.linalg.lstsq(known[agreeing], levels[agreeing])[0]
             misses = np.abs(known @ light - levels)
         lit = light[0] * self.median + light[1]
-        # As a contrast, or a dark subject would fade wherever the background is dark too.
+        # Use relative contrast, or a dark subject would fade wherever the background is dark too.
         difference = (frame - lit) / (np.abs(frame) + np.abs(lit) + _DARK)
-        difference[np.abs(difference) < 1e-4] = 0  # Rounding, which would be stretched into a subject.
+        difference[np.abs(difference) < 1e-4] = 0  # Rounding error, which normalisation would amplify.
         return difference if seen is None else difference * seen
 
 
@@ -89,7 +89,7 @@ def frame_of(picture: Picture, size: Size) -> Grey:
 
 
 def _subject(difference: Grey) -> tuple[NDArray[np.float64], float]:
-    """The centre of the heaviest blob of difference, and how far it reaches from there; 0 if there is none."""
+    """The centre and radius of the strongest blob in a difference image. The radius is 0 if there is none."""
     strength = cv2.GaussianBlur(np.abs(difference), (0, 0), max(difference.shape) / 250)
     floor = float(np.median(strength[::_LIGHT_SAMPLE, ::_LIGHT_SAMPLE]))
     blobs = strength > floor + _SUBJECT * (strength.max() - floor)

@@ -30,14 +30,14 @@ class Features(ABC):
 
     @abstractmethod
     def describe(self, views: Array) -> Array:
-        """Maps of views (N, C + 1, S, S)."""
+        """Compute the feature maps of views (N, C + 1, S, S)."""
 
     def steer(self, maps: Array, angles: Matrix) -> Array:
         """Change the features' values, in place, as a rotation of the image by `angles` radians would."""
         return maps
 
     def moved(self, maps: Array, through: Matrix, side: int | None = None) -> Array:
-        """Warp maps, or one for all, by matrices (N, 3, 3). This approximates the maps of the warped images."""
+        """Warp N maps, or a single one, by matrices (N, 3, 3). This approximates the maps of the warped images."""
         maps = np.broadcast_to(maps, (len(through), *maps.shape[1:]))
         return self.steer(sample(maps, through, side), angle_of(through))
 
@@ -47,7 +47,7 @@ class Features(ABC):
         return similarity(np.arange(self.turns) * (2 * math.pi / self.turns))
 
     def rotated_copies(self, thumbnails: Thumbnails, progress: Progress) -> Array:
-        """Coarse maps (N, turns, D + 1, h, w). It advances `progress` by `turns`."""
+        """Coarse maps (N, rotations, D + 1, h, w) of rotated copies. It advances `progress` by `rotations`."""
         copies = []
         for turn in self.turn_matrices:
             views = thumbnails.view(turn @ thumbnails.upright(), self.coarse_side, colour=self.colour)

@@ -25,7 +25,7 @@ from congeal.nn.devices import choose_device, has_bfloat16
 from congeal.progress import log
 
 BACKBONE = "facebook/dinov2-small"
-REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"  # A stored model must outlive changes to the main branch.
+REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"  # Pinned, since stored models depend on it.
 PATCH = 14
 
 _MIDDLE = 9  # Layers, of 12. Later layers recognise objects better, but locate their parts less exactly.
@@ -68,7 +68,7 @@ class Dino(Features):
         position = torch.linalg.svd(tokens.mean(0) - tokens.mean((0, 1))).Vh[:_POSITION_COMPONENTS]
         without_position = torch.eye(len(mean), device=mean.device) - position.T @ position
         variances, axes = torch.linalg.eigh(((tokens[usable] - mean) @ without_position).T.cov())
-        # Half-whitened: in full, the faintest directions would count as much as the clearest.
+        # Only half-whitened: full whitening would give the weakest directions as much weight as the strongest.
         half_whitened = axes[:, -_COMPONENTS:] / variances[-_COMPONENTS:].clamp(min=1e-8) ** 0.25
         return cls(
             mean.numpy(force=True), (without_position @ half_whitened).numpy(force=True), weights_sha256(), device
@@ -79,7 +79,7 @@ class Dino(Features):
         cells = views.shape[-1] // PATCH
         shown, mean, projection = (on(choose_device(self.device), each) for each in (views, self.mean, self.projection))
         reduced = functional.normalize((_middle_tokens(shown) - mean) @ projection, dim=-1)
-        # Twice as many cells as patches, so that searches and slopes can fall between them.
+        # Twice as many cells as patches, so that searches and gradients resolve positions between patches.
         maps = functional.interpolate(reduced.mT.unflatten(2, (cells, cells)), scale_factor=2, mode="bilinear")
         valid = functional.avg_pool2d(shown[:, -1:], PATCH // 2)
         return torch.cat([maps * valid, valid], dim=1).contiguous().numpy(force=True)
@@ -111,7 +111,7 @@ def patch_tokens(image: Array, device: str) -> Array:
 
 
 def layer_tokens(image: Array, device: str) -> Array:
-    """The same for the middle and the last layer; (2, patches, 384)."""
+    """The middle and last layers' tokens (2, patches, 384) for an RGB image (H, W, 3) from 0 to 1."""
     view = on(choose_device(device), image).permute(2, 0, 1)[None]
     return _layers(view, (_MIDDLE, 12))[:, 0, 1:].numpy(force=True)
 
@@ -122,7 +122,7 @@ def weights_sha256() -> str:
 
 
 def stored_backbone(sha256: str) -> dict[str, str]:
-    """What a model file says of the weights that it was fitted with."""
+    """The entry in a model file that identifies the weights it was fitted with."""
     return {"name": BACKBONE, "revision": REVISION, "sha256": sha256}
 
 

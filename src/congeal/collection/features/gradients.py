@@ -14,7 +14,7 @@ from congeal.progress import Progress
 
 Planes = TypeVar("Planes", bound=Any)  # Arrays, or the tensors of a model's PyTorch module.
 
-_FAINT = 0.7  # Edges weaker than this share of the view's typical one fade, instead of being raised to full strength.
+_FAINT = 0.7  # Edges weaker than this share of the view's typical edge are not normalised to full strength.
 _WIDE_RANK = 20  # The wide blur's other singular values are under 1e-4.
 _PIXELS_AT_ONCE = 40_000  # So that the intermediate planes stay in the processor's cache.
 
@@ -67,7 +67,7 @@ class Gradients(Features):
 
 
 def gradient_maps(views: Planes, filters: Filters[Planes], stack: Callable[..., Planes]) -> Planes:
-    """The maps of views (N, 2, S, S), in operations that NumPy and PyTorch share."""
+    """The gradient feature maps of views (N, 2, S, S), in operations that NumPy and PyTorch share."""
     smooth, slope, halve, reduce, expand = filters
 
     def wide(planes: Planes) -> Planes:
@@ -97,7 +97,7 @@ def filters_for(side: int) -> Filters[Array]:
 
 
 def gaussian(side: int, centres: Array, sigma: float) -> Array:
-    """A blur along `side` pixels, read at `centres`, as a matrix."""
+    """The matrix of a Gaussian blur along `side` pixels, sampled at `centres`."""
     weights = np.exp(-0.5 * np.square((np.arange(side) - centres[:, None]) / sigma))
     weights *= weights > 1e-4
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""What is known of a pose before it is estimated."""
+"""Constraints on a pose that are known before it is estimated."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class PoseLimits:
         return self if self.zooms is None else replace(self, zooms=self.zooms[which])
 
     def without_stretch(self) -> PoseLimits:
-        """The same limits for a step that can find no more than a similarity."""
+        """These limits with the affine family reduced to similarity, for a step that cannot estimate stretch."""
         return replace(self, family="similarity") if self.family == "affine" else self
 
     def nearest(self, poses: Matrix) -> Matrix:

@@ -1,4 +1,4 @@
-"""The camera's own marks in a collection: bars, rims and captions that every image has at the same pixels."""
+"""Marks that the camera adds: bars, rims and captions that every image of a collection has at the same pixels."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _IN_MOST = 0.75  # Of the pairs.
 
 @dataclass(frozen=True)
 class CameraMarks:
-    """A reduced mask for images of `size`. Images of another size come from another camera, and are left whole."""
+    """A reduced mask of the marks in images of `size`. It does not apply to images of another size."""
 
     mask: Mask
     size: Size
@@ -44,18 +44,18 @@ def hidden_in(picture: Picture, ignored: Mask | None, marks: CameraMarks | None)
 
 
 def reduced(picture: Picture, ignored: Mask | None) -> tuple[Size, Pyramid]:
-    """A picture's size, and as much of it as `camera_marks` needs."""
+    """A picture's size, and a reduced copy for `camera_marks`."""
     size, seen = fitted_within(picture.size, min(_SIDE, max(picture.size))), usable(picture, ignored)
     valid = None if seen is None else resize(seen.astype(np.float32), size) > 0.99
     return picture.size, Pyramid.of_plane(resize(picture.grey(), size), valid)
 
 
 def camera_marks(images: Sequence[tuple[Size, Pyramid]]) -> CameraMarks | None:
-    """What stays at the same pixels from each image to the next, while the rest is replaced or moves."""
+    """Find what stays at the same pixels from each image to the next, while the rest changes or moves."""
     if len({size for size, _ in images}) > 1 or len(images) < 3:
         return None
     found = [find_marks(first, second) for (_, first), (_, second) in pairwise(images)]
-    # If the rest is in place too, what stays is a part in a jig.
+    # If the rest does not move either, the static area is a part in a jig, and not a mark.
     masks = [marks.mask for marks in found if marks is not None and not (marks.solid or marks.in_place)]
     mask = np.sum(masks, axis=0) >= _IN_MOST * len(found)
     return CameraMarks(mask, images[0][0]) if mask.any() else None

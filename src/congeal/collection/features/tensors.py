@@ -23,7 +23,7 @@ class ThumbnailTensors:
     planes: Tensor
     family: PoseFamily = "similarity"
     zooms: Tensor | None = None
-    most_angle: float = math.pi  # Between a pose and upright. Only the angle encoder goes by it.
+    most_angle: float = math.pi  # Between a pose and upright. Only the angle encoder uses it.
 
     @classmethod
     def of(cls, thumbnails: Thumbnails, device: torch.device, *, colour: bool = False) -> ThumbnailTensors:
@@ -47,12 +47,12 @@ class ThumbnailTensors:
         return torch.eye(3).to(self.planes).repeat(self.planes.shape[0], 1, 1)
 
     def level(self, side: float) -> Tensor:
-        """The planes, halved as often as a view of `side` pixels across them allows."""
+        """The planes, halved as often as possible while a view of `side` pixels stays sharp."""
         step = reduction(self.planes.shape[-1], side)
         return functional.avg_pool2d(self.planes, step) if step > 1 else self.planes
 
     def view(self, poses: Tensor, side: int, reach: float = 1.0) -> Tensor:
-        """Planes (N, C + 1, side, side) of the base's square out to `reach`, as the poses align it."""
+        """Warp the thumbnails by their poses to planes (N, C + 1, side, side) that show the base out to `reach`."""
         planes, through = self.level(side / reach), poses * poses.new_tensor([reach, reach, 1])
         light = sample(planes[:, :-1], through, (side, side))
         return torch.cat([light, sample(planes[:, -1:], through, (side, side), "zeros")], dim=1)

@@ -32,7 +32,7 @@ LUMA = (0.299, 0.587, 0.114)
 
 @dataclass(frozen=True)
 class Thumbnail:
-    """`planes` (C + 1, S, S): grey or RGB from 0 to 1, then 1 where that may be used.
+    """A thumbnail. `planes` (C + 1, S, S) are grey or RGB from 0 to 1, followed by a mask of the usable pixels.
 
     They show a *crop* of `size` pixels at `origin` in the image, which is usually all of it, perhaps `mirrored`.
     """
@@ -61,7 +61,7 @@ class Thumbnail:
         return replace(self, planes=np.stack([resize(plane, (side, side)) for plane in self.planes]))
 
     def level(self, side: float, *, colour: bool = False) -> Array:
-        """The planes, halved as often as a view of `side` pixels across them allows. Grey stays grey."""
+        """The planes, halved as often as possible while a view of `side` pixels stays sharp. Grey stays grey."""
         step = reduction(own := self.planes.shape[-1], side)
         if (step, colour) not in self._levels:
             planes = self.planes
@@ -100,7 +100,7 @@ def make_thumbnail(picture: Picture, side: int, *, colour: bool, ignored: Mask |
         small = _filled(resize((light * seen[..., None]).astype(np.float32), (width, height)), share)
     levels = np.sort(small[::2, ::2], axis=None)
     low, high = levels[int(_CLIPPED * len(levels))], levels[-1 - int(_CLIPPED * len(levels))]
-    if low == high:  # A subject smaller than that, on a ground without noise.
+    if low == high:  # The subject is smaller than the clipped share, on a background without noise.
         low, high = small.min(), small.max()
     blank = bool(high - low <= 1e-5 * abs(high))
     small = np.zeros_like(small) if blank else ((small - low) / (high - low)).clip(0, 1)
@@ -123,7 +123,7 @@ def _crop_from_units(size: Size, side: int) -> Transform:
 def _filled(weighted: NDArray[np.float32], share: NDArray[np.float32]) -> NDArray[np.float32]:
     """Undo the weighting by `share`, and fill holes smoothly, so that a mask's outline leaves no edge.
 
-    The PyTorch module does the same with matrix products, which `filters.filled` does not lend itself to.
+    This does not use `filters.filled`, because the PyTorch module must do the same with matrix products.
     """
     filled = np.zeros_like(weighted)
     for sigma in (len(share) / 2, 12, 4, 1.5, 0):
@@ -154,7 +154,7 @@ class Thumbnails:
         return np.tile(np.eye(3), (len(self), 1, 1))
 
     def view(self, poses: Matrix, side: int, reach: float = 1.0, *, colour: bool = False) -> Array:
-        """Planes (N, C + 1, side, side) of the base's square out to `reach`, as the poses align it."""
+        """Warp the thumbnails by their poses to planes (N, C + 1, side, side) that show the base out to `reach`."""
         levels = [thumbnail.level(side / reach, colour=colour) for thumbnail in self.each]
         views = np.empty((len(self), 4 if colour else 2, side, side), np.float32)
         matrices = in_pixels(poses * [reach, reach, 1], levels[0].shape[-1], side)

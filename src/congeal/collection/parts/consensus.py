@@ -19,20 +19,20 @@ from congeal.geometry.families import FREEDOMS, SMALL_MOVES
 from congeal.nn.sampling import invert, similarity
 
 RADIUS = 0.5  # The root mean square distance of the subject from its centre.
-# A match counts while it misses by less than about this. Tightening it slowly avoids most false minima.
+# Inlier tolerances for each iteration. Tightening them slowly avoids most local minima.
 ROUGH = (1.0, 1.0, 0.5, 0.5, 0.3, 0.3, 0.2, 0.2)
 FINE = (0.25,) * 10  # Any tighter, and one well-matched part decides the pose of the whole.
 
 _KEPT = 96  # Matches between two images. More than this are rarely mutual.
 _AGREEING = 0.2
-_STIFFNESS = 0.002  # Against stretching, so that a thin subject does not collapse along its width.
-_JOINT_PACE = 0.8  # Images that all move at once would overshoot.
-_TURN_COST = 0.9  # A start at another angle must beat the given one by this much.
+_STIFFNESS = 0.002  # Regularises stretch, so that a thin subject does not collapse along its width.
+_JOINT_PACE = 0.8  # The step size when all images move at once. A full step would overshoot.
+_TURN_COST = 0.9  # Scales the support of a start at another angle, so that it must win clearly.
 
 
 @dataclass(frozen=True)
 class Matches:
-    """Places (N, E, M, 2) in each image and in each exemplar that show the same part, and their weights."""
+    """Matched points (N, E, M, 2) in each image and in each exemplar, and their weights."""
 
     own: Tensor
     theirs: Tensor
@@ -48,17 +48,17 @@ class Matches:
 
     @classmethod
     def among(cls, parts: Parts) -> Matches:
-        """Of each image with every other."""
+        """Match each image with every other."""
         matches = cls.between(parts, parts)
         matches.weights.diagonal().zero_()
         return matches
 
     def placed(self, placements: Tensor) -> Matches:
-        """With the exemplars' places moved to the base."""
+        """These matches with the exemplars' points mapped to the base."""
         return Matches(self.own, moved(placements, self.theirs), self.weights)
 
     def pairwise(self) -> Matches:
-        """With each pair of an image and an exemplar as an image of its own."""
+        """These matches with each pair of an image and an exemplar as a separate item of the batch."""
         return Matches(*(each.flatten(0, 1)[:, None] for each in (self.own, self.theirs, self.weights)))
 
     def support(self, placements: Tensor) -> Tensor:
@@ -66,7 +66,7 @@ class Matches:
         return self._agreeing(placements)[1].sum(2)
 
     def cloud(self, placements: Tensor) -> tuple[Tensor, Tensor]:
-        """Where in the base the matches agree: points (P, 2), and their weights. That is where the subject is."""
+        """The matched points (P, 2) in the base, and their inlier weights. They show where the subject is."""
         points, weights = self._agreeing(placements)
         return points.flatten(0, 2), weights.flatten()
 
@@ -76,7 +76,7 @@ class Matches:
 
 
 def centred(places: Tensor, weights: Tensor) -> Tensor:
-    """Placements (N, 3, 3) that give weighted points (N, P, 2) the base's centre and radius, unturned."""
+    """Placements (N, 3, 3), without rotation, that give weighted points (N, P, 2) the base's centre and radius."""
     shares = functional.normalize(weights + 1e-9, p=1, dim=1)[..., None]
     middle = (places * shares).sum(1)
     radius = ((places - middle[:, None]).square() * shares).sum((1, 2)).sqrt().clamp(min=0.03)
@@ -91,7 +91,7 @@ def optimise(matches: Matches, placements: Tensor, tolerances: Sequence[float], 
 
 
 def optimise_from_any_angle(matches: Matches, placements: Tensor) -> Tensor:
-    """The best similarities from four starts, a quarter turn apart."""
+    """The best similarity transforms from four starts, 90 degrees apart."""
     turns = similarity(placements.new_tensor([0, 1, 2, 3]) * math.pi / 2)
     ends = torch.stack([optimise(matches, turn @ placements, ROUGH, affine=False) for turn in turns])
     support = torch.stack([matches.support(end).sum(1) for end in ends])
@@ -135,7 +135,7 @@ def _step(matches: Matches, placements: Tensor, tolerance: float, pace: float, *
 
 
 def _stretch(placements: Tensor) -> Tensor:
-    """What placements do in the base beyond a similarity."""
+    """The stretch and shear of placements, in the base."""
     return (
         placements @ invert(nearest_similarity(placements)) * (placements.new_tensor([[1, 1, 0], [1, 1, 0], [0, 0, 1]]))
     )

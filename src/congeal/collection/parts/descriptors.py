@@ -1,4 +1,4 @@
-"""The parts of a subject in clutter: which patches belong to it, and which of another image's they are."""
+"""The parts of a subject in clutter: which patches belong to it, and their matches in another image."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _RIDGE = 1.0  # For each patch. Less lets the subject's outline follow the ellip
 
 @dataclass(frozen=True)
 class TokenGrid:
-    """DINOv2's tokens of views, where each lies (N, P, 2) in its thumbnail, and if it lies inside (N, P)."""
+    """DINOv2's tokens of views, their positions (N, P, 2) in the thumbnail, and which are inside it (N, P)."""
 
     tokens: Tokens
     places: Tensor
@@ -42,7 +42,7 @@ class TokenGrid:
 
 @dataclass(frozen=True)
 class Parts:
-    """Descriptors (N, K, D) of length 1, their places (N, K, 2), and how surely each is of the subject (N, K)."""
+    """Unit descriptors (N, K, D), their positions (N, K, 2), and the confidence (N, K) that each is of the subject."""
 
     descriptors: Tensor
     places: Tensor
@@ -67,7 +67,7 @@ class Projection:
 
     @classmethod
     def of(cls, grid: TokenGrid, weights: Tensor, shares: tuple[float, float]) -> Projection:
-        """`shares` weigh the middle and the last layer."""
+        """Fit the projection to weighted patches. `shares` are the weights of the middle and the last layer."""
         described, weights = grid.described().flatten(0, 1), weights.flatten() + 1e-6
         mean = weights @ described / weights.sum()
         scale = mean.new_tensor(shares).repeat_interleave(len(mean) // 2)[:, None]
@@ -89,14 +89,14 @@ def fit_subject_classifier(grid: TokenGrid, within: Tensor, beyond: Tensor) -> T
         known, truth = features[labelled], within[labelled].float()
         ridge = _RIDGE * len(known) * torch.eye(known.shape[1], device=known.device)
         subject = torch.linalg.solve(known.T @ known + ridge, known.T @ truth)
-        # An ellipse holds some ground, and a second subject may lie outside it. Neither should count in training.
+        # An ellipse holds some background, and a second subject may lie outside it. Neither should count in training.
         predicted = features @ subject
         within, beyond = (within | ~beyond) & (predicted > 0.5), (beyond & (predicted < 0.5)) | (predicted < 0.25)
     return subject
 
 
 def subject_weights(grid: TokenGrid, subject: Tensor) -> Tensor:
-    """How surely each patch (N, P) is of the subject."""
+    """The confidence (N, P) that each patch belongs to the subject."""
     predicted = grid.tokens.last @ subject[:-1] + 10 * subject[-1]
     return ((predicted - 0.2) / 0.4).clamp(1e-3, 1) * grid.inside
 
@@ -115,5 +115,5 @@ def partners(parts: Parts, exemplars: Parts) -> tuple[Tensor, Tensor]:
 
 
 def moved(matrices: Tensor, points: Tensor) -> Tensor:
-    """Points (..., P, 2) through affine matrices (..., 3, 3)."""
+    """Apply affine matrices (..., 3, 3) to points (..., P, 2)."""
     return points @ matrices[..., :2, :2].mT + matrices[..., None, :2, 2]

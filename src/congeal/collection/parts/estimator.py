@@ -36,7 +36,7 @@ _BATCH = 8
 
 @dataclass(frozen=True)
 class Exemplars:
-    """Parts whose places are in the base, and the projection of their descriptors."""
+    """Parts with positions in the base, and the projection of their descriptors."""
 
     projection: Projection
     parts: Parts
@@ -89,7 +89,7 @@ class PartsEstimator:
 
     def network(self) -> nn.Module:
         raise InputError(
-            "this model is of subjects in clutter, which it finds with DINOv2, so it is not one network; "
+            "this model is for subjects in clutter, which it finds with DINOv2, so it is not one network; "
             "align with it instead"
         )
 
@@ -129,12 +129,12 @@ class PartsEstimator:
             # A photo may be mostly of something else.
             likeness = likeness.maximum(close_grid.tokens.embedding @ self.embedding)
             placements = optimise(self.close.matched(close_grid, self.subject)[1], placements, FINE, affine=affine)
-        # The close view's matches would agree with any pose that it was cut at, so they give no score.
+        # The close view's matches would agree with any pose that it was cropped at, so they are not scored.
         return placements, agreeing_shares(matches, placements), likeness
 
 
 def usual_places(parts: Parts) -> Tensor:
-    """The places (P, 2) of the base near which a good share of the images have some of their subject."""
+    """The points (P, 2) of the base that the subject covers in many of the images."""
     sure = parts.weights >= parts.weights.max() / 2
     places = parts.places[sure]
     near = [torch.cdist(places, own[kept]).le(0.1).any(1) for own, kept in zip(parts.places, sure, strict=True)]

@@ -31,11 +31,11 @@ from congeal.nn.sampling import distance, invert, similarity
 from congeal.progress import Progress, log
 
 # Shares of DINOv2's middle and last layer. The last finds a part anywhere; the middle one places it exactly,
-# but mistakes a like position for a like part until the images are roughly aligned.
+# but confuses a similar position with a similar part until the images are roughly aligned.
 _WIDE_LAYERS, _CLOSE_LAYERS = (0.0, 1.0), (1.0, 0.6)
 _WITHIN, _BEYOND = 1.3, 2.5  # Standard deviations from the subject's centre.
 _MARGIN = 1.2
-_OUTLIER = 0.3  # Of the median score, or of the median likeness to the collection's embedding.
+_OUTLIER = 0.3  # Of the median score, or of the median cosine similarity to the collection's embedding.
 _CHANCE = 0.15  # Unrelated photos mostly score less than this.
 _ONE_KIND = 0.15  # The embeddings of unrelated photos are nearly orthogonal. Those of one kind are not.
 _PROBES, _ASKEW = 8, 0.3
@@ -45,7 +45,7 @@ EXEMPLARS = 40
 @torch.no_grad()
 def mirror_likeness(images: Thumbnails, device: str, progress: Progress) -> Array:
     """How well each image, and its mirror image, matches each other image; (2, N, N)."""
-    progress.begin("Finding which way each faces", 1)
+    progress.begin("Finding mirrored images", 1)
     thumbnails = ThumbnailTensors.of(images, choose_device(device), colour=True)
     both = ThumbnailTensors(torch.cat([thumbnails.planes, thumbnails.in_mirror().planes]))
     _, _, parts, _ = _wide_parts(both)
@@ -119,7 +119,7 @@ def _from_nothing(parts: Parts, matches: Matches) -> Tensor:
 
 
 def _follows_content(estimator: PartsEstimator, thumbnails: ThumbnailTensors, placements: Tensor) -> bool:
-    """Whether the first exemplars end in the same place when they are rotated and shifted.
+    """Whether the first exemplars align to the same pose after they are rotated and shifted.
 
     DINOv2's tokens also encode where they lie in a view, so even patches of one texture match each other.
     """

@@ -17,15 +17,15 @@ from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.units import distance
 
 _TIED = 0.02  # A median margin under this means that other poses fit as well: the subject may be symmetric.
-_QUICK_SHARE = 0.75  # Of the median quick score. Higher catches rougher poses, and rejects more good ones.
+_QUICK_SHARE = 0.75  # Of the median quick score. A higher value rejects more rough poses, and more good ones.
 _OUTLINE_SCORE = 0.85
-STIFF_SCORE = 0.95  # Views of one stiff subject match better than this.
-_BENDING_SIDE = 20  # Pixels. At this size a turned head still overlaps the template's, and so counts.
+STIFF_SCORE = 0.95  # Views of one rigid subject match better than this.
+_BENDING_SIDE = 20  # Pixels. At this size an animal's head overlaps the template's even in another posture.
 _OUTLINE_GAP = 0.008  # Units. If detail moves the median pose further from the outline's, the outline decides.
 
 
 def calibrate(found: Congealed, thumbnails: Thumbnails, *, deformable: bool) -> tuple[TemplateEstimator, Matrix]:
-    """An estimator, and the poses that it would give the sample. An animal is `deformable`."""
+    """An estimator, and the poses that it would give the sample. `deformable` is for subjects such as animals."""
     kept, symmetry = accepted(found), symmetry_of(found)
     poses, weights = found.poses, kept.astype(float)
     view = FeatureView(GRADIENTS, GRADIENTS.coarse_side, found.fine.view.reach)
@@ -47,7 +47,7 @@ def calibrate(found: Congealed, thumbnails: Thumbnails, *, deformable: bool) -> 
         trusted_score=max(float(np.quantile(scores, 0.1)), float(np.quantile(wrong, 0.95))),
         least_quick_score=_QUICK_SHARE * float(np.median(match_with_others(maps, weights)[kept])),
     )
-    # Variants would let in other things with gradients, and where a similar kind is known.
+    # Variants would accept wrong subjects if the features are gradients, or if a similar kind is known.
     varied = (
         found.fine.view.features is not GRADIENTS and found.outlier_share == OUTLIER and kept.sum() >= FEWEST_MEMBERS
     )

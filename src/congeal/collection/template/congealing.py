@@ -23,14 +23,14 @@ from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.units import Array, angle_of, distance, similarity, unit_grid, zoom_of
 from congeal.progress import Progress
 
-_STARTS = 4  # A start from an unusual image ends badly. Each further start costs a few searches of the panel.
+_STARTS = 4  # A start from an unusual image ends badly. Each further start costs a few searches.
 _TRIAL_IMAGES = 24  # Images on which the starts are compared.
 _ROUNDS = 2
 _SAME_PEAK = 0.2  # Units. A search finds a pose to about half of this.
 _FOLDS = 3  # An image is searched against the other folds, or it would only find itself.
 # An image that scores under this share of the median is not of the collection's kind.
 OUTLIER = 0.6
-_SUBJECT = 0.3  # The subject is where agreement rises this share of the way from the ground's to the best.
+_SUBJECT = 0.3  # The subject is where agreement rises this share of the way from the background's to the best.
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Congealed:
 def congeal(
     thumbnails: Thumbnails, features: Features, generator: np.random.Generator, progress: Progress
 ) -> Congealed:
-    """Search against a template, and rebuild it from the best poses, in turns. Then do the same with refinement."""
+    """Alternate between searching against a template and rebuilding it, then between refining and rebuilding it."""
     progress.begin(f"Finding the common pose ({features.name})", features.turns + _STARTS + 4)
     rotated = RotatedMaps.of(thumbnails, features, progress)
     poses, weights = _adjusted(rotated, search(rotated, _best_start(rotated, generator, progress))[0][:, 0])
@@ -100,7 +100,7 @@ def refine_jointly(
 
 
 def _subject_radius(template: Array) -> float:
-    """How far from the base's centre the subject of a coarse template reaches, with a margin."""
+    """The radius of a coarse template's subject about the base's centre, with a margin."""
     energy = energy_of(template)
     ground = np.median(energy)
     subject = energy >= ground + _SUBJECT * (energy.max() - ground)
@@ -109,7 +109,7 @@ def _subject_radius(template: Array) -> float:
 
 
 def _best_start(rotated: RotatedMaps, generator: np.random.Generator, progress: Progress) -> Array:
-    """The template that a panel of images agrees on best, of those grown from a few single images."""
+    """Build a template from each of a few single images, and return the one that the trial images match best."""
     rotated = rotated[generator.permutation(len(rotated))[:_TRIAL_IMAGES]]
     zooms = rotated.limits.zooms
     outcomes: list[tuple[float, Array, Matrix]] = []
@@ -132,7 +132,7 @@ def _differ_by_one_turn(poses: Matrix, others: Matrix) -> bool:
 
 
 def _upright(rotated: RotatedMaps, poses: Matrix, weights: Array) -> Matrix:
-    """The same poses, with the base turned to where the images agree best. DINOv2 works best upright."""
+    """Rotate the base to the angle at which the images agree best, since DINOv2 works best on upright subjects."""
     turns = similarity(np.arange(ANGLES) * (2 * math.pi / ANGLES))
     return poses @ max(turns, key=lambda turn: match_with_others(rotated.at(poses @ turn), weights) @ weights)
 
@@ -151,7 +151,7 @@ def _searched_again(
 
 
 def _search_by_folds(rotated: RotatedMaps, poses: Matrix, weights: Array) -> tuple[Matrix, Array]:
-    """Search each fold against the others, whose new poses count at once."""
+    """Search each fold against the mean of the others. Later folds use the new poses of earlier ones."""
     maps, found, every = rotated.at(poses), [], np.arange(len(rotated))
     for fold in np.array_split(every, min(_FOLDS, len(rotated))):
         found.append(search(rotated[fold], average(maps, weights * ~np.isin(every, fold))))
@@ -170,7 +170,7 @@ def _adjusted(rotated: RotatedMaps, poses: Matrix, *, centre: bool = True) -> tu
         weights = _weights(match_with_others(maps, weights))
     if centre:
         poses = poses @ centring(average(maps, weights))
-        if limits.angles is not None:  # The limit is on the turn from the usual angle.
+        if limits.angles is not None:  # The limit is on the rotation from the mean angle.
             poses = poses @ similarity(limits.angles.middle - np.angle(np.exp(1j * angle_of(poses)) @ weights))
         if limits.zooms is None:
             poses = poses @ similarity(0.0, np.exp(-np.average(np.log(zoom_of(poses)), weights=weights)))

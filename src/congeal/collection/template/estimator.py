@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _TEMPLATES = ("coarse", "fine", "outline", "quick")
 _SUBJECT = 0.1  # The share of a template's strongest energy that still belongs to the subject.
 # Of the lowest accepted score, which makes it half of the median. A variant is the mean of a few images, so it matches
-# less well than the template does. Things of other kinds reach about half of this.
+# less well than the template does. Subjects of other kinds reach about half of this.
 _UNUSUAL = 5 / 6
 
 
@@ -162,11 +162,11 @@ class TemplateEstimator:
         )
 
     def _search(self, thumbnails: Thumbnails, zooms: Matrix | None = None) -> tuple[Matrix, Array]:
-        """At the `zooms`, or at all, unless the images' sizes fix them."""
+        """Search at the given `zooms`, or by default at all. For rigid poses, the images' sizes set the zooms."""
         features, fixed = self.coarse.view.features, thumbnails.limits.zooms
         search = self.coarse.prepared(Search.of, features, zooms_for(zooms if fixed is None else fixed))
         peaks, heights = search.peaks(rotated := RotatedMaps.of(thumbnails, features))
-        if features is GRADIENTS:  # The maps at hand are good enough for the first steps, which saves an iteration.
+        if features is GRADIENTS:  # The coarse maps are good enough for the first steps, which saves an iteration.
             limits = thumbnails.limits.without_stretch()
             peaks[:, 0] = self.coarse.improve(rotated.at(best := limits.nearest(peaks[:, 0])), best, limits)
         return peaks, heights

@@ -24,7 +24,7 @@ def match(maps: Array, templates: Array) -> Array:
 
 
 def average(maps: Array, weights: Array) -> Array:
-    """The template (1, D + 1, h, w) that weighted maps make."""
+    """The weighted mean of maps, as a template (1, D + 1, h, w)."""
     return _normalised(np.tensordot(weights.astype(np.float32), maps, 1)[None], float(weights.sum()))
 
 
@@ -51,7 +51,7 @@ def centring(template: Array) -> Matrix:
 
 @dataclass(frozen=True)
 class Linearised:
-    """A template and its slopes along each small move, from which a Gauss-Newton step is two matrix products."""
+    """A template and its derivatives by each pose parameter. With these, a Gauss-Newton step is two products."""
 
     moves: Matrix  # (K, 2, 3)
     terms: Array  # (K + 1, D * cells), under the window.
@@ -77,7 +77,7 @@ class Linearised:
     def step(self, maps: Array) -> Matrix:
         """Matrices (N, 3, 3) that warp the maps closer to the template.
 
-        It fits maps = gain * (template + its slopes along each small move), which maximises their correlation.
+        It fits maps = gain * (template + its derivatives * the parameters), which maximises their correlation.
         """
         target = (_flat(maps[:, :-1] * maps[:, -1:]) @ self.terms.T).astype(np.float64)
         solution = np.linalg.solve(self.normal(_flat(np.square(maps[:, -1]))), target[..., None])[..., 0]
@@ -93,6 +93,6 @@ def _flat(values: Array) -> Array:
 
 
 def _normalised(sums: Array, total: float) -> Array:
-    # Where few images reach, the template fades instead of copying those few.
+    # Where few images overlap, the template fades instead of copying those few.
     sums /= sums[:, -1:].clip(min=0.5 * total + 1e-9)
     return sums

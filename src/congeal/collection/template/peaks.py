@@ -1,4 +1,4 @@
-"""The choice among the peaks of a search, which are an image's rival poses."""
+"""Choosing an image's pose among the peaks of a search."""
 
 import math
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Choice(NamedTuple):
 def best_peak(
     template: Template, thumbnails: Thumbnails, peaks: Matrix, heights: Array, guess: tuple[Matrix, Array] | None = None
 ) -> Choice:
-    """Refine the highest peak of a search and its contenders, and choose. A `guess` of poses and scores competes."""
+    """Refine the highest peaks of a search, and choose the best. A `guess` of poses and scores is a candidate too."""
     peaks[:, 0], scores = template.refine(thumbnails, thumbnails.limits.nearest(peaks[:, 0]))
     return against_rivals(template, thumbnails, peaks, heights, scores, guess)
 
@@ -40,7 +40,7 @@ def against_rivals(
     guess: tuple[Matrix, Array] | None = None,
     scored_by: Array | None = None,
 ) -> Choice:
-    """The same, when the first peak is refined already. Each image may be `scored_by` a template of its own."""
+    """Choose among peaks of which the first is already refined. `scored_by` may give each image its own template."""
     peaks, shares = peaks.copy(), heights / heights[:, :1].clip(min=1e-6)
     scores = first_scores[:, None] * shares
     contenders = np.argwhere(shares[:, 1:] > _CONTENDER)

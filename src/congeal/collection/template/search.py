@@ -19,7 +19,7 @@ ANGLES = 32
 ZOOMS = tuple(2 ** (step / 3) for step in range(-3, 4))
 PEAKS = 4
 
-_FURTHEST = 0.75  # How far from an image's centre its subject's may lie, in units.
+_FURTHEST = 0.75  # The largest distance of a subject's centre from its image's centre, in units.
 _ZOOM_PRIOR = 0.08  # The share of its score that a match loses at a zoom of 2 or a half.
 _PEAK_WIDTH = 2  # Steps of angle on either side that belong to the same peak.
 _AT_ONCE = 28  # Images times zooms. Few, so that their spectra stay in the processor's cache.
@@ -27,7 +27,7 @@ _AT_ONCE = 28  # Images times zooms. Few, so that their spectra stay in the proc
 
 @dataclass(frozen=True)
 class RotatedMaps:
-    """Coarse maps (N, turns, D + 1, h, w) of turned copies of images, which are computed once and searched often."""
+    """Coarse maps (N, rotations, D + 1, h, w) of rotated copies of images, computed once and searched often."""
 
     features: Features
     maps: Array
@@ -44,7 +44,7 @@ class RotatedMaps:
         return RotatedMaps(self.features, self.maps[which], self.limits[which])
 
     def at(self, poses: Matrix) -> Array:
-        """Each image's maps as its pose aligns them, from the copy that is turned most like it."""
+        """Each image's maps, warped by its pose from the copy with the nearest rotation."""
         count = self.features.turns
         nearest = np.round(angle_of(poses) * count / (2 * math.pi)).astype(int) % count
         through = invert(self.features.turn_matrices)[nearest] @ poses
@@ -53,7 +53,7 @@ class RotatedMaps:
 
 @dataclass(frozen=True)
 class Search:
-    """A template at every zoom, and at every angle between two rotated copies of an image."""
+    """Exhaustive search for a template. It holds its spectra at every zoom, and every angle between two copies."""
 
     spectra: Spectra
     angles: Array
@@ -63,7 +63,7 @@ class Search:
 
     @classmethod
     def of(cls, template: Array, features: Features, zooms: tuple[float, ...] = ZOOMS) -> Search:
-        """`template` is maps (1, D + 1, h, w)."""
+        """Prepare the search for a template (1, D + 1, h, w)."""
         side, steps = template.shape[-1], ANGLES // features.turns
         reach = math.ceil(_FURTHEST * side / 2)
         canvas = 2 * math.ceil(0.5 * side + 0.75 * reach)  # Wide enough that little wraps around.
@@ -115,7 +115,7 @@ class Search:
 
 
 def search(rotated: RotatedMaps, template: Array) -> tuple[Matrix, Array]:
-    """`Search.peaks`, for a template that is used once."""
+    """Find each image's best poses and their scores, for a template that is searched for only once."""
     return Search.of(template, rotated.features, zooms_for(rotated.limits.zooms)).peaks(rotated)
 
 
@@ -128,7 +128,7 @@ def zooms_for(needed: Matrix | None) -> tuple[float, ...]:
 
 
 def _around_the_circle(by_angle: Array) -> tuple[Array, Array]:
-    """Indices and heights (N, PEAKS) of the highest peaks."""
+    """Indices and heights (N, PEAKS) of the highest peaks over the angles, which wrap around."""
     rows, indices, heights = np.arange(len(by_angle))[:, None], [], []
     for _ in range(PEAKS):
         indices.append(by_angle.argmax(1)[:, None])

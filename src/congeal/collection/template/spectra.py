@@ -19,19 +19,19 @@ _KEPT = 0.6
 
 @dataclass(frozen=True)
 class Spectra:
-    """The transforms on a canvas of one size, and back to the shifts of up to `reach` cells."""
+    """Truncated Fourier transforms on a canvas of one size, and their inverses for shifts of up to `reach` cells."""
 
     canvas: int
     reach: int
 
     def of_patterns(self, patterns: Array) -> Array:
-        """Patterns (P, D, S, S), ready for `correlations`."""
+        """The spectra of patterns (P, D, S, S), in the layout that `correlations` takes."""
         spectra = self._forward(patterns).transpose(3, 2, 0, 1)
         blocks = np.block([[spectra.real, spectra.imag], [-spectra.imag, spectra.real]])
         return np.ascontiguousarray(blocks)
 
     def correlations(self, maps: Array, patterns: Array) -> Array:
-        """Of maps (N, D, S, S) with patterns, about their centres; (shifts along x, shifts along y, P, N)."""
+        """Cross-correlate maps (N, D, S, S) with patterns about their centres; (x shifts, y shifts, P, N)."""
         spectra = self._forward(maps).transpose(3, 2, 1, 0)
         products = patterns @ np.ascontiguousarray(np.concatenate([spectra.real, spectra.imag], axis=2))
         down, across = _inverse(self.canvas, self.reach)
@@ -39,7 +39,7 @@ class Spectra:
         return (across @ rows.reshape(across.shape[1], -1)).reshape(len(across), len(across), -1, len(maps))
 
     def _forward(self, planes: Array) -> Array:
-        """(..., frequencies along y, frequencies along x)"""
+        """The planes' spectra (..., frequencies along y, frequencies along x)."""
         side = planes.shape[-1]
         down, across = _forward(self.canvas, side)
         rows = (planes.reshape(-1, side) @ across).view(np.complex64)
@@ -47,7 +47,7 @@ class Spectra:
 
 
 def _waves(canvas: int, places: Array) -> Array:
-    """(frequencies, places), from the lowest negative frequency to the highest."""
+    """The Fourier basis (frequencies, places), from the most negative frequency to the most positive."""
     highest = math.floor(_KEPT * canvas / 2)
     return np.exp(2j * math.pi / canvas * np.arange(-highest, highest + 1)[:, None] * places).astype(np.complex64)
 
@@ -60,7 +60,7 @@ def _forward(canvas: int, side: int) -> tuple[Array, Array]:
 
 @cache
 def _inverse(canvas: int, reach: int) -> tuple[Array, Array]:
-    """Real matrices that act on real and imaginary parts in turn."""
+    """The inverse transform, as real matrices that act on interleaved real and imaginary parts."""
     waves = np.ascontiguousarray(_waves(canvas, np.arange(-reach, reach + 1)).T.conj()) / canvas
     half = waves[:, waves.shape[1] // 2 :].copy()
     half[:, 1:] *= 2  # For the negative frequencies along x, which mirror these.

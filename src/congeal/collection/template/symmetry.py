@@ -1,4 +1,4 @@
-"""Poses of a template that look like its own."""
+"""A template's rotational symmetry, and the wrong poses that resemble the right one."""
 
 import math
 
@@ -15,7 +15,7 @@ _ROUND = 0.94  # A template that matches itself this well at every angle has no 
 
 
 def symmetry_step(template: Template) -> float | None:
-    """The degrees by which a template can be turned onto itself: 0 if by any, None if only by 360."""
+    """The smallest rotation in degrees that maps a template onto itself: 0 if any does, None if only 360 does."""
     maps, features = template.maps, template.view.features
     centre = centring(maps)
 
@@ -32,6 +32,6 @@ def symmetry_step(template: Template) -> float | None:
 
 
 def decoys(template: Array) -> Array:
-    """Maps (K, D + 1, h, w) of a template of gradients in the wrong poses that resemble it most: end for end, say."""
+    """Maps (K, D + 1, h, w) of a gradient template in the wrong poses that resemble it most, such as reversed."""
     peaks, _ = search(RotatedMaps(GRADIENTS, GRADIENTS.quarter_turns(template)), template)
     return GRADIENTS.moved(template, peaks[0, 1:])

@@ -1,7 +1,7 @@
-"""The test of a template that needs no labels: do held-out, freshly turned views end in the pose that was found?
+"""Testing a template without labels: do held-out, randomly rotated views align to the pose that was found?
 
 A score says how alike the images are, which differs from one collection to the next. This says whether the poses
-follow the subject. Those that follow frames, bars or backgrounds do not survive a turn behind a round window.
+follow the subject. Those that follow frames, bars or backgrounds change when an image is rotated under a round window.
 """
 
 import math
@@ -30,14 +30,14 @@ _VIEWS = 24
 _IMAGES = 48  # For the templates.
 _FOLDS = 3
 _ZOOM, _SHIFT = 0.15, 0.15  # A view's largest logarithmic zoom, and its shift in units.
-_SMALL_TURN = math.radians(20)  # Where the user rules large turns out, the subject may have no pose without that.
-_CLOSE, _ROUGH = 0.15, 0.3  # Of the subject's radius: turns of about 12 and 24 degrees.
+_SMALL_TURN = math.radians(20)  # Used with an angle limit, since the pose may be ambiguous without that limit.
+_CLOSE, _ROUGH = 0.15, 0.3  # Of the subject's radius: rotations of about 12 and 24 degrees.
 _EDGES_CLOSE = 0.1  # Refining starts at the pose itself, so it has to end closer.
 
 
 @dataclass(frozen=True)
 class Stability:
-    """The shares of the views that end in their image's pose."""
+    """The shares of the test views that align to their image's pose, closely and roughly."""
 
     close: float
     rough: float
@@ -46,7 +46,7 @@ class Stability:
 def stability(
     found: Congealed, thumbnails: Thumbnails, generator: np.random.Generator, *, pairwise: bool = False
 ) -> Stability:
-    """Cross-validate the poses of the accepted images. Each view is laid on a template that its image is not in.
+    """Cross-validate the poses of the accepted images. Each view is aligned with a template without its image.
 
     With `pairwise`, the template is a single other image. Only copies of one rigid part pass that test.
     """
@@ -83,7 +83,7 @@ def stability(
 def _random_views(
     thumbnails: Thumbnails, poses: Matrix, generator: np.random.Generator, *, colour: bool
 ) -> tuple[Thumbnails, Matrix]:
-    """Each image at a random angle, zoom and shift behind a round window, and the matrices that show it so."""
+    """Each image at a random angle, zoom and shift under a round window, and the matrices that were applied."""
     limits, draws = thumbnails.limits.without_stretch(), generator.uniform(-1, 1, (len(poses), 4))
     through = similarity(
         draws[:, 0] * (math.pi if limits.angles is None else _SMALL_TURN),

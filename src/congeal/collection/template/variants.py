@@ -1,6 +1,6 @@
 """Further templates for the unusual members of a collection, such as faces in profile.
 
-The mean of all images shows none of them. The few images at each end of the main directions of variation come close.
+The mean of all images resembles none of them. The mean of a few at each end of a principal component is closer.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ class Variants:
 
     @classmethod
     def of(cls, coarse: Array, fine: Array) -> Variants:
-        """From the aligned members' maps, by principal component analysis."""
+        """Build variants from the aligned members' maps, by principal component analysis."""
         points = fine[:, :-1].reshape(len(fine), -1)
         points = points - points.mean(0)
         places = np.linalg.eigh(points @ points.T)[1][:, -_COMPONENTS:].T

@@ -18,12 +18,12 @@ from congeal.geometry.units import Array, distance, invert, similarity
 Prepared = TypeVar("Prepared")
 
 _BATCH = 32
-_SETTLED = 0.25  # Pixels of a view. An iteration that moves a pose less leaves a small fraction of that to gain.
+_SETTLED = 0.25  # Pixels of a view. Refinement has converged once an iteration moves a pose less than this.
 
 
 @dataclass(frozen=True)
 class FeatureView:
-    """How the base is turned into maps: by which features, at how many pixels, and how far out from its centre."""
+    """How feature maps are computed from the base: the features, the side in pixels, and the radius covered."""
 
     features: Features
     side: int
@@ -37,7 +37,7 @@ class FeatureView:
         return np.concatenate([self.features.describe(batch) for batch in views])
 
     def change(self, poses: Matrix, others: Matrix) -> Matrix:
-        """What takes the views at `others` to those at `poses`, in the view's own units."""
+        """The matrices that map the views at `others` to those at `poses`, in the view's own units."""
         return similarity(0.0, 1 / self.reach) @ invert(poses) @ others @ similarity(0.0, self.reach)
 
     def settled(self, poses: Matrix, others: Matrix) -> Array:
@@ -54,7 +54,7 @@ class Template:
     _prepared: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def prepared(self, prepare: Callable[..., Prepared], *arguments: Hashable) -> Prepared:
-        """`prepare(maps, *arguments)`, remembered."""
+        """Call `prepare(maps, *arguments)`, and cache the result."""
         if (key := (prepare, arguments)) not in self._prepared:
             self._prepared[key] = prepare(self.maps, *arguments)
         return self._prepared[key]

@@ -22,7 +22,7 @@ _SURE = 0.9  # An angle is accepted if it is at least this likely to be correct.
 
 
 class UprightNetwork(nn.Module):
-    """As an `EncoderNetwork`. Its check costs nothing, so it is always made."""
+    """An angle encoder with the interface of an `EncoderNetwork`. Its check costs nothing, so it always runs."""
 
     def __init__(self, encoder: AngleEncoder) -> None:
         super().__init__()
@@ -35,7 +35,7 @@ class UprightNetwork(nn.Module):
 
 @dataclass(frozen=True)
 class UprightEstimator:
-    """A `PoseEstimator` whose score is the encoder's own chance that the angle is right."""
+    """A `PoseEstimator` whose score is the encoder's own probability that the angle is right."""
 
     encoder: AngleEncoder
 

@@ -56,14 +56,14 @@ def pose_in(bins: Tensor, residuals: Tensor) -> Tensor:
 
 
 def upright_poses(encoder: AngleEncoder, thumbnails: ThumbnailTensors) -> tuple[Tensor, Tensor, Tensor]:
-    """Poses (N, 3, 3); the chance that each one's angle is right; and the chance that it is within the limit at all.
+    """Poses (N, 3, 3), the probability that each angle is right, and the probability that it is within the limit.
 
-    The first chance is given that the angle is within the limit, unless that is less likely than for a random angle.
+    The first is conditional on the angle being within the limit, unless that is less likely than for a random angle.
     The second is relative to a random angle's. Both are at most 1.
     """
     grey, poses = thumbnails.level(SIDE)[:, :1], thumbnails.upright()
     views = windowed(sample_on_ground(grey, poses, (SIDE, SIDE)))
-    # Quarter turns need no resampling, and the encoder errs differently on each.
+    # Rotations by 90 degrees need no resampling, and the encoder's errors differ between them.
     logits, residuals = encoder(views)
     for quarter in 1, 2, 3:
         views = views.transpose(2, 3).flip(2)
@@ -90,5 +90,5 @@ def _with_neighbours(chances: Tensor, weight: float) -> Tensor:
 
 
 def likeliest(chances: Tensor, allowed: Tensor) -> Tensor:
-    """An angle between two bins has half of its chance in each."""
+    """The most probable allowed bin. Neighbours count half, since an angle between two bins is split over both."""
     return (_with_neighbours(chances, 0.5) + allowed).argmax(1)

@@ -1,4 +1,4 @@
-"""Training the angle encoder on turned copies of a sample. Each image's own pose counts as upright."""
+"""Training the angle encoder on rotated copies of a sample. Each image's own pose counts as upright."""
 
 import math
 
@@ -17,10 +17,10 @@ from congeal.nn.training import Schedule, seeded
 from congeal.progress import Progress
 
 _ANYWHERE, _NEARBY = Ranges(math.pi, 0.15, 0.25), Ranges(0.5, 0.15, 0.25)
-_BATCH, _NEARBY_VIEWS = 96, 38  # Those are what the later rounds see.
-_OWN_FRAME = 0.3  # The share of views whose frame lies where their image's does.
+_BATCH, _NEARBY_VIEWS = 96, 38  # The nearby views are like those of the later rounds.
+_OWN_FRAME = 0.3  # The share of views that keep their image's own border.
 _RATE = 4e-3
-_DISTANCE_WEIGHT = 8.0  # Beside the cross-entropy of the bins.
+_DISTANCE_WEIGHT = 8.0  # Relative to the cross-entropy of the bins.
 _LIGHT = (0.5, 0.5, 1, 0.5, 1)  # Shares of the ranges of `relit`. Small pictures are often dark and noisy already.
 
 
@@ -58,7 +58,7 @@ def train_angle_encoder(
 
 
 def binned_loss(logits: Tensor, residuals: Tensor, truth: Tensor) -> Tensor:
-    """The two bins on either side of the true angle share it, by how near each is."""
+    """Cross-entropy plus pose error for the two bins around the true angle, weighted by how near each is."""
     place, surprise = angle_of(truth) / BIN_WIDTH, -logits.log_softmax(1)
     total = logits.new_zeros(())
     for nearest in place.floor(), place.floor() + 1:

@@ -8,8 +8,8 @@ import numpy as np
 
 from congeal.geometry.units import Array
 
-_SHRINKAGE = 0.3  # Of the mean variance, added in every direction. With less, a few examples amplify chance.
-_SHARED = 0.5  # The covariance that all places share counts as this many examples of each.
+_SHRINKAGE = 0.3  # Of the mean variance, added in every direction. With less, a few examples give noisy distances.
+_SHARED = 0.5  # The covariance pooled over all positions has the weight of this many examples.
 _COVARIANCE_ROWS = 16_000
 _BANK = 8000  # Patches. More take longer to search than DINOv2 takes to describe a part.
 
@@ -18,13 +18,13 @@ class Detector(Protocol):
     def __init__(self, examples: Array) -> None: ...
 
     def distances(self, patches: Array) -> Array:
-        """(patches,), for one part's vectors (patches, D)."""
+        """The distance (patches,) of each of one part's feature vectors (patches, D) from the examples."""
 
 
 class SamePlace:
-    """A Mahalanobis distance for each place, as in PaDiM (Defard and others, 2021). It sees missing pieces too.
+    """A Mahalanobis distance for each position, as in PaDiM (Defard and others, 2021). It also finds missing pieces.
 
-    A place's covariance is that of its own examples, plus one that all places share, so that a few examples suffice.
+    A position's covariance is that of its own examples plus one pooled over all positions, so a few examples suffice.
     """
 
     def __init__(self, examples: Array) -> None:
@@ -33,7 +33,7 @@ class SamePlace:
         self._whitening = _whitening(deviations)
         own = (deviations.reshape(-1, deviations.shape[-1]) @ self._whitening).reshape(deviations.shape)
         del deviations
-        # By Woodbury's identity, the inverse of a place's covariance needs only that of its examples' Gram matrix.
+        # By Woodbury's identity, the inverse of a position's covariance needs only that of its examples' Gram matrix.
         gram = own @ own.mT
         gram += (_SHARED * np.trace(gram.mean(0)) / count + 1e-6) * np.eye(count, dtype=np.float32)
         self._own, self._inverse = own, np.linalg.inv(gram)
@@ -57,7 +57,7 @@ class AnyPlace:
         self._mean = drawn.mean(0)
         self._whitening = _whitening(drawn - self._mean)
         drawn = (drawn - self._mean) @ self._whitening
-        # Unusual patches are kept most often, or a plain ground would fill the bank.
+        # Prefer unusual patches, or a plain background would fill the memory bank.
         lengths = np.vecdot(drawn, drawn)
         kept = np.argsort(generator.exponential(size=len(drawn)) / (np.square(lengths) + 1e-12))[:_BANK]
         self._bank, self._halves = drawn[kept], lengths[kept] / 2

@@ -13,21 +13,21 @@ from congeal.image.filters import blur
 
 PATCH = 14
 
-_POOLING = np.array([1, 4, 1], np.float32) / 6  # A fault's trace adds up over neighbouring patches, and noise does not.
+_POOLING = np.array([1, 4, 1], np.float32) / 6  # Averaging neighbouring patches keeps a fault and reduces noise.
 _SAMPLES = 4  # Along a patch's side.
 _DIRECTIONS = 4
 
 
 @dataclass(frozen=True)
 class PatchFeatures:
-    """DINOv2's if there is a hash of its weights."""
+    """Computes patch features: with DINOv2 if `weights_sha256` is set, and otherwise from pixels and gradients."""
 
     weights_sha256: str | None
     device: str
 
     @classmethod
     def pretrained(cls, device: str) -> PatchFeatures:
-        """Raises UnavailableError if DINOv2 cannot be had."""
+        """Use DINOv2. Raises UnavailableError if its weights cannot be loaded."""
         from congeal.collection.features.dino import weights_sha256
 
         return cls(weights_sha256(), device)

@@ -1,4 +1,4 @@
-"""Choosing the view from some examples: whether they have a common pose, where the part is, and their levels."""
+"""Choosing the inspected view from good examples: their common pose if any, the crop, and the intensity range."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ from congeal.parallel import in_parallel
 from congeal.progress import Progress, without_notices
 from congeal.verdict import Verdict
 
-_STIFF = 0.8  # The median score from which good parts are placed reliably. Parts that vary by nature score less.
-_PLACED = 0.75  # Of the examples.
+_STIFF = 0.8  # The median score above which alignment is reliable. Parts with natural variation score less.
+_PLACED = 0.75  # The share of the examples that must be aligned.
 _AVERAGED = 16
 _MARGIN = 0.03  # Of the part's length.
-_WORTH_TURNING = 0.75  # Of the upright box's area.
+_WORTH_TURNING = 0.75  # The crop is rotated if that reduces its area to this share.
 _CLIPPED = 0.001
 
 
@@ -41,7 +41,7 @@ class Framing(NamedTuple):
 def frame(
     count: int, load: Callable[[int], Picture], settings: LearningSettings, ignored: Mask | None, progress: Progress
 ) -> Framing:
-    """All `count` examples must be readable."""
+    """Choose the view, and align each example. All `count` examples must be readable."""
     some = range(min(count, _AVERAGED))
     sizes, levels = zip(*in_parallel(lambda index: _size_and_levels(load(index)), some), strict=True)
     whole = Viewer(view_size(np.median(sizes, axis=0), settings.resolution), _shown(np.array(levels)), ignored)
@@ -59,7 +59,7 @@ def _pose(
     count: int, load: Callable[[int], Picture], settings: LearningSettings, ignored: Mask | None, progress: Progress
 ) -> Model | None:
     try:
-        with without_notices():  # They are advice on `align`.
+        with without_notices():  # Its notices are advice for `align`, and do not apply here.
             return fit_model(count, load, settings.for_pose(), Guides(ignored=ignored), progress)
     except AlignmentError:
         return None
@@ -93,7 +93,7 @@ def _cropped(
 
 
 def _box(part: Mask) -> tuple[Array, Array, Transform]:
-    """Two corners of a box around the part, after a turn that makes the box smaller if one does."""
+    """Two corners of a box around the part, and a rotation that is applied first if it makes the box smaller."""
     hull = cv2.convexHull(cv2.findNonZero(part.view(np.uint8)))[:, 0]
     _, sides, angle = cv2.minAreaRect(hull)
     slanted = np.prod(sides) < _WORTH_TURNING * np.prod(np.ptp(hull, axis=0))
@@ -108,7 +108,7 @@ def _size_and_levels(picture: Picture) -> tuple[tuple[int, int], Array]:
 
 
 def _shown(levels: Array) -> tuple[float, float]:
-    """The full scale if the examples use half of it. Otherwise their own range, with room for a brighter fault."""
+    """The intensities to map to black and white: the full scale if half is used, else the used range with a margin."""
     low, high = float(levels.min()), float(levels.max())
     if low >= 0 and high <= 1 and high - low >= 0.5:
         return 0.0, 1.0

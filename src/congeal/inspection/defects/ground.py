@@ -1,4 +1,4 @@
-"""Telling a part from the plain ground around it, in the mean of some aligned examples."""
+"""Separating a part from the plain background around it, in the mean of some aligned examples."""
 
 import cv2
 import numpy as np
@@ -7,16 +7,16 @@ from congeal.geometry.arrays import Mask
 from congeal.geometry.units import Array
 from congeal.image.filters import pieces
 
-SIDE = 256  # Of the mean.
+SIDE = 256  # The mean image's longer side, in pixels.
 
-# A place is plain if its detail is under this many times the border's, within these shares of the part's edges'.
+# A pixel is plain if its detail is under this many times the border's, bounded by two shares of the part's edges.
 _OVER_BORDER, _FAINTEST, _CLEAR = 4, 0.06, 0.2
-_SURROUNDING = 0.6  # The share of the border that a ground must take.
+_SURROUNDING = 0.6  # The share of the border that must be plain for there to be a background.
 _GAPS = np.ones((5, 5), np.uint8)
 
 
 def part_in(mean: Array, core: Mask) -> Mask:
-    """All that is joined to the `core` or enclosed by edges. Without a plain ground around it, everything."""
+    """A mask of all that is connected to `core` or enclosed by edges. Without a plain background, the whole image."""
     detail = cv2.GaussianBlur(mean, (0, 0), 1) - cv2.GaussianBlur(mean, (0, 0), 2)  # Soft shadows have none.
     slopes = cv2.dilate(np.hypot(*np.gradient(detail, axis=(0, 1))).max(2), _GAPS)
     border = np.pad(np.zeros(np.subtract(slopes.shape, 2), bool), 1, constant_values=True)

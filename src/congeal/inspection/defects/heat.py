@@ -11,19 +11,19 @@ from congeal.inspection.defects.features import PATCH
 from congeal.inspection.regions import measured
 from congeal.inspection.tracking import track_regions
 
-_JOINING = 0.8  # Of the limit. Places over the limit are one region if the map stays this high between them.
-_EXTENT = 0.55  # Of its peak. Features spread a fault over the patches around it, and more so a strong one.
+_JOINING = 0.8  # Of the threshold. Two peaks are one region if the map stays this high between them.
+_EXTENT = 0.55  # Of a region's peak. Features spread a fault to nearby patches, and a strong fault further.
 
 
 def heat_map(anomalies: Plane, view_from_input: Transform, size: Size) -> Plane:
-    """Values for patches (rows, columns) at an input's pixels. It is 0 where the input was not inspected."""
+    """Resample the patches' anomalies (rows, columns) to the input's pixels. Uninspected pixels are 0."""
     view = cv2.resize(anomalies, None, fx=PATCH, fy=PATCH, interpolation=cv2.INTER_CUBIC).clip(min=0)
     heat = view_from_input.inverse().warp(view, size, interpolation="linear")
     return heat * (anomalies.max() / max(heat.max(), 1e-9))  # Interpolation must not change the verdict.
 
 
 def regions_of(heat: Plane, pixel_size: float | None) -> tuple[Region, ...]:
-    """Where the map is over the limit of 1, worst first."""
+    """The regions where the map exceeds the threshold of 1, worst first."""
     _, labels, boxes, _ = cv2.connectedComponentsWithStats((heat > _JOINING).view(np.uint8))
     regions = []
     for label, (left, top, width, height, _) in enumerate(boxes.tolist()[1:], start=1):

@@ -25,8 +25,8 @@ from congeal.progress import Progress, log
 
 # Limits on the examples, for the time that learning takes and for the model's memory.
 _MOST_EXAMPLES, _MOST_PATCHES = 100, 130_000
-_ROUNDS = 3  # Of taking out the examples that are unlike the rest.
-_TRUSTED = 0.6  # The share of unlabelled parts, the most ordinary, that the others are first judged against.
+_ROUNDS = 3  # Of removing outliers from the examples.
+_TRUSTED = 0.6  # The share of unlabelled parts, the most typical ones, that serve as the first examples.
 _FEW = 16  # Fewer examples do not show how DINOv2's features change with a shift, so a shifted view of each is added.
 
 
@@ -42,7 +42,7 @@ class TrainingSet:
 def learn(
     lot: TrainingSet, settings: LearningSettings, ignored: Mask | None, false_alarms: float | None, progress: Progress
 ) -> InspectionModel:
-    """Good examples that cannot be used are named in notices, and in the model."""
+    """Fit a model. Good examples that cannot be used are named in notices and recorded in the model."""
     left_out: dict[str, str] = {}
     digests = _sample(lot, settings, ignored, left_out, progress)
     _require_enough(len(digests), lot, left_out)
@@ -53,7 +53,7 @@ def learn(
     indices = [index for index in indices if verdicts[index].ok]
     _require_enough(len(indices), lot, left_out)
 
-    progress.begin("Describing the parts", len(indices))
+    progress.begin("Computing features", len(indices))
     described, few = [], len(indices) < _FEW and features.weights_sha256 is not None
     for index in indices:
         view = framing.viewer.view(picture := lot.load(index), verdicts[index])
@@ -68,12 +68,12 @@ def learn(
     used, maps, scales = _calibrated(parts, framing.viewer, progress, labelled=lot.labelled)
     left_out |= {lot.names[index]: UNLIKE for index in np.compress(~used, indices)}
     if not maps[used].any():
-        raise InputError("the good parts do not differ at all, so no limit can be set; photograph each one")
+        raise InputError("the good parts do not differ at all, so no threshold can be set; photograph each one")
     for name, reason in left_out.items() if lot.labelled else ():
         log.warning("%s is left out of the good parts: %s.", name, reason)
     kept = np.compress(used, indices).tolist()
     for index in np.compress(~usual(maps[used].max((1, 2))), kept) if lot.labelled else ():
-        log.warning("%s is somewhat unlike the other good parts, and does not set the limit.", lot.names[index])
+        log.warning("%s differs from the other good parts, and does not set the threshold.", lot.names[index])
     examples = Examples(
         [lot.names[index] for index in kept],
         [digests[index] for index in kept],
@@ -134,7 +134,7 @@ def _features(settings: LearningSettings, progress: Progress) -> PatchFeatures:
 def _calibrated(parts: Described, viewer: Viewer, progress: Progress, *, labelled: bool) -> tuple[Mask, Array, Array]:
     """Which parts serve as examples, each part's held-out map against those, and the detectors' scales."""
     used = np.ones(len(parts.patches), bool)
-    progress.begin("Setting the limit", _ROUNDS)
+    progress.begin("Setting the threshold", _ROUNDS)
     for number in range(_ROUNDS):
         separate = held_out_maps(parts, used, viewer)
         peaks = separate.max((2, 3)).T
@@ -152,6 +152,6 @@ def _calibrated(parts: Described, viewer: Viewer, progress: Progress, *, labelle
 
 
 def _most_ordinary(parts: Described, viewer: Viewer, scores: Array) -> Mask:
-    """Parts with one fault make each other look ordinary, but they do not move the median."""
+    """Select the most typical parts. Parts that share a fault hide each other's, so the median is checked too."""
     ranks = np.array([scores, scores_from_median(parts, viewer)]).argsort(1).argsort(1).max(0)
     return ranks <= np.quantile(ranks, _TRUSTED)

@@ -1,4 +1,4 @@
-"""The score over which a part fails, from the scores of good parts that were held out of the model."""
+"""The threshold over which a part fails, from the scores of good parts that were held out of the model."""
 
 from __future__ import annotations
 
@@ -12,32 +12,32 @@ from congeal.geometry.arrays import Mask
 from congeal.geometry.units import Array
 
 _USUAL_RATE = 0.02
-_MOST_UNPROMISED = 0.1  # A limit from the log-normal tail never fails more than this share of the examples.
-_REACH = 2  # By default the rate is at most this many times lower than the examples can show.
-# Good parts' scores are roughly log-normal. This spread is assumed, with the weight of that many examples.
+_MOST_UNPROMISED = 0.1  # A threshold from the log-normal tail never fails more than this share of the examples.
+_REACH = 2  # The default rate is at most this many times lower than the examples can guarantee.
+# Good parts' scores are roughly log-normal. This is the prior for their spread, and its weight in examples.
 _PRIOR_SPREAD, _PRIOR_WEIGHT = 0.13, 6
-# In standard deviations. Good parts' scores have a longer tail than a log-normal one. So an example that is only
-# unusual still shows what a good part may look like, though it does not set the limit.
+# In standard deviations. Good parts' scores have a longer tail than a log-normal one. So an example past the first
+# value stays in the model, but does not set the threshold. One past the second is left out.
 _UNUSUAL, _UNLIKE = 3.5, 5.0
 _UNLIKE_UNLABELLED = 2.5  # Faults are expected among unlabelled parts.
-_CLIPPED = 1.5  # Taking those out also takes out the good parts' own tail, so the spread that is left is too small.
+_CLIPPED = 1.5  # Corrects the spread after removing outliers, which also removes the good parts' own tail.
 _CLIPPINGS = 10
 
 
 @dataclass(frozen=True)
 class Limit:
-    """A score, and what is known of the share of good parts that exceed it."""
+    """A threshold on the score, and what is known of its false alarm rate."""
 
     score: float
-    rate: float  # That was aimed at.
-    promised: float
+    rate: float  # The target false alarm rate.
+    promised: float  # The rate that the examples can guarantee.
     count: int  # Of the held-out scores.
-    unlike: int  # Further good examples, whose scores were too high to be believed.
+    unlike: int  # Further good examples that were left out as outliers.
     labelled: bool
 
     @classmethod
     def of(cls, scores: Array, rate: float | None, unlike: int = 0, *, labelled: bool) -> Limit:
-        """By conformal prediction if there are enough good parts, and otherwise from a log-normal tail."""
+        """Set the threshold by conformal prediction given enough good parts, and otherwise from a log-normal tail."""
         every = scores
         scores = scores[usual(scores)] if labelled else scores
         count = len(scores)
@@ -45,43 +45,44 @@ class Limit:
         score = _conformal(scores, rate)
         if not labelled:
             score = max(score, in_the_tail(scores, rate, _CLIPPED))
-        elif rate * (count + 1) < 1 - 1e-9:  # The highest of so few scores says more about that part than of the rest.
+        elif rate * (count + 1) < 1 - 1e-9:  # The highest of so few scores is too noisy to be the threshold.
             score = max(_conformal(scores, _MOST_UNPROMISED), in_the_tail(scores, rate))
         promised = max(rate, (1 + int((every > score).sum())) / (len(every) + 1))
         return cls(score, rate, promised, len(every), unlike, labelled)
 
     def promise(self) -> str:
-        """A sentence for the user."""
-        aim = f"The limit aims at {_percent(self.rate)} false alarms"
+        """Describe the expected false alarm rate, in sentences for the user."""
+        aim = f"The threshold is set for {_percent(self.rate)} false alarms"
         if not self.labelled:
             return f"{aim}. Without parts that are known to be good, that is an estimate."
         promised = self.promised
         if promised <= self.rate + 1e-9:
-            text = f"At most {_percent(promised)} of good parts are expected to fail, by {self.count} held-out ones."
+            text = f"At most {_percent(promised)} of good parts are expected to fail, "
+            text += f"based on {self.count} held-out good parts."
         else:
-            text = f"{aim}, but {self.count} good parts can promise only {_percent(promised)}."
+            text = f"{aim}, but with {self.count} good parts the rate may be up to {_percent(promised)}."
             if (enough := math.ceil(1 / self.rate - 1 - 1e-9)) > self.count:
-                text += f" To promise that rate, give {enough:,}."
+                text += f" For {_percent(self.rate)} false alarms, give at least {enough:,} good images."
         if self.unlike:
             with_them = (promised * (self.count + 1) + self.unlike) / (self.count + self.unlike + 1)
-            text += f" If those left out as unlike are good too, expect up to {_percent(with_them)}."
+            text += f" If the parts left out as outliers are good too, expect up to {_percent(with_them)}."
         return text
 
 
 def in_the_tail(scores: Array, rate: float = _USUAL_RATE, widening: float = 1) -> float:
-    """The score that the share `rate` exceed, if they are log-normal with `widening` times their own spread."""
+    """The score that a share `rate` of parts exceed, under a log-normal fit with its spread scaled by `widening`."""
     logs = np.log(scores + 1e-9)
     spread = widening * _pooled(float(logs.std(ddof=1)), len(logs))
     return math.exp(logs.mean() + NormalDist().inv_cdf(1 - rate) * spread)
 
 
 def typical(scores: Array, *, labelled: bool) -> Mask:
-    """Which parts may serve as examples. Among unlabelled ones, the faults' own share of the spread is taken out."""
+    """Which parts may serve as examples. For unlabelled parts, sigma clipping removes the faults from the spread."""
     return _within(scores, _UNLIKE, 1) if labelled else _within(scores, _UNLIKE_UNLABELLED, _CLIPPINGS)
 
 
 def usual(scores: Array) -> Mask:
-    """Which good parts may set the limit. If more than the usual rate are unusual, good parts do vary that much."""
+    """Which good parts may set the threshold. Only the default false alarm rate's share of outliers is dropped."""
     spared = max(round(_USUAL_RATE * len(scores)), 1)
     return _within(scores, _UNUSUAL, 1) | (scores < np.sort(scores)[-spared])
 
@@ -97,7 +98,7 @@ def _within(scores: Array, deviations: float, clippings: int) -> Mask:
 
 
 def _conformal(scores: Array, rate: float) -> float:
-    """The lowest score that a new good part exceeds with at most that chance, or else the highest."""
+    """The lowest score that a new good part exceeds with probability at most `rate`, or else the highest score."""
     return float(np.sort(scores)[min(math.ceil((len(scores) + 1) * (1 - rate) - 1e-9), len(scores)) - 1])
 
 

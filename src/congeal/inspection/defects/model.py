@@ -35,7 +35,7 @@ _WITHOUT_BACKBONE = "it was judged on pixels and gradients, which suit only rigi
 
 @dataclass(frozen=True)
 class Examples:
-    """The good parts."""
+    """The good parts that a model compares with."""
 
     names: list[str]
     digests: list[str]  # Of their pixels.
@@ -45,7 +45,7 @@ class Examples:
 
 
 class Finding(NamedTuple):
-    """How unusual one part is. The limit is 1."""
+    """How unusual one part is. Anomalies are scaled so that the threshold is 1."""
 
     anomalies: Plane  # For each patch.
     view_from_input: Transform
@@ -67,12 +67,12 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class InspectionModel:
-    """Threads may share one."""
+    """A model of good parts, which scores new ones. It is thread-safe."""
 
     viewer: Viewer
     features: PatchFeatures
     examples: Examples
-    scales: Array  # A high score for each detector.
+    scales: Array  # The high quantile of each detector's scores by which its maps are divided.
     labelled: bool
     false_alarms: float | None
     left_out: dict[str, str]  # The examples that were not used, and why.
@@ -133,7 +133,7 @@ class InspectionModel:
         return self.examples.patches[:, 0].mean(1, np.float32)
 
     def _is_foreign(self, patches: Array) -> bool:
-        """Every patch of an empty picture is like some patch of the ground, but their mean is not like a part's."""
+        """Whether the picture shows no part. Each patch may match the background, so this compares the mean patch."""
         count, centre = len(self._means), self._means.mean(0)
         furthest = np.linalg.norm(self._means - centre, axis=1).max() * count / (count - 1)
         return bool(np.linalg.norm(patches.mean(0) - centre) > _FOREIGN * furthest)

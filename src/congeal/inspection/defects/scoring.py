@@ -13,22 +13,22 @@ from congeal.inspection.defects.detectors import AnyPlace, Detector, SamePlace
 from congeal.inspection.defects.view import Viewer
 from congeal.parallel import in_parallel, worker_count
 
-_GROUND = 0.5  # How much a patch of the ground counts. Dust there then passes, and a foreign object does not.
+_GROUND = 0.5  # The weight of a background patch. Dust there then passes, and a foreign object does not.
 _SMOOTHING = 0.8  # Patches.
-_OVERALL = 0.5  # The share of a part's median distance that is put down to its finish or the light, and taken off.
+_OVERALL = 0.5  # The share of a part's median distance that is subtracted as due to its finish or the light.
 _FOLDS = 10
 _FOLD_BYTES = 400 * 2**20
 
 
 class Described(NamedTuple):
-    """Parts' vectors (N, views, patches, D), and which of their patches (N, rows, columns) count."""
+    """Parts' feature vectors (N, views, patches, D), and which of their patches (N, rows, columns) count."""
 
     patches: Array
     wanted: Mask
 
 
 class Scorer:
-    """The detectors that suit a viewer, fitted to some examples. Threads may share one."""
+    """The detectors that suit a viewer, fitted to some examples. It is thread-safe."""
 
     def __init__(self, examples: Array, viewer: Viewer) -> None:
         examples = examples.reshape(-1, *examples.shape[2:])
@@ -38,7 +38,7 @@ class Scorer:
         self._part = viewer.part
 
     def maps(self, patches: Array, wanted: Mask) -> Array:
-        """One for each detector; (detectors, rows, columns)."""
+        """A part's score map from each detector; (detectors, rows, columns)."""
         return np.array([_as_map(each.distances(patches), self._part, wanted) for each in self._detectors])
 
 
@@ -50,7 +50,7 @@ def _as_map(distances: Array, part: Mask, wanted: Mask) -> Array:
 
 
 def scores_from_median(parts: Described, viewer: Viewer) -> Array:
-    """Each part's score (N,), by its patches' plain distances from the median of their places."""
+    """Each part's score (N,), from the Euclidean distance of each patch to the median patch at its position."""
     median = np.median(parts.patches[:, 0].astype(np.float32), axis=0, overwrite_input=True)
     distances = (np.linalg.norm(each - median, axis=1) for each in parts.patches[:, 0])
     return np.array([_as_map(each, viewer.part, own).max() for each, own in zip(distances, parts.wanted, strict=True)])

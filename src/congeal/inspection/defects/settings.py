@@ -11,13 +11,13 @@ from congeal.inspection.regions import check_pixel_size
 
 FEWEST_EXAMPLES = 4
 FEWEST_UNLABELLED = 10
-RESOLUTION = 392  # About 800 patches, which two cores describe in a quarter of a second.
+RESOLUTION = 392  # About 800 patches, which two cores process in a quarter of a second.
 _RESOLUTIONS = range(112, 1121)
 
 
 @dataclass(frozen=True)
 class LearningSettings:
-    """`congeal.Inspector.fit` describes each."""
+    """Settings for learning from good parts. `congeal.Inspector.fit` describes each."""
 
     transform: PoseFamily = "rigid"
     features: FeatureChoice = "auto"
@@ -34,13 +34,13 @@ class LearningSettings:
         self.for_pose()
 
     def for_pose(self) -> FitSettings:
-        """A part that gradients cannot place is not stiff enough for a pose to help."""
+        """The settings for alignment. They use gradients only: if those fail, the part is too deformable to align."""
         return FitSettings(self.transform, "gradients", seed=self.seed, device=self.device, max_angle=self.max_angle)
 
 
 @dataclass(frozen=True)
 class JudgingSettings:
-    """`congeal.Inspector.inspect` describes each. Without `false_alarms`, the model's own rate holds."""
+    """Settings for judging a part; see `congeal.Inspector.inspect`. `false_alarms` defaults to the model's rate."""
 
     false_alarms: float | None = None
     pixel_size: float | None = None
@@ -48,5 +48,5 @@ class JudgingSettings:
     def __post_init__(self) -> None:
         rate = self.false_alarms
         if rate is not None and not (isinstance(rate, Real) and 0 < rate <= 0.5):
-            raise InputError(f"false alarms is a share of the good parts, over 0 and up to 0.5; not {rate!r}")
+            raise InputError(f"the false alarm rate must be over 0 and at most 0.5, not {rate!r}")
         check_pixel_size(self.pixel_size)

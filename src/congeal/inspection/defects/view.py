@@ -26,7 +26,7 @@ _FEWEST_PATCHES = 4  # Along a side.
 
 
 class View(NamedTuple):
-    """8-bit RGB pixels, how they lie in the input, and which of their patches (rows, columns) count."""
+    """The 8-bit RGB pixels to inspect, the transform from the input, and which patches (rows, columns) count."""
 
     pixels: Array
     from_input: Transform
@@ -35,14 +35,14 @@ class View(NamedTuple):
 
 @dataclass(frozen=True)
 class Viewer:
-    """Without a `pose`, the view is the whole picture."""
+    """Aligns and crops pictures for inspection. Without a `pose`, the view is the whole picture."""
 
     size: Size  # A whole number of patches.
     levels: tuple[float, float]  # Black and white, as shares of the pixels' full scale.
     ignored: Mask | None = None
     pose: Model | None = None
     from_canvas: Transform | None = None
-    ground: Mask | None = None  # The patches that show mostly a plain ground, if there is one.
+    ground: Mask | None = None  # The patches that show mostly a plain background, if there is one.
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -54,14 +54,14 @@ class Viewer:
         return np.ones(self.grid, bool) if self.ground is None else ~self.ground
 
     def place(self, picture: Picture) -> Verdict:
-        """Where the picture goes on the canvas, or why it cannot be placed."""
+        """Align the picture with the canvas, or say why that is not possible."""
         if self.pose is None:
             seen = usable(picture, self.ignored)
             levels = picture.grey() if seen is None else picture.grey()[seen]
             return Verdict(1.0, Transform.identity()).noting("no_pose") if levels.size and np.ptp(levels) else BLANK
         (verdict,) = self.pose.verdicts([picture])
         if verdict.code in ("no_match", "ambiguous"):
-            return replace(verdict, reason="it cannot be placed as the good parts can", remedy=_UNPLACED)
+            return replace(verdict, reason="it cannot be aligned with the good parts", remedy=_UNPLACED)
         return replace(verdict, notes=())
 
     def canvas(self, input_size: Size) -> Size:
@@ -84,7 +84,7 @@ class Viewer:
         return pixels
 
     def _wanted(self, from_input: Transform, input_size: Size) -> Mask:
-        """Not what is masked or lies outside the input, unless that cuts off a part that lies on a ground."""
+        """The patches to inspect: not masked, and inside the input. On a plain background, all of the part counts."""
         wanted = ~self._near(~coverage(input_size, from_input, self.size))
         if self.ground is not None:
             wanted |= self.part
@@ -94,7 +94,7 @@ class Viewer:
         return wanted
 
     def _near(self, pixels: Mask) -> Mask:
-        """The patches that hold some of these pixels, or see their edge."""
+        """The patches that contain some of these pixels, or are next to them."""
         widened = cv2.dilate(pixels.view(np.uint8), np.ones((2 * PATCH + 1,) * 2, np.uint8))
         return resize(widened.astype(np.float32), self.grid[::-1]) > 0.5
 

@@ -1,1 +1,1 @@
-"""Every copy of a part in a scene, by the directions of its edges (shape-based matching; Steger, 2001)."""
+"""Find every copy of a part in a scene by its edge directions (shape-based matching; Steger, 2001)."""

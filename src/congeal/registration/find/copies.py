@@ -1,4 +1,4 @@
-"""From a search's peaks to the copies of a part: refine, verify, and give each of the scene's edges to one copy."""
+"""Refine and verify the peaks of a search as copies of a part. Each edge in the scene belongs to one copy."""
 
 from __future__ import annotations
 
@@ -19,17 +19,17 @@ from congeal.registration.find.verify import LEAST_SCORE, verified
 ZOOMS = 2 ** (np.arange(-6, 7) / 6)
 
 _LEAST_PEAK = 0.45
-_ON_THE_WAY = 0.45  # The share of the edges that a rough pose needs.
-_PEAKS_A_PLACE = 6  # For each area of the scene that is as large as the part.
+_ON_THE_WAY = 0.45  # The share of the edges that must match for a rough pose to be kept.
+_PEAKS_A_PLACE = 6  # Peaks kept for each area of the scene that is as large as the part.
 _RIVALS_REFINED = 4
 _TIED = 0.03
-_UPRIGHT = 0.01  # What half a turn costs, so that a symmetric part is turned least.
+_UPRIGHT = 0.01  # The score penalty for a rotation of 180 degrees. A symmetric part gets the smallest.
 _ANGLE_TOLERANCE = math.radians(1)
 _DIRECTIONS = 8
 
 
 class Copy(NamedTuple):
-    """A copy of one of the shapes, and the matrix from that shape's picture to the scene."""
+    """One copy in a scene: the index of its shape, and the matrix from that shape's picture to the scene."""
 
     shape: int
     scene_from_part: Matrix
@@ -57,13 +57,13 @@ class _Finder:
         return poses
 
     def settled(self, poses: Matrix) -> tuple[Matrix, Array, list[float | None]]:
-        """Each copy's exact pose, the best among its rivals, with its score and its symmetry."""
+        """Each copy's exact pose, score and symmetry. The pose is the best of those in which the part looks alike."""
         shape, count = self.shape, len(poses)
         rivals = (poses[:, None] @ shape.rivals).reshape(-1, 3, 3)
         rough = (shares(shape.middle, self.scene, rivals) * self._allowed(rivals)).reshape(count, -1)
         rough -= _UPRIGHT * np.abs(angle_of(rivals)).reshape(count, -1) / math.pi
         order = np.argsort(-rough, axis=1, stable=True)[:, :_RIVALS_REFINED]
-        if shape.round:  # Its best rivals are neighbours, which cannot show whether the angle is free.
+        if shape.round:  # Its best alternatives are adjacent angles, which cannot show that any angle fits.
             opposite = np.cos(angle_of(shape.rivals) - angle_of(shape.rivals[order[:, :1]])) < 0
             order[:, -1] = np.where(opposite, rough, -1).argmax(1)
         close = np.take_along_axis(rough, order, 1) >= rough.max(1, keepdims=True) - 5 * _TIED
@@ -88,7 +88,7 @@ class _Finder:
         return poses[np.argsort(-heights, stable=True)[:most]]
 
     def _exact(self, poses: Matrix) -> tuple[Matrix, Array]:
-        """The score is the mean of the shares that match on the middle level and on the finest."""
+        """Refined poses and their scores: the share of edges that match, averaged over the middle and fine levels."""
         middle, fine = self.shape.middle, self.shape.fine
         poses = fitted(middle, self.scene, poses, self.family, (1,))
         first = min(max(math.ceil(middle.step / fine.step / 3), 1), 8)
@@ -96,7 +96,7 @@ class _Finder:
         return exact, (shares(middle, self.scene, poses) + shares(fine, self.scene, exact)) / 2
 
     def _symmetry(self, turns: Array) -> float | None:
-        """The smallest step, in degrees, of which every multiple is among the `turns`."""
+        """The smallest angle, in degrees, whose multiples are all among the `rotations` (in radians)."""
         if self.shape.round:
             return 0.0
         tolerance = self.shape.middle.step / self.shape.radius
@@ -128,20 +128,20 @@ def find_copies(shapes: Sequence[Shape], scene: Scales, family: PartFamily, max_
         if own := [pose for shape, pose, _ in candidates if shape == number]:
             poses, scores, symmetries = finder.settled(np.array(own))
             from_picture = poses @ similarity(0.0, 1.0, -finder.shape.centre)
-            kept = distinct(poses, scores, finder.shape.radius, finder.shape.middle.step)  # Two may settle on one copy.
+            kept = distinct(poses, scores, finder.shape.radius, finder.shape.middle.step)  # Two may be the same copy.
             copies += [Copy(number, from_picture[each], float(scores[each]), symmetries[each]) for each in kept]
     return sorted((copy for copy in copies if copy.score > LEAST_SCORE), key=lambda copy: -copy.score)
 
 
 class _Claims:
-    """Which of a scene's edges, by place and direction, belong to a copy already."""
+    """Records which of a scene's edges, by position and direction, already belong to a copy."""
 
     def __init__(self, scene: Scales, step: float) -> None:
         plane, self._from_full = scene.at(level_for(step))
         self._taken = np.zeros((plane.shape[0] + 4, plane.shape[1] + 4), np.uint8)  # A bit for each direction.
 
     def take(self, shape: Shape, pose: Matrix, matched: Array) -> bool:
-        """Claim a pose's edges, unless it needs those of better copies."""
+        """Assign a pose's edges to it. Returns False if better copies already have too many of them."""
         edges, matrix = shape.middle, self._from_full @ pose
         places = np.round(edges.points @ matrix[:2, :2].T + matrix[:2, 2]).astype(int) + 2
         x, y = places.clip(1, np.array(self._taken.shape[::-1]) - 2).T

@@ -1,6 +1,6 @@
-"""A part's edge points, and where a scene has the same edges.
+"""A part's edge points, and the search for matching edges in a scene.
 
-A *pose* is a matrix from the part's pixels, counted from its centre, to the scene's.
+A *pose* is a matrix from the part's pixels, with the origin at its centre, to the scene's.
 """
 
 from __future__ import annotations
@@ -18,16 +18,16 @@ from congeal.geometry.units import Array, invert, zoom_of
 from congeal.image.filters import Plane, blur
 from congeal.registration.find.scales import Scales, step_of
 
-_FAINT = 0.15  # Of the strong edges' slope. Fainter ones are shading, and change with the light.
-_SHADING = 4.0  # Pixels. An edge must be steeper than the slope over this distance, which uneven light also has.
-_ASKEW = math.tan(math.radians(27))  # How far a scene's edge may be turned from the part's.
-_ASIDE = 0.75  # Pixels between an edge point and each of the two lines along which it is read.
-_SIDES_APART = 1.5  # Pixels from an edge at which the levels on its two sides are read.
+_FAINT = 0.15  # Of the strong edges' gradient. Weaker edges are shading, and change with the light.
+_SHADING = 4.0  # Pixels. An edge's gradient must exceed the mean over this distance, which uneven light causes.
+_ASKEW = math.tan(math.radians(27))  # The largest angle between a scene's edge and the part's.
+_ASIDE = 0.75  # Pixels between an edge point and each of the two parallel lines that are sampled.
+_SIDES_APART = 1.5  # Pixels from an edge at which the intensities on its two sides are sampled.
 _POINTS_AT_ONCE = 12_000
 
 
 class Readings(NamedTuple):
-    """For each pose and point (C, N): the nearest like edge. Lengths are in pixels of the edges' level."""
+    """The nearest matching edge for each pose and point (C, N). Lengths are in pixels of the edges' level."""
 
     offsets: Array  # Along the normal.
     slopes: Array  # 0 where there is none.
@@ -35,7 +35,7 @@ class Readings(NamedTuple):
 
 @dataclass(frozen=True)
 class Edges:
-    """Points (N, 2) on the edges of one level, in full pixels, with their normals towards the bright side."""
+    """Edge points (N, 2) of one pyramid level, in full-size pixels. Their normals point to the bright side."""
 
     level: int
     points: Matrix
@@ -46,7 +46,7 @@ class Edges:
 
     @classmethod
     def of(cls, scales: Scales, level: int, wanted: Scales, least_slope: float, most: int) -> Edges | None:
-        """Canny's edges where `wanted` is 1, to a fraction of a pixel. None if there are none."""
+        """Detect Canny edges with subpixel precision where `wanted` is 1. Returns None if there are none."""
         plane, from_full = scales.at(level)
         dx, dy = gradients(plane)
         slope = cv2.magnitude(dx, dy)
@@ -63,7 +63,7 @@ class Edges:
         strong = np.sqrt(np.average(slopes**2, weights=slopes**2))
         kept = np.flatnonzero(slopes > _FAINT * strong)
         weights = np.minimum(slopes[kept] / strong, 1)
-        if len(kept) > most:  # Evenly by weight, so that the sample needs no weights of its own.
+        if len(kept) > most:  # Sample in proportion to weight, so that all samples count equally.
             shares = np.searchsorted(weights.cumsum(), (np.arange(most) + 0.5) * (weights.sum() / most))
             chosen, weights = np.unique(shares, return_counts=True)
         else:
@@ -86,7 +86,7 @@ class Edges:
         return Readings(offsets, slopes)
 
     def slopes_around(self, scene: Scales, poses: Matrix) -> tuple[Array, Array]:
-        """The scene's slope (C, N) at each point, or 0 if it faces another way, and the steepest within two pixels."""
+        """The scene's gradient (C, N) at each point, or 0 if its direction differs, and the largest within 2 pixels."""
         here, steepest = np.zeros((2, len(poses), len(self.points)), np.float32)
         for rows, level in self._batches(poses):
             plane, from_full = scene.at(level)
@@ -96,7 +96,7 @@ class Edges:
         return here, steepest
 
     def sides(self, scene: Scales, poses: Matrix) -> Array:
-        """The levels (2, C, N) on each edge's dark side and on its bright side. NaN outside the scene."""
+        """The intensities (2, C, N) on each edge's dark side and on its bright side. NaN outside the scene."""
         levels = np.zeros((2, len(poses), len(self.points)), np.float32)
         for rows, level in self._batches(poses):
             plane, from_full = scene.at(level)
@@ -104,7 +104,7 @@ class Edges:
         return levels
 
     def _batches(self, poses: Matrix) -> list[tuple[Array, int]]:
-        """Poses that are read together, and the scene's level that shows the part at this one's size."""
+        """Batches of poses, each with the scene's level at which the part has the same size as on this level."""
         levels, count = np.maximum(self.level + np.round(2 * np.log2(zoom_of(poses))), 0), len(self.points)
         groups = [(np.flatnonzero(levels == level), int(level)) for level in set(levels.tolist())]
         return [
@@ -114,7 +114,7 @@ class Edges:
         ]
 
     def _lines(self, plane: Plane, matrices: Matrix, along: Array, aside: tuple[float, ...]) -> Array:
-        """A plane's values (aside, along, C, N)."""
+        """Sample a plane along lines parallel to each point's normal. The result is (aside, along, C, N)."""
         linear = matrices[:, :2, :2].swapaxes(0, 1)
         places = (linear @ self.points.T + matrices[:, :2, 2].T[..., None]).astype(np.float32)
         normals = (linear @ (self.step * self.normals.T)).astype(np.float32)
@@ -127,7 +127,7 @@ class Edges:
         return values.reshape(len(aside), len(along), *places.shape[1:])
 
     def _settled(self, scales: Scales) -> Edges | None:
-        """Each point moved to where `read` finds it in the part itself. Those that it does not find are dropped."""
+        """Move each point to where `read` finds it in the part's own picture, and drop those that it does not find."""
         edges = self
         for _ in range(2):
             offsets, slopes = (each[0] for each in edges.read(scales, np.eye(3)[None], 1))
@@ -153,7 +153,7 @@ def gradients(plane: Plane) -> tuple[Plane, Plane]:
 
 
 def _slopes(lines: Array) -> tuple[Array, Mask]:
-    """The slopes along two parallel lines, and where the gradient points along them."""
+    """The mean gradient along two parallel lines, and a mask of where the gradient points along them."""
     profile = lines[0] + lines[1]
     slopes = (profile[2:] - profile[:-2]) / 4
     return slopes, np.abs(lines[1, 1:-1] - lines[0, 1:-1]) < (2 * _ASIDE * _ASKEW) * slopes

@@ -12,15 +12,15 @@ from congeal.registration.find.scales import Scales
 
 PartFamily = Literal["rigid", "similarity"]
 
-# Of the steepest slope nearby. A point matches in full from the first, and not at all under the second. On a sharp edge
-# that is about 0.8 and 1.6 pixels from it, and on a soft one more.
+# Shares of the largest gradient nearby. A point matches fully above the first, and not at all below the second.
+# On a sharp edge these are about 0.8 and 1.6 pixels from the edge, and on a blurred one more.
 _ON, _OFF = 0.75, 0.35
-_WEAK = 0.25  # Of the contrast that a copy's other edges lead one to expect. A weaker edge is something else's.
+_WEAK = 0.25  # Of the contrast expected from a copy's other edges. A weaker edge belongs to something else.
 _DAMPING = 0.002  # So that the angle of a round part stays as it is.
 
 
 def fitted(edges: Edges, scene: Scales, poses: Matrix, family: PartFamily, reaches: tuple[int, ...]) -> Matrix:
-    """Better poses, after one reading of the edges for each of the `reaches`."""
+    """Refine poses against the scene's edges, with one iteration for each search distance in `reaches`."""
     design, radius = _design(edges, family)
     products, damping = _products(design), _DAMPING * np.eye(design.shape[1])
     for reach in reaches if len(poses) else ():
@@ -51,9 +51,9 @@ def shares(edges: Edges, scene: Scales, poses: Matrix) -> Array:
 
 
 def least_support(edges: Edges, matched: Array, family: PartFamily) -> Array:
-    """The share (C,) of the edges that is matched, among those that resist the least supported motion.
+    """The share (C,) of matched edges among those that constrain the least constrained direction of motion.
 
-    Two parallel lines match most of a rod, but none of the edges that fix its place along them.
+    Two parallel lines match most of a rod, but none of the edges that fix its position along them.
     """
     design, _ = _design(edges, family)
     products, floor = _products(design), 5 * _DAMPING * np.eye(design.shape[1])
@@ -70,7 +70,7 @@ def _contrast_fits(edges: Edges, slopes: Array) -> Array:
 
 
 def _design(edges: Edges, family: PartFamily) -> tuple[Matrix, float]:
-    """How far each point moves along its normal (N, K) under each small move, and the radius that scales those."""
+    """The Jacobian (N, K) of each point's motion along its normal, and the radius that scales rotation and zoom."""
     radius = float(np.sqrt(edges.weights @ np.square(edges.points).sum(1))) + 1e-9
     design = (edges.normals[:, None] @ flows(edges.points / radius, family))[:, 0]
     return design, radius / edges.step

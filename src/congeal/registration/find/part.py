@@ -1,4 +1,4 @@
-"""What is searched for: one or more pictures of a part, prepared once, and its verdicts on a scene."""
+"""One or more pictures of a part, prepared once, and the search for that part in a scene."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ from congeal.registration.find.shape import Shape
 from congeal.registration.find.verify import LEAST_SHARE
 from congeal.verdict import BLANK, Verdict
 
-_BORDER = 2  # Pixels around a mask's part that still count, since its outline lies there.
+_BORDER = 2  # Pixels by which a mask is dilated, so that it includes the part's outline.
 
 
 class View(NamedTuple):
-    """A picture of the part, where in it the part is, and how it lies in the frame that matrices lead to."""
+    """A picture of the part, a mask of the part in it, and its transform to the output frame."""
 
     grey: Plane
     wanted: Mask | None
@@ -38,11 +38,11 @@ class View(NamedTuple):
 
 @dataclass(frozen=True)
 class PreparedPart:
-    """Threads may share one."""
+    """A part's shapes, ready to be searched for in many scenes. It is thread-safe."""
 
     size: Size  # Of the frame.
     shapes: list[Shape]
-    frames: list[tuple[Transform, int | None]]  # For each shape: its way to the frame, and its group.
+    frames: list[tuple[Transform, int | None]]  # For each shape: its transform to the frame, and its group.
     family: PartFamily
     hints: Hints
 
@@ -89,7 +89,7 @@ class PreparedPart:
 
 
 def views_of(picture: Picture, ignored: Mask | None) -> list[View]:
-    """One view, or for a part on a transparent ground two: on a brighter ground and on a darker one."""
+    """One view of the part, or two if its background is transparent: on a bright background and on a dark one."""
     grey, visible, wanted = picture.grey(), picture.visible(), usable(picture, ignored)
     if wanted is not None:
         if not wanted.any():

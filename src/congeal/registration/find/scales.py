@@ -1,4 +1,4 @@
-"""An image at every half octave, each made when it is first needed."""
+"""An image pyramid with a level at every half octave. Each level is made when it is first needed."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Scale(NamedTuple):
 
 
 def step_of(level: float) -> float:
-    """How many of the full image's pixels one of a level's spans."""
+    """The width of one pixel of a level, in pixels of the full image."""
     return 2 ** (level / 2)
 
 
@@ -33,7 +33,7 @@ def level_for(step: float) -> int:
 
 
 class Scales:
-    """Threads may share one."""
+    """An image pyramid in half octaves. It is thread-safe."""
 
     def __init__(self, grey: Plane, valid: Mask | None = None) -> None:
         self.size: Size = grey.shape[1], grey.shape[0]

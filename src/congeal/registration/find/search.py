@@ -19,9 +19,9 @@ from congeal.registration.find.scales import Scales, step_of
 
 _ARC = 2.0  # Pixels that the furthest point moves from one angle to the next.
 _TILE = 128  # Small, so that the spectra of all angles fit in the processor's cache.
-_FAINT = 0.3  # Of the slopes nearby. Beside a strong edge, a fainter one fades.
+_FAINT = 0.3  # Of the gradients nearby. This suppresses a weak edge beside a strong one.
 _TILES_FOR_THREADS = 8
-_NEIGHBOURS = sorted(filter(any, product((-1, 0, 1), repeat=3)), key=np.count_nonzero)  # The nearest rule most out.
+_NEIGHBOURS = sorted(filter(any, product((-1, 0, 1), repeat=3)), key=np.count_nonzero)  # Nearest first: fastest.
 
 
 class Peaks(NamedTuple):
@@ -31,7 +31,7 @@ class Peaks(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """The spectra (angles, 2, T, T) of a part's normals along x and y, for tiles that overlap by its size."""
+    """Exhaustive search for a part. It holds the FFTs (angles, 2, T, T) of the x and y components of its normals."""
 
     level: int
     radius: int
@@ -52,7 +52,7 @@ class Search:
         return cls(edges.level, radius, angles, spectra)
 
     def peaks(self, scene: Scales, zoom: float, least: float) -> Peaks:
-        """The local maxima over angle and place that reach `least`, for a part that is `zoom` times its own size."""
+        """The local maxima over angle and position that reach `least`, for a part at `zoom` times its own size."""
         plane, from_full = scene.at(self.level + 2 * math.log2(zoom))
         side, margin = self.spectra.shape[-1], self.radius + 1
         stride = side - 2 * margin
@@ -88,7 +88,7 @@ class Search:
 
 
 def _splatted(points: Array, values: Array, side: int) -> Array:
-    """Complex values shared bilinearly among the four pixels around complex points."""
+    """Distribute complex values bilinearly over the four pixels around each point, given as x + iy."""
     field = np.zeros((side, side), np.complex64)
     for right, down in product((0, 1), repeat=2):
         x, y = points.real.astype(int) + right, points.imag.astype(int) + down
@@ -97,7 +97,7 @@ def _splatted(points: Array, values: Array, side: int) -> Array:
 
 
 def _directions(plane: Plane) -> tuple[Plane, Plane]:
-    """Gradients of about unit length, whatever the contrast. Those no stronger than most fade, as noise does."""
+    """Gradients normalised to about unit length. Those no stronger than the median are suppressed as noise."""
     dx, dy = gradients(plane)
     energy = dx * dx + dy * dy
     floor = float(np.median(sampled(energy))) + 1e-6 * float(energy.max()) + 1e-30
@@ -106,7 +106,7 @@ def _directions(plane: Plane) -> tuple[Plane, Plane]:
 
 
 def _local_maxima(scores: Array, least: float) -> Matrix:
-    """Rows of angle, y, x and height. The outermost places belong to other tiles, and the angles wrap around."""
+    """Rows of angle, y, x and score. The border pixels belong to other tiles, and the angles wrap around."""
     flat, (_, height, width) = scores.ravel(), scores.shape
     places = np.flatnonzero(flat >= least)
     for turn, down, right in _NEIGHBOURS:

@@ -18,20 +18,20 @@ from congeal.registration.find.scales import Scales, level_for, step_of
 from congeal.registration.find.search import Search
 
 # A part's radius, in the pixels of the level on which it is searched for, and of that on which a copy is verified.
-# The second trades siblings, whose fine detail differs, against other parts of a like outline.
+# A larger second value rejects other parts with a similar outline, but also copies whose fine detail differs.
 _SEARCHED, _VERIFIED = 16, 28
 _POINTS = {"coarse": 96, "middle": 256, "fine": 1500}
 _MARGIN = 5  # Pixels of the coarsest level.
 _SHORTEST = 24  # Pixels of edge. Fewer match somewhere in any scene.
-_NOISE_SLOPE = 0.2  # White noise of spread 1 has slopes of about this on the finest level, and 5 times that rarely.
-_LEAST_CONTRAST = 0.3  # A coarse level must keep this share of the finest one's slopes, or the part is blurred away.
-_RIVAL = 0.6  # A pose that lays this share of a part's edges on its own is compared with every copy's pose.
+_NOISE_SLOPE = 0.2  # The typical gradient of unit white noise on the finest level. It is rarely 5 times this.
+_LEAST_CONTRAST = 0.3  # A coarse level must keep this share of the finest level's gradients, or it is too blurred.
+_RIVAL = 0.6  # A pose in which this share of a part's edges match the part itself is also tried for each copy.
 _RIVAL_ANGLES = 180
 
 
 @dataclass(frozen=True)
 class Shape:
-    """A part's edges on three levels, counted from its `centre`, and the other poses in which it resembles itself."""
+    """A part's edges on three levels, relative to its `centre`, and the other poses in which it looks the same."""
 
     centre: Matrix
     radius: float
@@ -39,15 +39,15 @@ class Shape:
     middle: Edges
     fine: Edges
     search: Search
-    rivals: Matrix  # (K, 3, 3), after the identity.
+    rivals: Matrix  # (K, 3, 3). The first is the identity.
     round: bool  # Whether it resembles itself at every angle.
-    sides: Array  # The levels (2, N) beside the middle level's edges.
+    sides: Array  # The intensities (2, N) beside the middle level's edges.
     inward: Array  # For each coarse point: 1 if the part is its bright side, -1 if its dark side, 0 if both.
 
     @classmethod
     def of(cls, grey: Plane, wanted: Mask | None, max_angle: float) -> Shape:
         """Only edges within `wanted` count. Raises InputError if there are too few."""
-        # A part is often cropped tightly, and its outline could not be read on a coarse level without a margin.
+        # A part is often cropped tightly. Without a margin, its outline is lost on a coarse level.
         margin, noise = _MARGIN * math.ceil(max(grey.shape) / (2 * _SEARCHED)), _noise(grey)
         scales = Scales(np.pad(grey, margin, "edge"))
         within = Scales(np.pad(np.ones(grey.shape) if wanted is None else wanted, margin).astype(np.float32))
@@ -91,7 +91,7 @@ class Shape:
 
 
 def distinct(poses: Matrix, merits: Array, radius: float, apart: float) -> Array:
-    """The indices of the poses, best first, that move a point at `radius` at least `apart` from every better pose."""
+    """Non-maximum suppression: indices of the best poses that differ by at least `apart` at a point at `radius`."""
     places = np.c_[poses[:, :2, 2], radius * poses[:, :2, 0]]
     left, kept = np.argsort(-merits, stable=True), []
     while len(left):
@@ -101,7 +101,7 @@ def distinct(poses: Matrix, merits: Array, radius: float, apart: float) -> Array
 
 
 def _rivals(search: Search, coarse: Edges, middle: Edges, scales: Scales, own: Matrix, radius: float) -> Matrix:
-    """From a search of the part's own picture, and from turns about its centre, which that search merges."""
+    """The poses in which a part matches itself. Rotations about its centre are added, since a search merges them."""
     turns = own @ similarity(np.arange(_RIVAL_ANGLES) * (2 * math.pi / _RIVAL_ANGLES))
     turns = turns[shares(coarse, scales, turns) >= _RIVAL]
     peaks = fitted(coarse, scales, search.peaks(scales, 1.0, _RIVAL).poses, "rigid", (2, 2))
@@ -112,7 +112,7 @@ def _rivals(search: Search, coarse: Edges, middle: Edges, scales: Scales, own: M
 
 
 def _inward(edges: Edges, scales: Scales, own: Matrix) -> Array:
-    """Which side of each edge is the part, where the other is the plain ground that the picture's border shows."""
+    """For each edge, 1 if the part is on its bright side and plain background on the other, -1 if reversed, else 0."""
     plane = scales.at(edges.level).plane
     border = np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]])
     low, ground, high = np.quantile(border, [0.25, 0.5, 0.75])
@@ -123,6 +123,6 @@ def _inward(edges: Edges, scales: Scales, own: Matrix) -> Array:
 
 
 def _noise(grey: Plane) -> float:
-    """The spread of the pixels' noise, from the median of their mixed second differences (Immerkaer, 1996)."""
+    """The noise's standard deviation, from the median of the mixed second differences (Immerkaer, 1996)."""
     second = np.array([1, -2, 1], np.float32)
     return float(np.median(np.abs(cv2.sepFilter2D(grey, -1, second, second)))) / (6 * 0.6745)

@@ -1,7 +1,7 @@
 """Whether a pose shows a copy of the part.
 
-Most of the edges are enough. Half of them can match in clutter, so a copy that is partly covered must also look like
-the part in its levels and its contrast.
+A pose is accepted if most of the edges match. Half of them can match by chance in clutter, so a partly covered copy
+must also resemble the part in its intensities and its contrast.
 """
 
 import math
@@ -19,15 +19,15 @@ LEAST_SHARE, _CLEAR_SHARE = 0.5, 0.72  # Of a part's edges.
 
 _LEAST_SUPPORT = 0.25
 _MOST_ABSENT = 0.05  # Of the outline.
-_CHANCE = 0.15  # That an edge in clutter lies near a point and faces its way.
-LEAST_SCORE = (LEAST_SHARE + _CHANCE) / 2  # That share on the middle level, and only chance on the finest.
+_CHANCE = 0.15  # The probability that clutter has an edge near a point, with the same direction.
+LEAST_SCORE = (LEAST_SHARE + _CHANCE) / 2  # LEAST_SHARE on the middle level, and chance on the finest.
 _EDGE_SAMPLE = 3  # Pixels of edge that match or fail together.
-# For a covered copy and a clear one: the least correlation of the levels, and the factor by which contrast may differ.
+# For a covered copy and a clear one: the least correlation of intensities, and the largest ratio of contrasts.
 _COVERED, _CLEAR = (0.7, 1.6), (0.4, 6.0)
 
 
 class _Look(NamedTuple):
-    """How the levels beside the edges compare with those in the part's picture; each (C,)."""
+    """How the intensities beside the edges compare with those in the part's picture; each (C,)."""
 
     correlations: Array
     gains: Array  # The ratio of the contrasts.
@@ -35,7 +35,7 @@ class _Look(NamedTuple):
 
 
 def verified(shape: Shape, scene: Scales, poses: Matrix, matched: Array, family: PartFamily) -> Mask:
-    """`matched` (C, N) is the agreement of the middle level's points."""
+    """Which poses (C,) show a copy. `matched` (C, N) says how well each point of the middle level matches."""
     share = matched @ shape.middle.weights
     sound = (share >= LEAST_SHARE) & _significant(shape, scene, share) & (_absent(shape, scene, poses) <= _MOST_ABSENT)
     sound &= least_support(shape.middle, matched, family) >= _LEAST_SUPPORT
@@ -48,7 +48,7 @@ def verified(shape: Shape, scene: Scales, poses: Matrix, matched: Array, family:
 
 
 def _significant(shape: Shape, scene: Scales, share: Array) -> Mask:
-    """Chernoff's bound on the chance of such a share, against the number of poses that were tried."""
+    """Whether the matched share is unlikely to be chance, by Chernoff's bound and the number of poses tried."""
     edges, share = shape.middle, share.clip(1e-6, 1 - 1e-6)
     surprise = share * np.log(share / _CHANCE) + (1 - share) * np.log((1 - share) / (1 - _CHANCE))
     tried = scene.size[0] * scene.size[1] / edges.step**2 * (2 * math.pi * shape.radius / edges.step)
@@ -56,7 +56,7 @@ def _significant(shape: Shape, scene: Scales, share: Array) -> Mask:
 
 
 def _absent(shape: Shape, scene: Scales, poses: Matrix) -> Array:
-    """The share (C,) of the outline that has bare ground on both sides. What is merely covered does not."""
+    """The share (C,) of the outline that is missing: it has background on both sides, which a covered edge has not."""
     edges, inward = shape.coarse, shape.inward
     weights, matched = edges.weights * (inward != 0), agreement(edges, scene, poses)
     dark, bright = edges.sides(scene, poses)
@@ -78,6 +78,6 @@ def _look(shape: Shape, scene: Scales, poses: Matrix, matched: Array) -> _Look:
 
 
 def _mean(values: Array, weights: Array) -> Array:
-    """Along the last axis, which is kept, and without the values that lie outside the scene."""
+    """The weighted mean along the last axis, which is kept. Values outside the scene (NaN) are ignored."""
     weights = weights * np.isfinite(values)
     return (np.vecdot(weights, np.nan_to_num(values)) / (weights.sum(-1) + 1e-9))[..., None]

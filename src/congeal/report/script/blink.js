@@ -1,4 +1,4 @@
-// The controls of two views: the slider's position, and the blink's turn.
+// The controls of the slider view and the blink view.
 import { byId } from "./dom.js";
 
 const BLINK_MILLISECONDS = 600;

@@ -1,4 +1,4 @@
-// Loads the records, and keeps the table and the viewer in step with the address.
+// Loads the records, and keeps the table and the viewer in sync with the address.
 import { address, replaceAddress } from "./address.js";
 import { byId } from "./dom.js";
 import { Table } from "./table.js";

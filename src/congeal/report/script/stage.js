@@ -3,7 +3,7 @@ import { byId, element } from "./dom.js";
 import { drawShapes } from "./shapes.js";
 import { Zoom } from "./zoom.js";
 
-const NO_PREVIEW = "This run is too long for a preview of everything. Open this file in an image viewer.";
+const NO_PREVIEW = "This run has too many images to preview all of them. Open this file in an image viewer.";
 const NOT_FOUND =
   "This picture is not part of the page. Open the report in its output folder, with the inputs in place.";
 

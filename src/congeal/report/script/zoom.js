@@ -1,4 +1,4 @@
-// Zooming and panning with a wheel, a mouse or fingers. Places are shares of a picture's width and height.
+// Zooming and panning with a wheel, a mouse or fingers. Positions are fractions of a picture's width and height.
 import { clamp } from "./dom.js";
 
 const MOST_ZOOM = 200;
@@ -37,7 +37,7 @@ export class Zoom {
     this.changed();
   }
 
-  /** The place under the event stays where it is. */
+  /** Zooms by a factor, keeping the point under the pointer fixed. */
   by(times, event) {
     const pane = this.paneAt(event);
     const { box } = pane;
@@ -52,7 +52,7 @@ export class Zoom {
     this.set(this.factor, [this.centre[0] - right / width, this.centre[1] - down / height]);
   }
 
-  /** An outline then fills about a third of the view. */
+  /** Zooms to an outline, so that it fills about a third of the view. */
   to(outline) {
     const ranges = [0, 1].map((axis) => outline.map((corner) => corner[axis]))
       .map((values) => [Math.min(...values), Math.max(...values)]);
