@@ -10,7 +10,7 @@ from torch.nn import functional
 from congeal.collection.features.dino import PATCH, all_tokens
 from congeal.collection.upright.network import BINS, RESIDUALS, likeliest, pose_in, within
 from congeal.collection.upright.training import binned_loss
-from congeal.nn.sampling import sample_on_ground
+from congeal.nn.sampling import sample_on_background
 from experiments.papers.distortions import Distortion
 from experiments.papers.encoders import moved
 from experiments.papers.harness import in_batches, train
@@ -33,7 +33,7 @@ def trained_token_aligner(images: Tensor, steps: int) -> Callable[[float, Tensor
     def aligned(limit: float, batch: Tensor) -> Tensor:
         outputs = head(_described(batch))
         bins = likeliest(outputs[..., 0].softmax(1), within(math.radians(limit), outputs))
-        return sample_on_ground(batch, pose_in(bins, outputs[..., 1:]), mode="bicubic")
+        return sample_on_background(batch, pose_in(bins, outputs[..., 1:]), mode="bicubic")
 
     train(head, loss, steps, rate=1e-3, decay=0.5)
     return aligned

@@ -80,7 +80,7 @@ def test_a_run_carries_on_unless_the_good_parts_have_changed(run, tmp_path):
     words = "inspect", run[0] / "parts", "--good", good, *QUICK, "-o", out
     congeal_command(*words)
     before = written(out)
-    assert "Describing" not in congeal_command(*words).stderr
+    assert "Computing features" not in congeal_command(*words).stderr
     assert written(out) == before
     (good / "5.png").unlink()
     assert "another good setting" in refusal(congeal_command(*words))

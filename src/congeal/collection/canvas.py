@@ -13,7 +13,7 @@ from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.transform import Transform, centre, mirror, mirrors
 from congeal.geometry.warp import check_size
 
-_LEANING = 0.6  # If the inputs' mean direction vector is longer than this, they share an orientation.
+_SHARED_ORIENTATION = 0.6  # If the inputs' mean direction vector is longer than this, they share an orientation.
 _ELONGATED = 1.6  # A subject this many times as long as wide is aligned with the canvas's long side.
 _MARGIN = 1.06
 
@@ -51,30 +51,30 @@ class Canvas:
         return Transform.similarity(found.angle, zoom, self.from_base.shift) @ to_subject
 
 
-def pinned(images_from_base: Sequence[Transform], sizes: Sequence[Size], outline: Matrix, *, leaning: bool) -> Canvas:
+def pinned(images_from_base: Sequence[Transform], sizes: Sequence[Size], outline: Matrix, *, oriented: bool) -> Canvas:
     """A canvas at the median input's size and scale, widened to hold the `outline` (N, 2) in the base.
 
-    If the inputs share an orientation, or `leaning` is set, they keep their mean angle and position. Otherwise the
+    If the inputs share an orientation, or `oriented` is set, they keep their mean angle and position. Otherwise the
     subject is centred, with its long axis along the canvas's long side.
     """
     size = np.median(sizes, axis=0)
     angles = np.array([pose.angle for pose in images_from_base])
-    lean = np.exp(1j * np.radians(angles)).mean()
-    unturned = [(Transform.similarity(-pose.angle) @ pose).matrix[:2, :2] for pose in images_from_base]
-    shape = Transform(np.c_[np.median(unturned, axis=0), [0, 0]])
+    direction = np.exp(1j * np.radians(angles)).mean()
+    unrotated = [(Transform.similarity(-pose.angle) @ pose).matrix[:2, :2] for pose in images_from_base]
+    shape = Transform(np.c_[np.median(unrotated, axis=0), [0, 0]])
     subject = shape.apply(outline)
-    if leaning or abs(lean) > _LEANING:
-        angle = math.degrees(np.angle(lean))
+    if oriented or abs(direction) > _SHARED_ORIENTATION:
+        angle = math.degrees(np.angle(direction))
         places = [pose.shift - centre(own) for pose, own in zip(images_from_base, sizes, strict=True)]
         offset = np.mean(places, axis=0)
     else:
         angle = _lengthwise(subject, upright=size[1] > size[0], otherwise=angles[0])
-        turned = Transform.similarity(angle).apply(subject)
-        offset = -(turned.min(0) + turned.max(0)) / 2
+        rotated = Transform.similarity(angle).apply(subject)
+        offset = -(rotated.min(0) + rotated.max(0)) / 2
     placed = Transform.similarity(angle, shift=offset)
     needed = 2 * _MARGIN * np.abs(placed.apply(subject)).max(0)
     # Inputs with one orientation already frame the subject, and a margin would only add an empty border.
-    width, height = size if abs(lean) > 0.95 and (needed < 1.2 * size).all() else np.maximum(size, needed)
+    width, height = size if abs(direction) > 0.95 and (needed < 1.2 * size).all() else np.maximum(size, needed)
     whole = round(width), round(height)
     return Canvas(whole, Transform.translation(*centre(whole)) @ placed @ shape)
 

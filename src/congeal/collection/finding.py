@@ -15,7 +15,7 @@ from congeal.image.filters import filled
 from congeal.image.picture import Picture
 from congeal.io.images.reading import IMAGE_SUFFIXES, as_picture, unread_kind
 from congeal.registration.find.fitting import PartFamily
-from congeal.registration.find.part import PreparedPart, View, views_of
+from congeal.registration.find.part import PartView, PreparedPart, views_of
 
 if TYPE_CHECKING:
     from congeal.collection.model import Model
@@ -46,7 +46,7 @@ def _read(path: Path) -> Picture | Model:
     return load_model(path, "cpu")
 
 
-def _views_of_model(model: Model) -> list[View]:
+def _views_of_model(model: Model) -> list[PartView]:
     """Each group's mean image, and with flips its mirror image. Their frame is the model's canvas."""
     views = []
     for number, group in enumerate(model.groups):
@@ -57,8 +57,8 @@ def _views_of_model(model: Model) -> list[View]:
             )
         grey, wanted = filled(mean.levels.astype(np.float32), mean.shown.astype(np.float32)), mean.region & mean.shown
         to_frame, own = group.canvas.from_base @ mean.from_base.inverse(), number if len(model.groups) > 1 else None
-        views.append(View(grey, wanted, to_frame, own))
+        views.append(PartView(grey, wanted, to_frame, own))
         if model.flips:
             to_frame @= mirror((grey.shape[1], grey.shape[0]))
-            views.append(View(grey[:, ::-1].copy(), wanted[:, ::-1].copy(), to_frame, own))
+            views.append(PartView(grey[:, ::-1].copy(), wanted[:, ::-1].copy(), to_frame, own))
     return views

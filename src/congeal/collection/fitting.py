@@ -162,7 +162,7 @@ class _Fit:
     def _common_pose(self, estimator: PoseEstimator, shown: list[Thumbnail], poses: Matrix) -> CommonPose:
         placed = [thumbnail.in_pixels(pose) for thumbnail, pose in zip(shown, poses, strict=True)]
         extent, sizes = estimator.extent().astype(np.float64), [thumbnail.size for thumbnail in shown]
-        return CommonPose(estimator, pinned(placed, sizes, extent, leaning=self.settings.max_angle is not None))
+        return CommonPose(estimator, pinned(placed, sizes, extent, oriented=self.settings.max_angle is not None))
 
     def _warn(self, poses: Matrix) -> None:
         if self.sample.marks is not None:

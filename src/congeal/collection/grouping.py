@@ -16,7 +16,7 @@ _STARTS, _ROUNDS = 16, 12
 _OTHER_KIND = 0.75  # Two halves of one kind, be it faces or screws, reach about 0.9.
 
 
-def exemplar_likeness(
+def exemplar_similarities(
     thumbnails: Thumbnails, features: Features, groups: int, progress: Progress, *, flips: bool
 ) -> Array:
     """How well each image, and with `flips` its mirror image, matches a few exemplars; (1 or 2, N, E).
@@ -41,12 +41,12 @@ def exemplar_likeness(
     return np.stack(columns, axis=2)
 
 
-def handedness(likeness: Array) -> Mask:
+def handedness(similarities: Array) -> Mask:
     """Which images (N,) to mirror so that all face as most do, from their `similarities` (2, N, E) to exemplars.
 
     An image matches the exemplars that face its way better than its mirror image does, so the differences have rank 1.
     """
-    mirrored = np.linalg.svd(likeness[0] - likeness[1], full_matrices=False).U[:, 0] < 0
+    mirrored = np.linalg.svd(similarities[0] - similarities[1], full_matrices=False).U[:, 0] < 0
     return ~mirrored if 2 * int(mirrored.sum()) + int(mirrored[0]) > len(mirrored) else mirrored
 
 

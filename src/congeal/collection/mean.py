@@ -39,9 +39,9 @@ class MeanImage:
         total, counts = np.zeros((2, *region.shape), np.float32)
         for image in images:
             grey = image.grey if image.valid is None else np.where(image.valid, image.grey, np.float32(np.nan))
-            laid, shown = warp(grey[..., None], from_base @ image.from_base.inverse(), size)
-            mean, spread = (value.item() for value in cv2.meanStdDev(laid, mask=(shown & region).view(np.uint8)))
-            total += np.where(shown, (laid[..., 0] - mean) / max(spread, 1e-6 * abs(mean), 1e-30), 0)
+            warped, shown = warp(grey[..., None], from_base @ image.from_base.inverse(), size)
+            mean, spread = (value.item() for value in cv2.meanStdDev(warped, mask=(shown & region).view(np.uint8)))
+            total += np.where(shown, (warped[..., 0] - mean) / max(spread, 1e-6 * abs(mean), 1e-30), 0)
             counts += shown
             count += 1
         levels = np.where(2 * counts > count, total / np.maximum(counts, 1), np.nan)

@@ -213,6 +213,6 @@ class Model:
 
 def _bent(verdict: Verdict, atlas: Atlas, canvas: Canvas, image: Posed) -> Verdict:
     size, from_view = atlas.view.size, canvas.from_base @ atlas.view.from_base.inverse()
-    if (field := atlas.bend(image)) is None:
+    if (field := atlas.fit_deformation(image)) is None:
         verdict, field = verdict.noting("matrix_only"), Field.flat(np.eye(3), ControlGrid(size, max(size)))
     return verdict.then(from_view @ field.deformation() @ from_view.inverse())

@@ -18,7 +18,7 @@ from congeal.errors import InputError
 from congeal.geometry.units import pixels_from_units
 from congeal.image.picture import Picture
 from congeal.nn.devices import choose_device
-from congeal.nn.sampling import affine, invert, sample, sample_on_ground, similarity
+from congeal.nn.sampling import affine, invert, sample, sample_on_background, similarity
 
 
 class AlignerModule(nn.Module):
@@ -40,7 +40,7 @@ class AlignerModule(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         # The blur of bilinear sampling costs a classifier about half a point of accuracy.
-        return sample_on_ground(images, self._image_from_output(images), mode="bicubic")
+        return sample_on_background(images, self._image_from_output(images), mode="bicubic")
 
     def matrices(self, images: Tensor) -> Tensor:
         """Estimate the transforms without resampling.

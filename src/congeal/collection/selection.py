@@ -14,7 +14,7 @@ from congeal.collection.features.base import Features
 from congeal.collection.features.gradients import GRADIENTS
 from congeal.collection.features.limits import AngleRange, PoseLimits
 from congeal.collection.features.thumbnails import Thumbnail, Thumbnails, limited
-from congeal.collection.grouping import exemplar_likeness, handedness, k_means, kinds_among
+from congeal.collection.grouping import exemplar_similarities, handedness, k_means, kinds_among
 from congeal.collection.sample import Sample
 from congeal.collection.settings import FEWEST_IMAGES, FitSettings
 from congeal.collection.template import calibration
@@ -142,8 +142,8 @@ class MethodSelection:
         count, flips = self.settings.groups, self.settings.flips
         labels = np.zeros(len(self._thumbnails))
         if count > 1 and features is GRADIENTS:
-            likeness = exemplar_likeness(self._thumbnails, features, count, self.progress, flips=flips).max(0)
-            labels = k_means(likeness - likeness.mean(1, keepdims=True), count, self.generator)[0]
+            similarities = exemplar_similarities(self._thumbnails, features, count, self.progress, flips=flips).max(0)
+            labels = k_means(similarities - similarities.mean(1, keepdims=True), count, self.generator)[0]
         elif count > 1:
             labels = self._by_embedding[0]
         groups = [np.flatnonzero(labels == group) for group in range(count)]
@@ -152,8 +152,8 @@ class MethodSelection:
     def _attempt(self, members: Array, features: Features, kinds: tuple[int, ...] = ()) -> _Attempt:
         mirrored = np.zeros(len(members), bool)
         if self.settings.flips:
-            likeness = exemplar_likeness(self._thumbnails[members], features, 1, self.progress, flips=True)
-            mirrored = handedness(likeness)
+            similarities = exemplar_similarities(self._thumbnails[members], features, 1, self.progress, flips=True)
+            mirrored = handedness(similarities)
         thumbnails = self._shown(members, mirrored)
         found = congeal(thumbnails, features, self.generator, self.progress)
         # The tests have their own random generator, so that they do not change what is fitted after them.
@@ -212,12 +212,12 @@ class MethodSelection:
 
     def _with_parts(self, attempt: _Attempt) -> Group | None:
         from congeal.collection.parts.estimator import PARTS_THUMBNAIL_SIDE
-        from congeal.collection.parts.fitting import EXEMPLARS, learn_parts, mirror_likeness
+        from congeal.collection.parts.fitting import EXEMPLARS, learn_parts, mirror_similarities
 
         members, device = np.sort(self.generator.permutation(attempt.members)[:EXEMPLARS]), self.settings.device
         shown, mirrored = self.sample.larger(members.tolist(), PARTS_THUMBNAIL_SIDE), np.zeros(len(members), bool)
         if self.settings.flips:
-            mirrored = handedness(mirror_likeness(Thumbnails(shown), device, self.progress))
+            mirrored = handedness(mirror_similarities(Thumbnails(shown), device, self.progress))
         thumbnails = Thumbnails(facing(shown, mirrored), PoseLimits(self.settings.transform))
         estimator, poses, accepted = learn_parts(thumbnails, device, self.progress)
         if 2 * accepted.sum() <= len(accepted):

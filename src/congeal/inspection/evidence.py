@@ -19,7 +19,7 @@ _AROUND = np.ones((5, 5), np.uint8)
 _LIGHT = 1 / 30  # Of the longer side. A faint, smooth change much wider than this is treated as lighting.
 _TEXTURES = 12
 _FAINTEST = 0.02  # Of the picture's spread: the least that is ever counted as one unit of noise.
-_RESTLESS_SIGMA = 24
+_EXCESS_SIGMA = 24
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _planes(before: Picture, after: Picture, weight: Plane) -> Iterator[tuple[Pl
 def _one_way(source: Plane, target: Plane, weight: Plane, steady: Plane, least: float) -> Evidence:
     expected = relit(source, target, steady, max(16, _LIGHT * max(source.shape)))
     difference = cv2.absdiff(target, expected)
-    usual = _usual(difference, np.minimum(_texture(expected), _texture(target)), steady, least)
+    usual = _expected_difference(difference, np.minimum(_texture(expected), _texture(target)), steady, least)
     noise = float(np.median(sampled(usual)[sampled(steady) > 0]))
     usual /= np.maximum(weight, np.float32(1e-9))
     beyond = np.maximum(_outside(target, expected), _outside(expected, target))
@@ -92,7 +92,7 @@ def _outside(plane: Plane, other: Plane) -> Plane:
     return np.maximum(np.maximum(plane - cv2.dilate(other, _SLACK), cv2.erode(other, _SLACK) - plane), 0)
 
 
-def _usual(difference: Plane, texture: Plane, weight: Plane, least: float) -> Plane:
+def _expected_difference(difference: Plane, texture: Plane, weight: Plane, least: float) -> Plane:
     """The expected difference without change. It is larger at shared edges, and in areas such as moving foliage."""
     seen = sampled(weight) > 0
     textures, differences = sampled(texture)[seen], sampled(difference)[seen]
@@ -106,5 +106,5 @@ def _usual(difference: Plane, texture: Plane, weight: Plane, least: float) -> Pl
     table = np.hypot(np.interp(steps, levels, spreads), least).astype(np.float32)
     usual = cv2.LUT(cv2.convertScaleAbs(texture, alpha=255 / steps[-1]), table)
     capped = np.minimum(difference / usual, 3) * weight
-    restless = broad_mean(capped, _RESTLESS_SIGMA) / (broad_mean(weight, _RESTLESS_SIGMA) + 1e-6) / 0.8
-    return usual * enlarged(np.maximum(restless, 1), usual)
+    local_excess = broad_mean(capped, _EXCESS_SIGMA) / (broad_mean(weight, _EXCESS_SIGMA) + 1e-6) / 0.8
+    return usual * enlarged(np.maximum(local_excess, 1), usual)

@@ -34,23 +34,23 @@ def sample(
         return functional.grid_sample(exact, grid, mode, padding, align_corners=False).to(images.dtype)
 
 
-def ground_of(images: Tensor) -> Tensor:
+def background_of(images: Tensor) -> Tensor:
     """The background value (N, C, 1, 1): a robust mean of the images' borders, which a subject may touch."""
     edges = torch.cat([images[..., 0, :], images[..., -1, :], images[..., :, 0], images[..., :, -1]], dim=-1)
-    ground = edges.mean(-1, keepdim=True)
+    background = edges.mean(-1, keepdim=True)
     for _ in range(2):
-        apart = (edges - ground).square().mean(1, keepdim=True)
+        apart = (edges - background).square().mean(1, keepdim=True)
         weights = 1 / (apart + 0.1 * apart.mean(-1, keepdim=True) + 1e-12)
-        ground = (edges * weights).sum(-1, keepdim=True) / weights.sum(-1, keepdim=True)
-    return ground[..., None]
+        background = (edges * weights).sum(-1, keepdim=True) / weights.sum(-1, keepdim=True)
+    return background[..., None]
 
 
-def sample_on_ground(
+def sample_on_background(
     images: Tensor, image_from_output: Tensor, shape: tuple[int, int] | None = None, mode: str = "bilinear"
 ) -> Tensor:
     """Sample images, filling the outside with the background value. Repeating the border would draw streaks."""
-    ground = ground_of(images)
-    return ground + sample(images - ground, image_from_output, shape, "zeros", mode)
+    background = background_of(images)
+    return background + sample(images - background, image_from_output, shape, "zeros", mode)
 
 
 def project(matrices: Tensor, points: Tensor) -> Tensor:

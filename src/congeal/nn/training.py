@@ -27,7 +27,7 @@ class Schedule:
     def rate_at(self, step: int) -> float:
         return self.rate * min(1, (step + 1) / _WARM_UP_STEPS, (1 - step / self.steps) / self.cooling)
 
-    def cool_from(self, step: int) -> None:
+    def decay_from(self, step: int) -> None:
         """Start the decay of the learning rate at this step, unless it has begun."""
         self.steps = min(self.steps, round(step / (1 - self.cooling)))
 

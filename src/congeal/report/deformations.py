@@ -22,13 +22,13 @@ def deformed_grid(record: Record, image: Preview) -> tuple[Preview, str] | None:
     small, matrix = fitted_within(record.size, _POINTS), global_part(record.mapping)
     to_small = Transform.resizing(record.size, small)
     try:
-        bends = displacement(to_small @ record.mapping @ matrix.inverse() @ to_small.inverse(), small)
+        displacements = displacement(to_small @ record.mapping @ matrix.inverse() @ to_small.inverse(), small)
     except ImageError:
         return None
-    lengths = np.linalg.norm(bends, axis=2) * max(record.size) / _POINTS
+    lengths = np.linalg.norm(displacements, axis=2) * max(record.size) / _POINTS
     usual, largest = np.quantile(lengths, [0.5, 0.98]).tolist()
     times = next((each for each in _ENLARGEMENTS if largest * each >= _VISIBLE * max(record.size)), 1)
-    points = np.indices(small[::-1])[::-1].transpose(1, 2, 0) + times * bends
+    points = np.indices(small[::-1])[::-1].transpose(1, 2, 0) + times * displacements
     on_preview = Transform.resizing(record.input_size, size_of(image)) @ matrix.inverse() @ to_small.inverse()
     placed = (on_preview.apply(points).clip(-1e4, 1e4) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
     step = _POINTS // _LINES

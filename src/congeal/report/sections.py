@@ -15,7 +15,7 @@ from congeal.report.table import name_of
 
 SHARPER = "The sharper the mean is afterwards, the better the images agree."
 
-_BENDS = 6
+_MOST_DEFORMATIONS = 6
 
 
 class Means(NamedTuple):
@@ -52,7 +52,7 @@ def weakest(report: Report) -> Section:
 
 def bends(report: Report) -> Section:
     """A section that shows the deformations of a few records that have a field."""
-    records = [each for each in report.summary.sample if each.field][:_BENDS]
+    records = [each for each in report.summary.sample if each.field][:_MOST_DEFORMATIONS]
     images = [(record, scene.input.image) for record in records if (scene := report.scene(record)) and scene.input]
     previews = read_previews((image for _, image in images), FIGURE_SIDE)
     grids = [(record, deformed_grid(record, previews[image])) for record, image in images if image in previews]

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from congeal.collection.atlas.view import Posed, View
+from congeal.collection.atlas.view import AtlasRegion, Posed
 from congeal.collection.estimator import Packed
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.transform import Transform
@@ -26,7 +26,7 @@ _USUAL = 0.5  # An image must reach this share of the members' R squared.
 class PixelAtlas:
     """An `Atlas` that registers an image's pixels to the mean image."""
 
-    view: View
+    view: AtlasRegion
     template: Template
 
     tag: ClassVar[str] = "pixels"
@@ -42,13 +42,13 @@ class PixelAtlas:
         pinned: bool,
     ) -> PixelAtlas:
         """Learn the images' mean shape, or if `pinned` the first image's shape. `length` is in canvas pixels."""
-        view = View.around(extent, from_base, *_PIXELS, 1)
+        view = AtlasRegion.around(extent, from_base, *_PIXELS, 1)
         seen = [_pyramid(view, image()) for image in images]
         members = [(partial(seen.__getitem__, index), np.eye(3)) for index in range(len(seen))]
         length = length and length * view.from_base.zoom / from_base.zoom
         return cls(view, learn_template(seen[0], members, length, pinned=pinned))
 
-    def bend(self, image: Posed) -> Field | None:
+    def fit_deformation(self, image: Posed) -> Field | None:
         flat = Field.flat(np.eye(3), self.template.grid)
         field, measured = self.template.fit(_pyramid(self.view, image), flat)
         if measured[-1].r_squared < _USUAL * self.template.r_squared:
@@ -64,12 +64,12 @@ class PixelAtlas:
 
     @classmethod
     def unpack(cls, packed: Packed, device: str) -> PixelAtlas:
-        (settings, arrays), view = packed, View.unpack(packed.settings)
+        (settings, arrays), view = packed, AtlasRegion.unpack(packed.settings)
         mean = Pyramid([Level(arrays[step][0], arrays[step][1], int(step)) for step in sorted(arrays, key=int)])
         template = Template(mean, ControlGrid(view.size, settings["spacing"]), Stiffness(**settings["stiffness"]))
         return cls(view, replace(template, deformed=settings["bent"], r_squared=settings["likeness"]))
 
 
-def _pyramid(view: View, image: Posed) -> Pyramid:
+def _pyramid(view: AtlasRegion, image: Posed) -> Pyramid:
     picture, shown = view.of(image)
     return Pyramid.of_plane(picture.grey(), None if shown.all() else shown)

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from congeal.collection.atlas.view import Posed, View
+from congeal.collection.atlas.view import AtlasRegion, Posed
 from congeal.collection.estimator import Packed
 from congeal.collection.features.dino import PATCH, layer_tokens, require_weights, stored_backbone, weights_sha256
 from congeal.geometry.arrays import Mask, Matrix
@@ -34,7 +34,7 @@ _USUAL = 0.5  # An image must reach this share of the members' agreement with th
 class TokenAtlas:
     """An `Atlas` of DINOv2 tokens. They are whitened, so differences between images do not hide those of parts."""
 
-    view: View
+    view: AtlasRegion
     centre: Array
     whitening: Array
     mean: Array  # (patches, components). A vector is long where the images agree.
@@ -57,7 +57,7 @@ class TokenAtlas:
         pinned: bool,
     ) -> TokenAtlas:
         """Learn the images' mean shape, or if `pinned` the first image's shape. `length` is in canvas pixels."""
-        view = View.around(extent, from_base, _PATCHES * PATCH**2, _PATCHES * PATCH**2, PATCH)
+        view = AtlasRegion.around(extent, from_base, _PATCHES * PATCH**2, _PATCHES * PATCH**2, PATCH)
         tokens, shown = map(np.array, zip(*(_tokens(view, image(), device) for image in images), strict=True))
         variances, axes = np.linalg.eigh(np.cov(tokens[shown].T))
         whitening = (axes[:, -_COMPONENTS:] / np.sqrt(variances[-_COMPONENTS:].clip(1e-12))).astype(np.float32)
@@ -65,20 +65,20 @@ class TokenAtlas:
         atlas = cls(view, tokens[shown].mean(0), whitening, np.zeros(0), length, 0, weights_sha256(), device)
         described, fields = atlas._described(tokens, shown), [atlas._flat] * len(images)
         for _ in range(_ROUNDS):
-            laid = np.array(list(map(atlas._laid, described, fields)))
-            others = (laid.sum(0) - laid) / max(len(laid) - 1, 1)
+            warped = np.array(list(map(atlas._warped, described, fields)))
+            others = (warped.sum(0) - warped) / max(len(warped) - 1, 1)
             fields = list(map(atlas._fitted, others, described, fields))
             middle = fields[0].controls if pinned else np.mean([field.controls for field in fields], axis=0)
             fields = [field.with_controls(field.controls - middle) for field in fields]
-        laid = np.array(list(map(atlas._laid, described, fields)))
-        return replace(atlas, mean=laid.mean(0), agreement=float(np.median(list(map(_agreement, others, laid)))))
+        warped = np.array(list(map(atlas._warped, described, fields)))
+        return replace(atlas, mean=warped.mean(0), agreement=float(np.median(list(map(_agreement, others, warped)))))
 
-    def bend(self, image: Posed) -> Field | None:
+    def fit_deformation(self, image: Posed) -> Field | None:
         require_weights(self.weights_sha256)
         described, field = self._described(*_tokens(self.view, image, self.device)), self._flat
         for _ in range(_ROUNDS - 1):
             field = self._fitted(self.mean, described, field)
-        return field if _agreement(self.mean, self._laid(described, field)) >= _USUAL * self.agreement else None
+        return field if _agreement(self.mean, self._warped(described, field)) >= _USUAL * self.agreement else None
 
     def pack(self) -> Packed:
         settings = {
@@ -95,7 +95,9 @@ class TokenAtlas:
         settings, arrays = packed
         middle, whitening, mean = (arrays[name] for name in ("centre", "whitening", "mean"))
         limits = settings["length"], settings["agreement"]
-        return cls(View.unpack(settings), middle, whitening, mean, *limits, settings["backbone"]["sha256"], device)
+        return cls(
+            AtlasRegion.unpack(settings), middle, whitening, mean, *limits, settings["backbone"]["sha256"], device
+        )
 
     @property
     def _flat(self) -> Field:
@@ -115,7 +117,7 @@ class TokenAtlas:
         moved = places + field.at(*self._lattices).reshape(2, -1)
         return ((places[:, None] - moved[..., None]) / PATCH).astype(np.float32)
 
-    def _laid(self, described: Array, field: Field) -> Array:
+    def _warped(self, described: Array, field: Field) -> Array:
         """An image's vectors at the atlas's patches, by bilinear interpolation."""
         return np.maximum(1 - np.abs(self._offsets(field)), 0).prod(0) @ described
 
@@ -125,9 +127,11 @@ class TokenAtlas:
         for reach in _REACHES:
             x, y = self._offsets(field)
             logits = cosines / _TEMPERATURE - (x * x + y * y) / (2 * reach**2)
-            chances = np.exp(np.maximum(logits - logits.max(1, keepdims=True), -30))
-            chances /= chances.sum(1, keepdims=True)
-            x1, y1, xx, xy, yy, cosine = (np.vecdot(chances, each) for each in (x, y, x * x, x * y, y * y, cosines))
+            probabilities = np.exp(np.maximum(logits - logits.max(1, keepdims=True), -30))
+            probabilities /= probabilities.sum(1, keepdims=True)
+            x1, y1, xx, xy, yy, cosine = (
+                np.vecdot(probabilities, each) for each in (x, y, x * x, x * y, y * y, cosines)
+            )
             xx, xy, yy = xx - x1 * x1 + _LEAST_VARIANCE, xy - x1 * y1, yy - y1 * y1 + _LEAST_VARIANCE
             weights = np.square(np.linalg.norm(mean, axis=1) * cosine.clip(0)) / (xx * yy - xy * xy)
             information = (np.array([yy, -xy, xx]) * weights).reshape(3, rows[2], columns[2])
@@ -137,7 +141,7 @@ class TokenAtlas:
         return field
 
 
-def _tokens(view: View, image: Posed, device: str) -> tuple[Array, Mask]:
+def _tokens(view: AtlasRegion, image: Posed, device: str) -> tuple[Array, Mask]:
     """An image's tokens (patches, 768), and which of its patches are usable."""
     picture, shown = view.of(image)
     levels = picture.pixels.astype(np.float32)
@@ -151,6 +155,6 @@ def _unit(vectors: Array) -> Array:
     return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + np.float32(1e-9))
 
 
-def _agreement(mean: Array, laid: Array) -> float:
+def _agreement(mean: Array, warped: Array) -> float:
     """The regression slope of an image's vectors on the mean's. Patches on which the images agree count most."""
-    return float(np.vdot(mean, laid) / (np.vdot(mean, mean) + 1e-12))
+    return float(np.vdot(mean, warped) / (np.vdot(mean, mean) + 1e-12))

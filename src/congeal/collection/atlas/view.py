@@ -27,14 +27,16 @@ class Posed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class View:
+class AtlasRegion:
     """The region around the subject that an atlas covers: its size in pixels, and its transform from the base."""
 
     size: Size
     from_base: Transform
 
     @classmethod
-    def around(cls, extent: Matrix, canvas_from_base: Transform, least: float, most: float, multiple: int) -> View:
+    def around(
+        cls, extent: Matrix, canvas_from_base: Transform, least: float, most: float, multiple: int
+    ) -> AtlasRegion:
         """A region around `extent` at the canvas's angle and scale, rescaled to have `least` to `most` pixels."""
         points = canvas_from_base.apply(extent)
         low, high = points.min(0), points.max(0)
@@ -58,7 +60,7 @@ class View:
         return {"size": self.size, "from_base": self.from_base.matrix.tolist()}
 
     @classmethod
-    def unpack(cls, settings: Settings) -> View:
+    def unpack(cls, settings: Settings) -> AtlasRegion:
         return cls(tuple(settings["size"]), Transform(settings["from_base"]))
 
 
@@ -68,9 +70,9 @@ class Atlas(Protocol):
     tag: ClassVar[str]  # Names the type in a model file, and its module.
 
     @property
-    def view(self) -> View: ...
+    def view(self) -> AtlasRegion: ...
 
-    def bend(self, image: Posed) -> Field | None:
+    def fit_deformation(self, image: Posed) -> Field | None:
         """The deformation within `view`, or None if the deformed image matches worse than the collection's own do."""
 
     def pack(self) -> Packed: ...

@@ -19,7 +19,7 @@ from congeal.geometry.units import Array
 from congeal.nn.rate import RateEncoder
 from congeal.nn.sampling import distance, similarity
 
-_AGREEMENT_TURN = math.radians(15)
+_AGREEMENT_ANGLE = math.radians(15)
 _AGREEMENT_SCALE = 0.1  # Copies that end this many units apart score 0.5, which is the lowest accepted score.
 
 
@@ -51,8 +51,10 @@ class EncoderNetwork(nn.Module):
 
     def check(self, thumbnails: ThumbnailTensors, guesses: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
         """Score how well rotated copies end in the same pose. This tests consistency, and not correctness."""
-        turns = similarity(guesses.new_tensor([-_AGREEMENT_TURN, _AGREEMENT_TURN]))
-        copies = [encoded_poses(self.encoder, thumbnails, turn @ thumbnails.upright()) for turn in turns.unbind()]
+        rotations = similarity(guesses.new_tensor([-_AGREEMENT_ANGLE, _AGREEMENT_ANGLE]))
+        copies = [
+            encoded_poses(self.encoder, thumbnails, rotation @ thumbnails.upright()) for rotation in rotations.unbind()
+        ]
         scores = 0.5 ** (torch.maximum(*(distance(each, guesses) for each in copies)) / _AGREEMENT_SCALE)
         return scores, scores >= 0.5
 

@@ -9,7 +9,7 @@ from congeal.collection.features.tensors import ThumbnailTensors, as_arrays, as_
 from congeal.nn.devices import choose_device
 from congeal.nn.matrices import AffineMatrix
 from congeal.nn.rate import RateEncoder, recur
-from congeal.nn.sampling import disc, sample_on_ground
+from congeal.nn.sampling import disc, sample_on_background
 from congeal.nn.training import seeded
 
 ROUNDS = 3
@@ -25,7 +25,7 @@ def encoded_poses(encoder: RateEncoder, thumbnails: ThumbnailTensors, start: Ten
     """Poses (N, 3, 3) by recurrent inference, starting from the poses `start`, or from the identity."""
     grey = thumbnails.level(encoder.shape[0])[:, :1]
     start = thumbnails.upright() if start is None else start
-    return recur(encoder, lambda poses: windowed(sample_on_ground(grey, poses, encoder.shape)), start, ROUNDS)
+    return recur(encoder, lambda poses: windowed(sample_on_background(grey, poses, encoder.shape)), start, ROUNDS)
 
 
 def windowed(views: Tensor) -> Tensor:

@@ -66,7 +66,7 @@ def train_encoder(
     with seeded(generator):
         encoder = new_encoder(family, config.side).to(poses.device)
     grey, processes = thumbnails.level(config.side)[:, :1], checkpoint.processes
-    require_shares(config.batch, processes)
+    require_batch_split(config.batch, processes)
 
     def draw(count: int, spread: Tensor | float = 1.0) -> Tensor:
         return drawn_poses(count, spread, config, family, generator).to(poses.device)
@@ -100,7 +100,7 @@ def train_encoder(
     return encoder
 
 
-def require_shares(batch: int, processes: ProcessGroup) -> None:
+def require_batch_split(batch: int, processes: ProcessGroup) -> None:
     """Batch normalisation needs two images in each process."""
     if processes.size > batch // 2:
         raise InputError(f"at most {batch // 2} processes can share this training, not {processes.size}")
@@ -132,7 +132,7 @@ def train_resumably(
     for _ in descend(encoder, optimiser, loss, schedule, step, checkpoint.processes):
         step += 1
         if done(step):
-            schedule.cool_from(step)
+            schedule.decay_from(step)
         checkpoint.put_if_due(name, state)
         progress.advance()
     checkpoint.put(name, state())

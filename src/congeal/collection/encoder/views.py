@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from congeal.collection.features.limits import PoseFamily
-from congeal.nn.sampling import affine, ground_of, sample, similarity, unit_grid
+from congeal.nn.sampling import affine, background_of, sample, similarity, unit_grid
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ def drawn_poses(
 
 def framed(images: Tensor, through: Tensor, frames: Tensor, side: int) -> Tensor:
     """Warp images, and fill with the background value wherever `frames` map outside an image."""
-    ground, inside = ground_of(images), sample(torch.ones_like(images), frames, (side, side), "zeros")
-    return ground + (sample(images, through, (side, side)) - ground) * inside
+    background, inside = background_of(images), sample(torch.ones_like(images), frames, (side, side), "zeros")
+    return background + (sample(images, through, (side, side)) - background) * inside
 
 
 def relit(views: Tensor, draws: Tensor, noise: Tensor) -> Tensor:

@@ -64,13 +64,15 @@ class Background:
 
     def _difference(self, frame: Grey, seen: Mask | None) -> Grey:
         """The frame minus the background, after a robust fit of the background's gain and offset."""
-        ground, levels = (each[::_LIGHT_SAMPLE, ::_LIGHT_SAMPLE].ravel() for each in (self.median, frame))
-        known = np.stack([ground, np.ones_like(ground)], axis=1)
-        misses = np.zeros_like(ground) if seen is None else 1.0 - seen[::_LIGHT_SAMPLE, ::_LIGHT_SAMPLE].ravel()
+        background_levels, levels = (each[::_LIGHT_SAMPLE, ::_LIGHT_SAMPLE].ravel() for each in (self.median, frame))
+        known = np.stack([background_levels, np.ones_like(background_levels)], axis=1)
+        residuals = (
+            np.zeros_like(background_levels) if seen is None else 1.0 - seen[::_LIGHT_SAMPLE, ::_LIGHT_SAMPLE].ravel()
+        )
         for _ in range(3):
-            agreeing = misses <= np.quantile(misses, 0.7)
+            agreeing = residuals <= np.quantile(residuals, 0.7)
             light = np.linalg.lstsq(known[agreeing], levels[agreeing])[0]
-            misses = np.abs(known @ light - levels)
+            residuals = np.abs(known @ light - levels)
         lit = light[0] * self.median + light[1]
         # Use relative contrast, or a dark subject would fade wherever the background is dark too.
         difference = (frame - lit) / (np.abs(frame) + np.abs(lit) + _DARK)

@@ -22,7 +22,7 @@ class Features(ABC):
 
     name: str
     colour: bool
-    turns: int  # How many rotated copies of an image a search needs. `steer` covers the angles between them.
+    rotations: int  # How many rotated copies of an image a search needs. `steer` covers the angles between them.
     coarse_side: int  # The width of a view for the search, in pixels.
     fine_side: int  # The width of a view for refinement.
     iterations: int  # How often refinement warps the image and computes its features again, at most.
@@ -42,15 +42,15 @@ class Features(ABC):
         return self.steer(sample(maps, through, side), angle_of(through))
 
     @property
-    def turn_matrices(self) -> Matrix:
-        """The poses (turns, 3, 3) of the rotated copies."""
-        return similarity(np.arange(self.turns) * (2 * math.pi / self.turns))
+    def rotation_matrices(self) -> Matrix:
+        """The poses (rotations, 3, 3) of the rotated copies."""
+        return similarity(np.arange(self.rotations) * (2 * math.pi / self.rotations))
 
     def rotated_copies(self, thumbnails: Thumbnails, progress: Progress) -> Array:
         """Coarse maps (N, rotations, D + 1, h, w) of rotated copies. It advances `progress` by `rotations`."""
         copies = []
-        for turn in self.turn_matrices:
-            views = thumbnails.view(turn @ thumbnails.upright(), self.coarse_side, colour=self.colour)
+        for rotation in self.rotation_matrices:
+            views = thumbnails.view(rotation @ thumbnails.upright(), self.coarse_side, colour=self.colour)
             copies.append(self.describe(views))
             progress.advance()
         return np.stack(copies, axis=1)

@@ -49,7 +49,7 @@ class Dino(Features):
 
     name = DINOV2
     colour = True
-    turns = 8
+    rotations = 8
     coarse_side = 8 * PATCH
     fine_side = 12 * PATCH
     iterations = 2

@@ -34,7 +34,7 @@ class Gradients(Features):
 
     name = "gradients"
     colour = False
-    turns = 4
+    rotations = 4
     coarse_side = 48
     fine_side = 96
     iterations = 4
@@ -47,21 +47,21 @@ class Gradients(Features):
         return np.concatenate([gradient_maps(batch, filters_for(side), np.stack) for batch in batches])
 
     def steer(self, maps: Array, angles: Matrix) -> Array:
-        turns = np.zeros((len(maps), 4, 4), np.float32)
+        rotations = np.zeros((len(maps), 4, 4), np.float32)
         for first, harmonic in (0, angles), (2, 2 * angles):
-            turns[:, first, first] = turns[:, first + 1, first + 1] = np.cos(harmonic)
-            turns[:, first, first + 1], turns[:, first + 1, first] = np.sin(harmonic), -np.sin(harmonic)
-        maps[:, :4] = (turns @ maps[:, :4].reshape(len(maps), 4, -1)).reshape(maps[:, :4].shape)
+            rotations[:, first, first] = rotations[:, first + 1, first + 1] = np.cos(harmonic)
+            rotations[:, first, first + 1], rotations[:, first + 1, first] = np.sin(harmonic), -np.sin(harmonic)
+        maps[:, :4] = (rotations @ maps[:, :4].reshape(len(maps), 4, -1)).reshape(maps[:, :4].shape)
         return maps
 
     def rotated_copies(self, thumbnails: Thumbnails, progress: Progress) -> Array:
         maps = self.describe(thumbnails.view(thumbnails.upright(), self.coarse_side))
-        progress.advance(self.turns)
+        progress.advance(self.rotations)
         return self.quarter_turns(maps)
 
     def quarter_turns(self, maps: Array) -> Array:
         """Rotated copies (N, 4, D + 1, h, w) of maps. For gradients those are exact."""
-        copies = np.stack([np.rot90(maps, turn, axes=(2, 3)) for turn in range(4)], axis=1)
+        copies = np.stack([np.rot90(maps, rotation, axes=(2, 3)) for rotation in range(4)], axis=1)
         self.steer(copies.reshape(-1, *maps.shape[1:]), np.tile(np.arange(4) * np.pi / 2, len(maps)))
         return copies
 

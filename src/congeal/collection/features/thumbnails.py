@@ -173,8 +173,8 @@ class Thumbnails:
         for view in views:
             light, window = view[:-1], view[-1:]
             window *= disc(side)
-            ground = (light * window).sum((1, 2), keepdims=True) / max(window.sum(), np.float32(1e-6))
-            light[:] = ground + (light - ground) * window
+            background = (light * window).sum((1, 2), keepdims=True) / max(window.sum(), np.float32(1e-6))
+            light[:] = background + (light - background) * window
         return replace(self, each=[replace(each, planes=view) for each, view in zip(self.each, views, strict=True)])
 
 

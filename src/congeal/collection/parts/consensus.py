@@ -26,8 +26,8 @@ FINE = (0.25,) * 10  # Any tighter, and one well-matched part decides the pose o
 _KEPT = 96  # Matches between two images. More than this are rarely mutual.
 _AGREEING = 0.2
 _STIFFNESS = 0.002  # Regularises stretch, so that a thin subject does not collapse along its width.
-_JOINT_PACE = 0.8  # The step size when all images move at once. A full step would overshoot.
-_TURN_COST = 0.9  # Scales the support of a start at another angle, so that it must win clearly.
+_JOINT_STEP_SIZE = 0.8  # The step size when all images move at once. A full step would overshoot.
+_ROTATION_PENALTY = 0.9  # Scales the support of a start at another angle, so that it must win clearly.
 
 
 @dataclass(frozen=True)
@@ -92,17 +92,17 @@ def optimise(matches: Matches, placements: Tensor, tolerances: Sequence[float], 
 
 def optimise_from_any_angle(matches: Matches, placements: Tensor) -> Tensor:
     """The best similarity transforms from four starts, 90 degrees apart."""
-    turns = similarity(placements.new_tensor([0, 1, 2, 3]) * math.pi / 2)
-    ends = torch.stack([optimise(matches, turn @ placements, ROUGH, affine=False) for turn in turns])
+    rotations = similarity(placements.new_tensor([0, 1, 2, 3]) * math.pi / 2)
+    ends = torch.stack([optimise(matches, rotation @ placements, ROUGH, affine=False) for rotation in rotations])
     support = torch.stack([matches.support(end).sum(1) for end in ends])
-    support[1:] *= _TURN_COST
+    support[1:] *= _ROTATION_PENALTY
     return ends[support.argmax(0), torch.arange(len(placements))]
 
 
 def optimise_jointly(matches: Matches, placements: Tensor, tolerances: Sequence[float], *, affine: bool) -> Tensor:
     """Improve the placements of images that are each other's exemplars, holding the base in place."""
     for tolerance in tolerances:
-        placements = _step(matches.placed(placements), placements, tolerance, _JOINT_PACE, affine=affine)
+        placements = _step(matches.placed(placements), placements, tolerance, _JOINT_STEP_SIZE, affine=affine)
         if affine:
             placements = invert(_stretch(placements).mean(0)) @ placements
         placements = (
@@ -112,22 +112,22 @@ def optimise_jointly(matches: Matches, placements: Tensor, tolerances: Sequence[
     return placements
 
 
-def _step(matches: Matches, placements: Tensor, tolerance: float, pace: float, *, affine: bool) -> Tensor:
+def _step(matches: Matches, placements: Tensor, tolerance: float, step_size: float, *, affine: bool) -> Tensor:
     """One Gauss-Newton step under the Geman-McClure loss."""
     own, theirs = moved(placements, matches.own.flatten(1, 2)), matches.theirs.flatten(1, 2)
-    misses = theirs - own
+    residuals = theirs - own
     weights = functional.normalize(
-        matches.weights.flatten(1) * _robust_weights(misses.square().sum(2), tolerance), p=1, dim=1
+        matches.weights.flatten(1) * _robust_weights(residuals.square().sum(2), tolerance), p=1, dim=1
     )
     # Both ends of a match are noisy. A move fitted at either end would shrink the image; at the midpoint it does not.
     middles = functional.pad((own + theirs) / 2, (0, 1), value=1.0)
     weighted = middles * weights[..., None]
     moves = placements.new_tensor(SMALL_MOVES[: FREEDOMS["affine" if affine else "similarity"], :2])
     normal = torch.einsum("kij,njm,lim->nkl", moves, weighted.mT @ middles, moves)
-    target = torch.einsum("kij,nij->nk", moves, misses.mT @ weighted)
+    target = torch.einsum("kij,nij->nk", moves, residuals.mT @ weighted)
     stiffness = placements.new_tensor([1e-4] * FREEDOMS["similarity"] + [_STIFFNESS] * 2)[: len(moves)]
     stretched = torch.einsum("kij,nij->nk", moves, (_stretch(placements) - torch.eye(3).to(moves))[:, :2]) / 2
-    amounts = pace * torch.linalg.solve(normal + stiffness.diag(), target - stiffness * stretched)
+    amounts = step_size * torch.linalg.solve(normal + stiffness.diag(), target - stiffness * stretched)
     amounts = amounts.clamp(-0.4, 0.4)
     return (
         torch.linalg.matrix_exp(functional.pad(torch.einsum("nk,kij->nij", amounts, moves), (0, 0, 0, 1))) @ placements
@@ -141,5 +141,5 @@ def _stretch(placements: Tensor) -> Tensor:
     )
 
 
-def _robust_weights(squared_misses: Tensor, tolerance: float) -> Tensor:
-    return (1 + squared_misses / tolerance**2) ** -2
+def _robust_weights(squared_residuals: Tensor, tolerance: float) -> Tensor:
+    return (1 + squared_residuals / tolerance**2) ** -2

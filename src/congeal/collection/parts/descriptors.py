@@ -33,8 +33,8 @@ class TokenGrid:
 
     def like(self, embedding: Tensor) -> Tensor:
         """A first estimate (N, P) of the subject, from 0 to 1: the patches that resemble the collection's embedding."""
-        likeness = (functional.normalize(self.tokens.last, dim=2) @ embedding).clamp(min=0).square() * self.inside
-        return likeness / likeness.amax(1, keepdim=True).clamp(min=1e-9)
+        cosines = (functional.normalize(self.tokens.last, dim=2) @ embedding).clamp(min=0).square() * self.inside
+        return cosines / cosines.amax(1, keepdim=True).clamp(min=1e-9)
 
     def described(self) -> Tensor:
         return torch.cat([functional.normalize(layer, dim=2) for layer in self.tokens[:2]], dim=2)
@@ -106,9 +106,9 @@ def partners(parts: Parts, exemplars: Parts) -> tuple[Tensor, Tensor]:
     found, weights = [], []
     own = torch.arange(parts.weights.shape[1], device=parts.weights.device)
     for descriptors, sure in zip(parts.descriptors, parts.weights, strict=True):
-        likeness = descriptors @ exemplars.descriptors.mT
-        best, partner = likeness.max(2)
-        mutual = likeness.argmax(1).gather(1, partner) == own
+        cosines = descriptors @ exemplars.descriptors.mT
+        best, partner = cosines.max(2)
+        mutual = cosines.argmax(1).gather(1, partner) == own
         found.append(partner)
         weights.append(mutual * best.clamp(min=0) * sure * exemplars.weights.gather(1, partner))
     return torch.stack(found), torch.stack(weights)

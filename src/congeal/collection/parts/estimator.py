@@ -79,8 +79,8 @@ class PartsEstimator:
         require_weights(self.weights_sha256)
         batches = (thumbnails[start : start + _BATCH] for start in range(0, len(thumbnails), _BATCH))
         found = [self._place(ThumbnailTensors.of(batch, self.window.device, colour=True)) for batch in batches]
-        placements, scores, likeness = map(torch.cat, zip(*found, strict=True))
-        good = (scores >= self.least_score) & (likeness >= self.least_likeness)
+        placements, scores, cosines = map(torch.cat, zip(*found, strict=True))
+        good = (scores >= self.least_score) & (cosines >= self.least_likeness)
         poses, values, passed = (each.numpy(force=True) for each in (invert(placements).double(), scores, good))
         return Estimates.checked(poses, values, passed, "no_match")
 
@@ -123,14 +123,14 @@ class PartsEstimator:
         parts, matches = self.wide.matched(grid, self.subject)
         placements = optimise_from_any_angle(matches, centred(parts.places, parts.weights))
         placements = optimise(matches, placements, FINE, affine=affine)
-        likeness = grid.tokens.embedding @ self.embedding
+        cosines = grid.tokens.embedding @ self.embedding
         if not self.fast:
             close_grid = TokenGrid.through(thumbnails, invert(placements) @ self.window, CLOSE)
             # A photo may be mostly of something else.
-            likeness = likeness.maximum(close_grid.tokens.embedding @ self.embedding)
+            cosines = cosines.maximum(close_grid.tokens.embedding @ self.embedding)
             placements = optimise(self.close.matched(close_grid, self.subject)[1], placements, FINE, affine=affine)
         # The close view's matches would agree with any pose that it was cropped at, so they are not scored.
-        return placements, agreeing_shares(matches, placements), likeness
+        return placements, agreeing_shares(matches, placements), cosines
 
 
 def usual_places(parts: Parts) -> Tensor:

@@ -38,12 +38,12 @@ _MARGIN = 1.2
 _OUTLIER = 0.3  # Of the median score, or of the median cosine similarity to the collection's embedding.
 _CHANCE = 0.15  # Unrelated photos mostly score less than this.
 _ONE_KIND = 0.15  # The embeddings of unrelated photos are nearly orthogonal. Those of one kind are not.
-_PROBES, _ASKEW = 8, 0.3
+_PROBES, _PERTURBATION = 8, 0.3
 EXEMPLARS = 40
 
 
 @torch.no_grad()
-def mirror_likeness(images: Thumbnails, device: str, progress: Progress) -> Array:
+def mirror_similarities(images: Thumbnails, device: str, progress: Progress) -> Array:
     """How well each image, and its mirror image, matches each other image; (2, N, N)."""
     progress.begin("Finding mirrored images", 1)
     thumbnails = ThumbnailTensors.of(images, choose_device(device), colour=True)
@@ -52,9 +52,9 @@ def mirror_likeness(images: Thumbnails, device: str, progress: Progress) -> Arra
     starts, count = centred(parts.places, parts.weights), len(thumbnails)
     pairs = Matches.between(parts, parts[:count]).placed(starts[:count]).pairwise()
     placements = optimise_from_any_angle(pairs, starts.repeat_interleave(count, dim=0))
-    likeness = pairs.support(placements).view(2, count, count)
-    likeness.diagonal(dim1=1, dim2=2).zero_()
-    return likeness.numpy(force=True)
+    similarities = pairs.support(placements).view(2, count, count)
+    similarities.diagonal(dim1=1, dim2=2).zero_()
+    return similarities.numpy(force=True)
 
 
 @torch.no_grad()
@@ -64,7 +64,7 @@ def learn_parts(images: Thumbnails, device: str, progress: Progress) -> tuple[Pa
     thumbnails = ThumbnailTensors.of(images, choose_device(device), colour=True)
     grid, subject, wide, projection = _wide_parts(thumbnails)
     matches, affine = Matches.among(wide), thumbnails.family == "affine"
-    placements = optimise_jointly(matches, _from_nothing(wide, matches), FINE, affine=affine)
+    placements = optimise_jointly(matches, _initial_placements(wide, matches), FINE, affine=affine)
     progress.advance(2)
 
     low, high = usual_places(wide.moved(placements)).aminmax(dim=0)
@@ -77,9 +77,12 @@ def learn_parts(images: Thumbnails, device: str, progress: Progress) -> tuple[Pa
     progress.advance(3)
 
     embedding, scores = _mean_embedding(grid), agreeing_shares(matches.placed(placements), placements)
-    likeness = (grid.tokens.embedding @ embedding).maximum(close_grid.tokens.embedding @ embedding)
-    least_score, least_likeness = max(_OUTLIER * float(scores.median()), _CHANCE), _OUTLIER * float(likeness.median())
-    accepted = (scores >= least_score) & (likeness >= least_likeness)
+    similarities = (grid.tokens.embedding @ embedding).maximum(close_grid.tokens.embedding @ embedding)
+    least_score, least_likeness = (
+        max(_OUTLIER * float(scores.median()), _CHANCE),
+        _OUTLIER * float(similarities.median()),
+    )
+    accepted = (scores >= least_score) & (similarities >= least_likeness)
     exemplars = [
         Exemplars(way, parts.moved(placements)[accepted])
         for way, parts in ((projection, wide), (close_projection, close))
@@ -102,14 +105,14 @@ def _wide_parts(thumbnails: ThumbnailTensors) -> tuple[TokenGrid, Tensor, Parts,
     grid = TokenGrid.through(thumbnails, thumbnails.upright(), WIDE)
     weights = grid.like(_mean_embedding(grid))
     parts = Projection.of(grid, weights, _WIDE_LAYERS).parts(grid, weights)
-    placements = _from_nothing(parts, matches := Matches.among(parts))
+    placements = _initial_placements(parts, matches := Matches.among(parts))
     spreads = _spreads(moved(placements, grid.places), *matches.placed(placements).cloud(placements))
     subject = fit_subject_classifier(grid, spreads < _WITHIN, spreads > _BEYOND)
     projection = Projection.of(grid, weights := subject_weights(grid, subject), _WIDE_LAYERS)
     return grid, subject, projection.parts(grid, weights), projection
 
 
-def _from_nothing(parts: Parts, matches: Matches) -> Tensor:
+def _initial_placements(parts: Parts, matches: Matches) -> Tensor:
     """Placements that agree with each other, starting from each subject's centre and size."""
     placements = centred(parts.places, parts.weights)
     for _ in range(2):
@@ -124,12 +127,16 @@ def _follows_content(estimator: PartsEstimator, thumbnails: ThumbnailTensors, pl
     DINOv2's tokens also encode where they lie in a view, so even patches of one texture match each other.
     """
     phases = torch.arange(len(thumbnails)).to(placements)
-    askew = similarity(_ASKEW * (1 - 2 * (phases % 2)), 1.0, _ASKEW / 2 * torch.stack([phases.cos(), phases.sin()], 1))
-    _, matches = estimator.wide.matched(TokenGrid.through(thumbnails, askew, WIDE), estimator.subject)
+    perturbation = similarity(
+        _PERTURBATION * (1 - 2 * (phases % 2)), 1.0, _PERTURBATION / 2 * torch.stack([phases.cos(), phases.sin()], 1)
+    )
+    _, matches = estimator.wide.matched(TokenGrid.through(thumbnails, perturbation, WIDE), estimator.subject)
     matches.weights.diagonal().zero_()
-    gaps = distance(optimise(matches, placements, ROUGH, affine=False) @ invert(placements), torch.eye(3).to(askew))
+    gaps = distance(
+        optimise(matches, placements, ROUGH, affine=False) @ invert(placements), torch.eye(3).to(perturbation)
+    )
     log.debug("parts: after a rotation, the median pose moves by %.2f", gaps.median())
-    return bool(gaps.median() < _ASKEW / 3)
+    return bool(gaps.median() < _PERTURBATION / 3)
 
 
 def _spreads(points: Tensor, cloud: Tensor, weights: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ _TIED = 0.02  # A median margin under this means that other poses fit as well: t
 _QUICK_SHARE = 0.75  # Of the median quick score. A higher value rejects more rough poses, and more good ones.
 _OUTLINE_SCORE = 0.85
 STIFF_SCORE = 0.95  # Views of one rigid subject match better than this.
-_BENDING_SIDE = 20  # Pixels. At this size an animal's head overlaps the template's even in another posture.
+_DEFORMABLE_SIDE = 20  # Pixels. At this size an animal's head overlaps the template's even in another posture.
 _OUTLINE_GAP = 0.008  # Units. If detail moves the median pose further from the outline's, the outline decides.
 
 
@@ -29,8 +29,8 @@ def calibrate(found: Congealed, thumbnails: Thumbnails, *, deformable: bool) -> 
     kept, symmetry = accepted(found), symmetry_of(found)
     poses, weights = found.poses, kept.astype(float)
     view = FeatureView(GRADIENTS, GRADIENTS.coarse_side, found.fine.view.reach)
-    bends = deformable and np.median(found.scores) < STIFF_SCORE
-    rough = replace(view, side=_BENDING_SIDE) if bends else view
+    deforms = deformable and np.median(found.scores) < STIFF_SCORE
+    rough = replace(view, side=_DEFORMABLE_SIDE) if deforms else view
     outlined, maps, _ = refine_jointly(rough, thumbnails, poses, weights, iterations=2 * GRADIENTS.iterations)
     outline = None
     shared = np.median(match_with_others(maps, weights)[kept]) > _OUTLINE_SCORE

@@ -16,7 +16,7 @@ from congeal.collection.template.matching import (
     match,
     match_with_others,
 )
-from congeal.collection.template.peaks import against_rivals
+from congeal.collection.template.peaks import choose_peak
 from congeal.collection.template.search import ANGLES, RotatedMaps, search
 from congeal.collection.template.view import FeatureView, Template
 from congeal.geometry.arrays import Mask, Matrix
@@ -59,7 +59,7 @@ def congeal(
     thumbnails: Thumbnails, features: Features, generator: np.random.Generator, progress: Progress
 ) -> Congealed:
     """Alternate between searching against a template and rebuilding it, then between refining and rebuilding it."""
-    progress.begin(f"Finding the common pose ({features.name})", features.turns + _STARTS + 4)
+    progress.begin(f"Finding the common pose ({features.name})", features.rotations + _STARTS + 4)
     rotated = RotatedMaps.of(thumbnails, features, progress)
     poses, weights = _adjusted(rotated, search(rotated, _best_start(rotated, generator, progress))[0][:, 0])
     if features is not GRADIENTS and thumbnails.limits.angles is None:
@@ -72,7 +72,7 @@ def congeal(
     progress.advance()
     peaks[:, 0] = poses
     template, others = Template(view, average(maps, weights)), average_of_others(maps, weights)
-    chosen, scores, margins = against_rivals(template, thumbnails, peaks, heights, match(maps, others), None, others)
+    chosen, scores, margins = choose_peak(template, thumbnails, peaks, heights, match(maps, others), None, others)
     progress.advance()
     poses, _, weights = refine_jointly(view, thumbnails, chosen, _weights(scores), iterations=1)
     maps = view.extract(thumbnails, poses)
@@ -94,7 +94,7 @@ def refine_jointly(
         before, maps = poses, view.extract(thumbnails, poses)
         weights = _weights(match_with_others(maps, weights))
         poses = Template(view, average(maps, weights)).improve(maps, poses, thumbnails.limits)
-        if view.settled(before, poses)[weights > 0.5].all():
+        if view.converged(before, poses)[weights > 0.5].all():
             break
     return poses, view.features.moved(maps, view.change(before, poses)), weights
 
@@ -102,8 +102,8 @@ def refine_jointly(
 def _subject_radius(template: Array) -> float:
     """The radius of a coarse template's subject about the base's centre, with a margin."""
     energy = energy_of(template)
-    ground = np.median(energy)
-    subject = energy >= ground + _SUBJECT * (energy.max() - ground)
+    background = np.median(energy)
+    subject = energy >= background + _SUBJECT * (energy.max() - background)
     radii = np.linalg.norm(unit_grid(len(energy))[subject][:, :2], axis=1)
     return float(np.clip(1.25 * np.quantile(radii, 0.95), 0.3, 1.15))
 
@@ -118,7 +118,7 @@ def _best_start(rotated: RotatedMaps, generator: np.random.Generator, progress: 
         poses, weights = _adjusted(rotated, search(rotated, one.at(first @ centring(one.at(first))))[0][:, 0])
         poses, weights, _, _ = _searched_again(rotated, poses, weights, centre=True)
         maps = rotated.at(poses)
-        repeated = any(_differ_by_one_turn(poses, earlier) for _, _, earlier in outcomes)
+        repeated = any(_differ_by_one_rotation(poses, earlier) for _, _, earlier in outcomes)
         outcomes.append((float(match_with_others(maps, weights).mean()), average(maps, weights), poses))
         progress.advance()
         if repeated:  # Two starts do not go wrong in the same way.
@@ -126,15 +126,17 @@ def _best_start(rotated: RotatedMaps, generator: np.random.Generator, progress: 
     return max(outcomes, key=lambda outcome: outcome[0])[1]
 
 
-def _differ_by_one_turn(poses: Matrix, others: Matrix) -> bool:
-    turn = np.angle(np.exp(1j * (angle_of(others) - angle_of(poses))).sum())
-    return bool(distance(poses @ similarity(turn), others).max() < _SAME_PEAK)
+def _differ_by_one_rotation(poses: Matrix, others: Matrix) -> bool:
+    rotation = np.angle(np.exp(1j * (angle_of(others) - angle_of(poses))).sum())
+    return bool(distance(poses @ similarity(rotation), others).max() < _SAME_PEAK)
 
 
 def _upright(rotated: RotatedMaps, poses: Matrix, weights: Array) -> Matrix:
     """Rotate the base to the angle at which the images agree best, since DINOv2 works best on upright subjects."""
-    turns = similarity(np.arange(ANGLES) * (2 * math.pi / ANGLES))
-    return poses @ max(turns, key=lambda turn: match_with_others(rotated.at(poses @ turn), weights) @ weights)
+    rotations = similarity(np.arange(ANGLES) * (2 * math.pi / ANGLES))
+    return poses @ max(
+        rotations, key=lambda rotation: match_with_others(rotated.at(poses @ rotation), weights) @ weights
+    )
 
 
 def _searched_again(

@@ -16,7 +16,7 @@ from congeal.collection.features.thumbnails import QUICK_THUMBNAIL_SIDE, THUMBNA
 from congeal.collection.template.examples import Examples
 from congeal.collection.template.matching import energy_of
 from congeal.collection.template.peaks import Choice, best_peak
-from congeal.collection.template.search import ANGLES, RotatedMaps, Search, zooms_for
+from congeal.collection.template.search import ANGLES, RotatedMaps, TemplateSearch, zooms_for
 from congeal.collection.template.variants import Variants
 from congeal.collection.template.view import FeatureView, Template
 from congeal.geometry.arrays import Matrix
@@ -164,7 +164,7 @@ class TemplateEstimator:
     def _search(self, thumbnails: Thumbnails, zooms: Matrix | None = None) -> tuple[Matrix, Array]:
         """Search at the given `zooms`, or by default at all. For rigid poses, the images' sizes set the zooms."""
         features, fixed = self.coarse.view.features, thumbnails.limits.zooms
-        search = self.coarse.prepared(Search.of, features, zooms_for(zooms if fixed is None else fixed))
+        search = self.coarse.prepared(TemplateSearch.of, features, zooms_for(zooms if fixed is None else fixed))
         peaks, heights = search.peaks(rotated := RotatedMaps.of(thumbnails, features))
         if features is GRADIENTS:  # The coarse maps are good enough for the first steps, which saves an iteration.
             limits = thumbnails.limits.without_stretch()

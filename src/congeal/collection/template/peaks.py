@@ -10,7 +10,7 @@ from congeal.collection.template.view import Template
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.units import Array, angle_of
 
-_CONTENDER = 0.85  # A peak with this share of the highest score is refined too.
+_CANDIDATE = 0.85  # A peak with this share of the highest score is refined too.
 _APART = 0.35  # Radians between poses that count as different answers.
 _BATCH = 64
 
@@ -28,10 +28,10 @@ def best_peak(
 ) -> Choice:
     """Refine the highest peaks of a search, and choose the best. A `guess` of poses and scores is a candidate too."""
     peaks[:, 0], scores = template.refine(thumbnails, thumbnails.limits.nearest(peaks[:, 0]))
-    return against_rivals(template, thumbnails, peaks, heights, scores, guess)
+    return choose_peak(template, thumbnails, peaks, heights, scores, guess)
 
 
-def against_rivals(
+def choose_peak(
     template: Template,
     thumbnails: Thumbnails,
     peaks: Matrix,
@@ -43,9 +43,9 @@ def against_rivals(
     """Choose among peaks of which the first is already refined. `scored_by` may give each image its own template."""
     peaks, shares = peaks.copy(), heights / heights[:, :1].clip(min=1e-6)
     scores = first_scores[:, None] * shares
-    contenders = np.argwhere(shares[:, 1:] > _CONTENDER)
-    for start in range(0, len(contenders), _BATCH):
-        rows, columns = (contenders[start : start + _BATCH] + np.array([0, 1])).T
+    candidates = np.argwhere(shares[:, 1:] > _CANDIDATE)
+    for start in range(0, len(candidates), _BATCH):
+        rows, columns = (candidates[start : start + _BATCH] + np.array([0, 1])).T
         own = None if scored_by is None else scored_by[rows]
         peaks[rows, columns], scores[rows, columns] = template.refine(thumbnails[rows], peaks[rows, columns], own)
     if guess is not None:

@@ -45,14 +45,14 @@ class RotatedMaps:
 
     def at(self, poses: Matrix) -> Array:
         """Each image's maps, warped by its pose from the copy with the nearest rotation."""
-        count = self.features.turns
+        count = self.features.rotations
         nearest = np.round(angle_of(poses) * count / (2 * math.pi)).astype(int) % count
-        through = invert(self.features.turn_matrices)[nearest] @ poses
+        through = invert(self.features.rotation_matrices)[nearest] @ poses
         return self.features.moved(self.maps[np.arange(len(self)), nearest], through)
 
 
 @dataclass(frozen=True)
-class Search:
+class TemplateSearch:
     """Exhaustive search for a template. It holds its spectra at every zoom, and every angle between two copies."""
 
     spectra: Spectra
@@ -62,50 +62,50 @@ class Search:
     windows: Array
 
     @classmethod
-    def of(cls, template: Array, features: Features, zooms: tuple[float, ...] = ZOOMS) -> Search:
+    def of(cls, template: Array, features: Features, zooms: tuple[float, ...] = ZOOMS) -> TemplateSearch:
         """Prepare the search for a template (1, D + 1, h, w)."""
-        side, steps = template.shape[-1], ANGLES // features.turns
+        side, steps = template.shape[-1], ANGLES // features.rotations
         reach = math.ceil(_FURTHEST * side / 2)
         canvas = 2 * math.ceil(0.5 * side + 0.75 * reach)  # Wide enough that little wraps around.
         angles = (np.arange(steps) - (steps - 1) // 2) * (2 * math.pi / ANGLES)
         weighted = template * disc(side)
         weighted[:, -1] = disc(side)
         shapes = similarity(angles[:, None], np.array(zooms)).reshape(-1, 3, 3)
-        laid = features.moved(weighted, invert(shapes) * [canvas / side, canvas / side, 1], canvas)
-        norms = np.sqrt((np.square(laid[:, :-1]).sum(1) / laid[:, -1].clip(min=0.05)).sum((1, 2))).clip(min=1e-6)
+        warped = features.moved(weighted, invert(shapes) * [canvas / side, canvas / side, 1], canvas)
+        norms = np.sqrt((np.square(warped[:, :-1]).sum(1) / warped[:, -1].clip(min=0.05)).sum((1, 2))).clip(min=1e-6)
         spectra = Spectra(canvas, reach)
-        patterns = spectra.of_patterns(laid[:, :-1] / norms[:, None, None, None])
-        return cls(spectra, angles, np.array(zooms), patterns, spectra.of_patterns(laid[: len(zooms), -1:]))
+        patterns = spectra.of_patterns(warped[:, :-1] / norms[:, None, None, None])
+        return cls(spectra, angles, np.array(zooms), patterns, spectra.of_patterns(warped[: len(zooms), -1:]))
 
     def peaks(self, rotated: RotatedMaps) -> tuple[Matrix, Array]:
         """The best poses (N, PEAKS, 3, 3) at clearly different angles, best first, and their scores."""
         count = max(_AT_ONCE // len(self.zooms), 1)
         found = [self._peaks(rotated[start : start + count]) for start in range(0, len(rotated), count)]
         angle, zoom, place, heights = map(np.concatenate, zip(*found, strict=True))
-        turn, step = np.divmod(angle, len(self.angles))
+        rotation, step = np.divmod(angle, len(self.angles))
         shift = np.stack(np.divmod(place, 2 * self.spectra.reach + 1), axis=-1) - self.spectra.reach
         poses = similarity(self.angles[step], self.zooms[zoom], shift * (2 / rotated.maps.shape[-1]))
-        return rotated.features.turn_matrices[turn] @ poses, heights
+        return rotated.features.rotation_matrices[rotation] @ poses, heights
 
     def _peaks(self, rotated: RotatedMaps) -> tuple[Array, Array, Array, Array]:
         """The indices of angle, zoom and shift, and the heights; each (N, PEAKS)."""
-        count, turns = rotated.maps.shape[:2]
-        maps = rotated.maps.reshape(count * turns, *rotated.maps.shape[2:])[:, :-1]
+        count, rotations = rotated.maps.shape[:2]
+        maps = rotated.maps.reshape(count * rotations, *rotated.maps.shape[2:])[:, :-1]
         # Correlation of windowed maps, normalised by the energy under the window at each shift.
         energy = self.spectra.correlations(np.square(maps).sum(1, keepdims=True), self.windows)
         energy = energy.reshape(-1, *energy.shape[2:]).clip(min=0)
         energy += 0.05 * energy.max(0).max(0) + 1e-9  # The floor keeps a nearly empty window from matching by chance.
         scores = self.spectra.correlations(maps, self.patterns).reshape(len(energy), len(self.angles), -1)
         scores *= 1 / np.sqrt(energy).reshape(len(energy), 1, -1)
-        scores = scores.reshape(len(energy), len(self.angles), len(self.zooms), count, turns)
+        scores = scores.reshape(len(energy), len(self.angles), len(self.zooms), count, rotations)
         best = scores.max(0).transpose(2, 3, 0, 1).reshape(count, ANGLES, -1) * self._prior(rotated.limits)
         by_angle = best.max(2)
         if (allowed := rotated.limits.angles) is not None:
-            searched = (angle_of(rotated.features.turn_matrices)[:, None] + self.angles).ravel()
+            searched = (angle_of(rotated.features.rotation_matrices)[:, None] + self.angles).ravel()
             by_angle[:, ~allowed.allow(searched, math.pi / ANGLES)] = -1
-        (angle, heights), rows = _around_the_circle(by_angle), np.arange(count)[:, None]
-        (turn, step), zoom = np.divmod(angle, len(self.angles)), best[rows, angle].argmax(2)
-        return angle, zoom, scores[:, step, zoom, rows, turn].argmax(0), heights
+        (angle, heights), rows = _circular_peaks(by_angle), np.arange(count)[:, None]
+        (rotation, step), zoom = np.divmod(angle, len(self.angles)), best[rows, angle].argmax(2)
+        return angle, zoom, scores[:, step, zoom, rows, rotation].argmax(0), heights
 
     def _prior(self, limits: PoseLimits) -> Matrix:
         if limits.zooms is None:
@@ -116,7 +116,7 @@ class Search:
 
 def search(rotated: RotatedMaps, template: Array) -> tuple[Matrix, Array]:
     """Find each image's best poses and their scores, for a template that is searched for only once."""
-    return Search.of(template, rotated.features, zooms_for(rotated.limits.zooms)).peaks(rotated)
+    return TemplateSearch.of(template, rotated.features, zooms_for(rotated.limits.zooms)).peaks(rotated)
 
 
 def zooms_for(needed: Matrix | None) -> tuple[float, ...]:
@@ -127,7 +127,7 @@ def zooms_for(needed: Matrix | None) -> tuple[float, ...]:
     return ZOOMS[nearest.min() : nearest.max() + 1]
 
 
-def _around_the_circle(by_angle: Array) -> tuple[Array, Array]:
+def _circular_peaks(by_angle: Array) -> tuple[Array, Array]:
     """Indices and heights (N, PEAKS) of the highest peaks over the angles, which wrap around."""
     rows, indices, heights = np.arange(len(by_angle))[:, None], [], []
     for _ in range(PEAKS):

@@ -19,14 +19,14 @@ def symmetry_step(template: Template) -> float | None:
     maps, features = template.maps, template.view.features
     centre = centring(maps)
 
-    def likeness(angles: Array) -> Array:
+    def correlation(angles: Array) -> Array:
         return match(features.moved(maps, centre @ similarity(angles) @ invert(centre)), maps)
 
-    worst = float(likeness(np.linspace(0, math.pi, 97)).min())
+    worst = float(correlation(np.linspace(0, math.pi, 97)).min())
     if worst > _ROUND:
         return 0.0
     for order in range(_MAX_ORDER, 1, -1):
-        if likeness(np.arange(1, order // 2 + 1) * (2 * math.pi / order)).min() > 1 - (1 - worst) / 3:
+        if correlation(np.arange(1, order // 2 + 1) * (2 * math.pi / order)).min() > 1 - (1 - worst) / 3:
             return 360 / order
     return None
 

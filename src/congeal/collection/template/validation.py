@@ -30,7 +30,7 @@ _VIEWS = 24
 _IMAGES = 48  # For the templates.
 _FOLDS = 3
 _ZOOM, _SHIFT = 0.15, 0.15  # A view's largest logarithmic zoom, and its shift in units.
-_SMALL_TURN = math.radians(20)  # Used with an angle limit, since the pose may be ambiguous without that limit.
+_SMALL_ROTATION = math.radians(20)  # Used with an angle limit, since the pose may be ambiguous without that limit.
 _CLOSE, _ROUGH = 0.15, 0.3  # Of the subject's radius: rotations of about 12 and 24 degrees.
 _EDGES_CLOSE = 0.1  # Refining starts at the pose itself, so it has to end closer.
 
@@ -86,11 +86,11 @@ def _random_views(
     """Each image at a random angle, zoom and shift under a round window, and the matrices that were applied."""
     limits, draws = thumbnails.limits.without_stretch(), generator.uniform(-1, 1, (len(poses), 4))
     through = similarity(
-        draws[:, 0] * (math.pi if limits.angles is None else _SMALL_TURN),
+        draws[:, 0] * (math.pi if limits.angles is None else _SMALL_ROTATION),
         np.exp(_ZOOM * draws[:, 1]) if limits.zooms is None else 1.0,
         poses[:, :2, 2] / 2 + _SHIFT * draws[:, 2:],
     )
-    angles = limits.angles and AngleRange(limits.angles.middle, limits.angles.most + _SMALL_TURN)
+    angles = limits.angles and AngleRange(limits.angles.middle, limits.angles.most + _SMALL_ROTATION)
     return thumbnails.windowed(through, colour=colour).within(replace(limits, angles=angles)), through
 
 

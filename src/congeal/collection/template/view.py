@@ -18,7 +18,7 @@ from congeal.geometry.units import Array, distance, invert, similarity
 Prepared = TypeVar("Prepared")
 
 _BATCH = 32
-_SETTLED = 0.25  # Pixels of a view. Refinement has converged once an iteration moves a pose less than this.
+_CONVERGED = 0.25  # Pixels of a view. Refinement has converged once an iteration moves a pose less than this.
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class FeatureView:
         """The matrices that map the views at `others` to those at `poses`, in the view's own units."""
         return similarity(0.0, 1 / self.reach) @ invert(poses) @ others @ similarity(0.0, self.reach)
 
-    def settled(self, poses: Matrix, others: Matrix) -> Array:
+    def converged(self, poses: Matrix, others: Matrix) -> Array:
         """Which poses (N,) are so near the others that a further iteration is not worth its time."""
-        return distance(self.change(poses, others), np.eye(3)) * self.side / 2 < _SETTLED
+        return distance(self.change(poses, others), np.eye(3)) * self.side / 2 < _CONVERGED
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,6 @@ class Template:
             maps = self.view.extract(some, before)
             scores[moving] = match(maps, self.maps if scored_by is None else scored_by[moving])
             poses[moving] = self.improve(maps, before, some.limits)
-            if not len(moving := moving[~self.view.settled(before, poses[moving])]):
+            if not len(moving := moving[~self.view.converged(before, poses[moving])]):
                 break
         return poses, scores

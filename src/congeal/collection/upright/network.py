@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from congeal.collection.encoder.network import ROUNDS, windowed
 from congeal.collection.features.tensors import ThumbnailTensors
 from congeal.collection.features.thumbnails import SMALL_ENCODER_SIDE
-from congeal.nn.sampling import affine, sample_on_ground, similarity
+from congeal.nn.sampling import affine, sample_on_background, similarity
 
 SIDE = SMALL_ENCODER_SIDE
 BINS = 24
@@ -51,8 +51,8 @@ def pose_in(bins: Tensor, residuals: Tensor) -> Tensor:
     """The poses (N, 3, 3) that the residuals (N, BINS, 6) give in one bin (N,) each."""
     own = residuals.gather(1, bins[:, None, None].expand(-1, 1, RESIDUALS))[:, 0] * _RESIDUAL_UNIT
     angle, zoom, _, _, stretch, shear = own.unbind(1)
-    turned, zero = similarity(bins * BIN_WIDTH + angle, zoom.exp(), own[:, 2:4]), torch.zeros_like(angle)
-    return turned @ affine(1 + stretch, shear, zero, shear, 1 - stretch, zero)
+    rotated, zero = similarity(bins * BIN_WIDTH + angle, zoom.exp(), own[:, 2:4]), torch.zeros_like(angle)
+    return rotated @ affine(1 + stretch, shear, zero, shear, 1 - stretch, zero)
 
 
 def upright_poses(encoder: AngleEncoder, thumbnails: ThumbnailTensors) -> tuple[Tensor, Tensor, Tensor]:
@@ -62,19 +62,19 @@ def upright_poses(encoder: AngleEncoder, thumbnails: ThumbnailTensors) -> tuple[
     The second is relative to a random angle's. Both are at most 1.
     """
     grey, poses = thumbnails.level(SIDE)[:, :1], thumbnails.upright()
-    views = windowed(sample_on_ground(grey, poses, (SIDE, SIDE)))
+    views = windowed(sample_on_background(grey, poses, (SIDE, SIDE)))
     # Rotations by 90 degrees need no resampling, and the encoder's errors differ between them.
     logits, residuals = encoder(views)
     for quarter in 1, 2, 3:
         views = views.transpose(2, 3).flip(2)
         logits = logits + encoder(views)[0].roll(quarter * BINS // 4, 1)
-    chances, allowed = (logits / 4).softmax(1), within(thumbnails.most_angle, logits)
-    bins = likeliest(chances, allowed)
-    inside = (chances * allowed).sum(1)
-    near = _with_neighbours(chances, 1.0).gather(1, bins[:, None])[:, 0]
+    probabilities, allowed = (logits / 4).softmax(1), within(thumbnails.most_angle, logits)
+    bins = likeliest(probabilities, allowed)
+    inside = (probabilities * allowed).sum(1)
+    near = _with_neighbours(probabilities, 1.0).gather(1, bins[:, None])[:, 0]
     poses = pose_in(bins, residuals)
     for _ in range(ROUNDS - 1):
-        logits, residuals = encoder(windowed(sample_on_ground(grey, poses, (SIDE, SIDE))))
+        logits, residuals = encoder(windowed(sample_on_background(grey, poses, (SIDE, SIDE))))
         poses = poses @ pose_in(likeliest(logits.softmax(1), within(BIN_WIDTH, logits)), residuals)
     even = allowed.mean()
     return poses, (near / inside.maximum(even)).clamp(max=1), (inside / even).clamp(max=1)
@@ -85,10 +85,10 @@ def within(angle: float, like: Tensor) -> Tensor:
     return like.new_tensor([min(each, BINS - each) <= angle / BIN_WIDTH + 0.5 for each in range(BINS)])
 
 
-def _with_neighbours(chances: Tensor, weight: float) -> Tensor:
-    return chances + weight * (chances.roll(1, 1) + chances.roll(-1, 1))
+def _with_neighbours(probabilities: Tensor, weight: float) -> Tensor:
+    return probabilities + weight * (probabilities.roll(1, 1) + probabilities.roll(-1, 1))
 
 
-def likeliest(chances: Tensor, allowed: Tensor) -> Tensor:
+def likeliest(probabilities: Tensor, allowed: Tensor) -> Tensor:
     """The most probable allowed bin. Neighbours count half, since an angle between two bins is split over both."""
-    return (_with_neighbours(chances, 0.5) + allowed).argmax(1)
+    return (_with_neighbours(probabilities, 0.5) + allowed).argmax(1)

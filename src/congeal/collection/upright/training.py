@@ -7,7 +7,7 @@ from torch import Tensor
 
 from congeal.collection.encoder.checkpoint import Checkpoint
 from congeal.collection.encoder.network import windowed
-from congeal.collection.encoder.training import require_shares, train_resumably
+from congeal.collection.encoder.training import require_batch_split, train_resumably
 from congeal.collection.encoder.views import Ranges, drawn_poses, framed, relit
 from congeal.collection.features.tensors import ThumbnailTensors
 from congeal.collection.upright.network import BIN_WIDTH, BINS, SIDE, AngleEncoder, pose_in
@@ -32,7 +32,7 @@ def train_angle_encoder(
     thumbnails: ThumbnailTensors, generator: torch.Generator, progress: Progress, checkpoint: Checkpoint
 ) -> AngleEncoder:
     grey, family, processes = thumbnails.level(SIDE)[:, :1], thumbnails.family, checkpoint.processes
-    require_shares(_BATCH, processes)
+    require_batch_split(_BATCH, processes)
     with seeded(generator):
         encoder, half = AngleEncoder().to(grey.device), has_bfloat16(grey.device)
 
@@ -59,10 +59,12 @@ def train_angle_encoder(
 
 def binned_loss(logits: Tensor, residuals: Tensor, truth: Tensor) -> Tensor:
     """Cross-entropy plus pose error for the two bins around the true angle, weighted by how near each is."""
-    place, surprise = angle_of(truth) / BIN_WIDTH, -logits.log_softmax(1)
+    place, cross_entropy = angle_of(truth) / BIN_WIDTH, -logits.log_softmax(1)
     total = logits.new_zeros(())
     for nearest in place.floor(), place.floor() + 1:
         bins = nearest.long() % BINS
-        errors = surprise.gather(1, bins[:, None])[:, 0] + _DISTANCE_WEIGHT * distance(pose_in(bins, residuals), truth)
+        errors = cross_entropy.gather(1, bins[:, None])[:, 0] + _DISTANCE_WEIGHT * distance(
+            pose_in(bins, residuals), truth
+        )
         total = total + ((1 - (place - nearest).abs()) * errors).mean()
     return total

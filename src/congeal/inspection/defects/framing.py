@@ -25,11 +25,11 @@ from congeal.parallel import in_parallel
 from congeal.progress import Progress, without_notices
 from congeal.verdict import Verdict
 
-_STIFF = 0.8  # The median score above which alignment is reliable. Parts with natural variation score less.
+_RIGID_SCORE = 0.8  # The median score above which alignment is reliable. Parts with natural variation score less.
 _PLACED = 0.75  # The share of the examples that must be aligned.
 _AVERAGED = 16
 _MARGIN = 0.03  # Of the part's length.
-_WORTH_TURNING = 0.75  # The crop is rotated if that reduces its area to this share.
+_WORTH_ROTATING = 0.75  # The crop is rotated if that reduces its area to this share.
 _CLIPPED = 0.001
 
 
@@ -44,12 +44,12 @@ def frame(
     """Choose the view, and align each example. All `count` examples must be readable."""
     some = range(min(count, _AVERAGED))
     sizes, levels = zip(*in_parallel(lambda index: _size_and_levels(load(index)), some), strict=True)
-    whole = Viewer(view_size(np.median(sizes, axis=0), settings.resolution), _shown(np.array(levels)), ignored)
+    whole = Viewer(view_size(np.median(sizes, axis=0), settings.resolution), _display_range(np.array(levels)), ignored)
     if (pose := _pose(count, load, settings, ignored, progress)) is not None:
         posed = replace(whole, pose=pose)
         placed = list(in_parallel(lambda index: posed.place(load(index)), range(count)))
         good = [(index, global_part(each.transform)) for index, each in enumerate(placed) if each.transform]
-        if len(good) >= _PLACED * count and np.median([verdict.score for verdict in placed]) >= _STIFF:
+        if len(good) >= _PLACED * count and np.median([verdict.score for verdict in placed]) >= _RIGID_SCORE:
             return Framing(_cropped(posed, good[:_AVERAGED], load, settings), placed)
     placed = list(in_parallel(lambda index: whole.place(load(index)), range(count)))
     return Framing(whole, placed)
@@ -81,14 +81,17 @@ def _cropped(
     core = cv2.fillConvexPoly(np.zeros(size[::-1], np.uint8), cv2.convexHull(subject), 1) > 0
     part = ground.part_in(np.array(list(views), np.float32).mean(0), core)
 
-    low, high, turn = _box(part | core)
+    low, high, rotation = _box(part | core)
     viewed = view_size((high - low) / to_small.zoom, settings.resolution)
     zoom = np.divide(viewed, high - low)
-    from_small = Transform(np.c_[np.diag(zoom), -0.5 - zoom * low]) @ turn
+    from_small = Transform(np.c_[np.diag(zoom), -0.5 - zoom * low]) @ rotation
     shown = from_small.warp(part, viewed, interpolation="nearest", fill="edge")
-    on_ground = shown.reshape(viewed[1] // PATCH, PATCH, -1, PATCH).mean(axis=(1, 3)) < 0.5
+    on_background = shown.reshape(viewed[1] // PATCH, PATCH, -1, PATCH).mean(axis=(1, 3)) < 0.5
     return replace(
-        viewer, size=viewed, from_canvas=from_small @ to_small, ground=on_ground if on_ground.any() else None
+        viewer,
+        size=viewed,
+        from_canvas=from_small @ to_small,
+        background=on_background if on_background.any() else None,
     )
 
 
@@ -96,18 +99,22 @@ def _box(part: Mask) -> tuple[Array, Array, Transform]:
     """Two corners of a box around the part, and a rotation that is applied first if it makes the box smaller."""
     hull = cv2.convexHull(cv2.findNonZero(part.view(np.uint8)))[:, 0]
     _, sides, angle = cv2.minAreaRect(hull)
-    slanted = np.prod(sides) < _WORTH_TURNING * np.prod(np.ptp(hull, axis=0))
-    turn = Transform.similarity(-((angle + 45) % 90 - 45) if slanted else 0)
-    outline, whole = turn.apply(hull), turn.apply(corners(part.shape[::-1]))
+    slanted = np.prod(sides) < _WORTH_ROTATING * np.prod(np.ptp(hull, axis=0))
+    rotation = Transform.similarity(-((angle + 45) % 90 - 45) if slanted else 0)
+    outline, whole = rotation.apply(hull), rotation.apply(corners(part.shape[::-1]))
     margin = _MARGIN * np.ptp(outline, axis=0).max()
-    return np.maximum(outline.min(0) - margin, whole.min(0)), np.minimum(outline.max(0) + margin, whole.max(0)), turn
+    return (
+        np.maximum(outline.min(0) - margin, whole.min(0)),
+        np.minimum(outline.max(0) + margin, whole.max(0)),
+        rotation,
+    )
 
 
 def _size_and_levels(picture: Picture) -> tuple[tuple[int, int], Array]:
     return picture.size, np.quantile(sampled(picture.grey()), [_CLIPPED, 1 - _CLIPPED]) / full_scale(picture.pixels)
 
 
-def _shown(levels: Array) -> tuple[float, float]:
+def _display_range(levels: Array) -> tuple[float, float]:
     """The intensities to map to black and white: the full scale if half is used, else the used range with a margin."""
     low, high = float(levels.min()), float(levels.max())
     if low >= 0 and high <= 1 and high - low >= 0.5:

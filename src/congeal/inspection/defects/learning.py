@@ -16,9 +16,9 @@ from congeal.image.masks import usable
 from congeal.image.picture import Picture
 from congeal.inspection.defects.features import PATCH, PatchFeatures
 from congeal.inspection.defects.framing import frame
-from congeal.inspection.defects.limit import in_the_tail, typical, usual
+from congeal.inspection.defects.limit import lognormal_quantile, typical, usual
 from congeal.inspection.defects.model import UNLIKE, Examples, InspectionModel, digest
-from congeal.inspection.defects.scoring import Described, combined, held_out_maps, scores_from_median
+from congeal.inspection.defects.scoring import PartFeatures, combined, held_out_maps, scores_from_median
 from congeal.inspection.defects.settings import FEWEST_EXAMPLES, FEWEST_UNLABELLED, LearningSettings
 from congeal.inspection.defects.view import Viewer
 from congeal.progress import Progress, log
@@ -40,67 +40,75 @@ class TrainingSet:
 
 
 def learn(
-    lot: TrainingSet, settings: LearningSettings, ignored: Mask | None, false_alarms: float | None, progress: Progress
+    training: TrainingSet,
+    settings: LearningSettings,
+    ignored: Mask | None,
+    false_alarms: float | None,
+    progress: Progress,
 ) -> InspectionModel:
     """Fit a model. Good examples that cannot be used are named in notices and recorded in the model."""
     left_out: dict[str, str] = {}
-    digests = _sample(lot, settings, ignored, left_out, progress)
-    _require_enough(len(digests), lot, left_out)
+    digests = _sample(training, settings, ignored, left_out, progress)
+    _require_enough(len(digests), training, left_out)
     features, indices = _features(settings, progress), list(digests)
-    framing = frame(len(indices), lambda member: lot.load(indices[member]), settings, ignored, progress)
+    framing = frame(len(indices), lambda member: training.load(indices[member]), settings, ignored, progress)
     verdicts = dict(zip(indices, framing.placed, strict=True))
-    left_out |= {lot.names[index]: str(verdict.reason) for index, verdict in verdicts.items() if not verdict.ok}
+    left_out |= {training.names[index]: str(verdict.reason) for index, verdict in verdicts.items() if not verdict.ok}
     indices = [index for index in indices if verdicts[index].ok]
-    _require_enough(len(indices), lot, left_out)
+    _require_enough(len(indices), training, left_out)
 
     progress.begin("Computing features", len(indices))
     described, few = [], len(indices) < _FEW and features.weights_sha256 is not None
     for index in indices:
-        view = framing.viewer.view(picture := lot.load(index), verdicts[index])
+        view = framing.viewer.view(picture := training.load(index), verdicts[index])
         shifted = Transform.translation(PATCH / 2, PATCH / 2) @ view.from_input
         views = [view.pixels, *([framing.viewer.pixels(picture, shifted)] if few else [])]
         jpeg = cv2.imencode(".jpg", view.pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
         described.append((np.array(list(map(features.describe, views)), np.float16), view.wanted, jpeg))
         progress.advance()
     patches, wanted, pictures = zip(*described, strict=True)
-    parts = Described(np.array(patches), np.array(wanted))
+    parts = PartFeatures(np.array(patches), np.array(wanted))
 
-    used, maps, scales = _calibrated(parts, framing.viewer, progress, labelled=lot.labelled)
-    left_out |= {lot.names[index]: UNLIKE for index in np.compress(~used, indices)}
+    used, maps, scales = _calibrated(parts, framing.viewer, progress, labelled=training.labelled)
+    left_out |= {training.names[index]: UNLIKE for index in np.compress(~used, indices)}
     if not maps[used].any():
         raise InputError("the good parts do not differ at all, so no threshold can be set; photograph each one")
-    for name, reason in left_out.items() if lot.labelled else ():
+    for name, reason in left_out.items() if training.labelled else ():
         log.warning("%s is left out of the good parts: %s.", name, reason)
     kept = np.compress(used, indices).tolist()
-    for index in np.compress(~usual(maps[used].max((1, 2))), kept) if lot.labelled else ():
-        log.warning("%s differs from the other good parts, and does not set the threshold.", lot.names[index])
+    for index in np.compress(~usual(maps[used].max((1, 2))), kept) if training.labelled else ():
+        log.warning("%s differs from the other good parts, and does not set the threshold.", training.names[index])
     examples = Examples(
-        [lot.names[index] for index in kept],
+        [training.names[index] for index in kept],
         [digests[index] for index in kept],
         parts.patches[used],
         maps[used],
         [picture for picture, keep in zip(pictures, used, strict=True) if keep],
     )
-    named = left_out if lot.labelled else {}
-    return InspectionModel(framing.viewer, features, examples, scales, lot.labelled, false_alarms, named)
+    named = left_out if training.labelled else {}
+    return InspectionModel(framing.viewer, features, examples, scales, training.labelled, false_alarms, named)
 
 
 def _sample(
-    lot: TrainingSet, settings: LearningSettings, ignored: Mask | None, left_out: dict[str, str], progress: Progress
+    training: TrainingSet,
+    settings: LearningSettings,
+    ignored: Mask | None,
+    left_out: dict[str, str],
+    progress: Progress,
 ) -> dict[int, str]:
     """The digests of a random choice of usable, distinct images, by their indices."""
     wanted = min(_MOST_EXAMPLES, _MOST_PATCHES // (settings.resolution // PATCH) ** 2)
     found: dict[str, int] = {}
-    progress.begin("Reading the parts", min(wanted, len(lot.names)))
-    for index in np.random.default_rng(settings.seed).permutation(len(lot.names)).tolist():
+    progress.begin("Reading the parts", min(wanted, len(training.names)))
+    for index in np.random.default_rng(settings.seed).permutation(len(training.names)).tolist():
         try:
-            seen = usable(picture := lot.load(index), ignored)
+            seen = usable(picture := training.load(index), ignored)
             if (seen is not None and not seen.any()) or not np.ptp(picture.grey()):
                 raise ImageError("the image is blank")
             if (first := found.setdefault(digest(picture), index)) != index:
-                raise ImageError(f"it is a copy of {lot.names[first]}")
+                raise ImageError(f"it is a copy of {training.names[first]}")
         except ImageError as error:
-            left_out[lot.names[index]] = str(error)
+            left_out[training.names[index]] = str(error)
             continue
         progress.advance()
         if len(found) == wanted:
@@ -108,11 +116,11 @@ def _sample(
     return {index: own for own, index in found.items()}
 
 
-def _require_enough(count: int, lot: TrainingSet, left_out: dict[str, str]) -> None:
+def _require_enough(count: int, training: TrainingSet, left_out: dict[str, str]) -> None:
     faults = "".join(f"; {name}: {reason}" for name, reason in list(left_out.items())[:3])
-    if lot.labelled and count < FEWEST_EXAMPLES:
+    if training.labelled and count < FEWEST_EXAMPLES:
         raise InputError(f"inspecting needs at least {FEWEST_EXAMPLES} good parts, and {count} can be used{faults}")
-    if not lot.labelled and count < FEWEST_UNLABELLED:
+    if not training.labelled and count < FEWEST_UNLABELLED:
         raise InputError(
             f"without labels, inspecting needs at least {FEWEST_UNLABELLED} parts, and {count} can be used{faults}; "
             f"give {FEWEST_EXAMPLES} or more good ones with --good"
@@ -131,7 +139,9 @@ def _features(settings: LearningSettings, progress: Progress) -> PatchFeatures:
     return PatchFeatures(None, settings.device)
 
 
-def _calibrated(parts: Described, viewer: Viewer, progress: Progress, *, labelled: bool) -> tuple[Mask, Array, Array]:
+def _calibrated(
+    parts: PartFeatures, viewer: Viewer, progress: Progress, *, labelled: bool
+) -> tuple[Mask, Array, Array]:
     """Which parts serve as examples, each part's held-out map against those, and the detectors' scales."""
     used = np.ones(len(parts.patches), bool)
     progress.begin("Setting the threshold", _ROUNDS)
@@ -139,7 +149,7 @@ def _calibrated(parts: Described, viewer: Viewer, progress: Progress, *, labelle
         separate = held_out_maps(parts, used, viewer)
         peaks = separate.max((2, 3)).T
         scales = np.array(
-            [in_the_tail(each[usual(each) if labelled else typical(each, labelled=False)]) for each in peaks],
+            [lognormal_quantile(each[usual(each) if labelled else typical(each, labelled=False)]) for each in peaks],
             np.float32,
         )
         maps = combined(separate, scales)
@@ -151,7 +161,7 @@ def _calibrated(parts: Described, viewer: Viewer, progress: Progress, *, labelle
     return used, maps, scales
 
 
-def _most_ordinary(parts: Described, viewer: Viewer, scores: Array) -> Mask:
+def _most_ordinary(parts: PartFeatures, viewer: Viewer, scores: Array) -> Mask:
     """Select the most typical parts. Parts that share a fault hide each other's, so the median is checked too."""
     ranks = np.array([scores, scores_from_median(parts, viewer)]).argsort(1).argsort(1).max(0)
     return ranks <= np.quantile(ranks, _TRUSTED)

@@ -12,7 +12,7 @@ from congeal.geometry.arrays import Mask
 from congeal.geometry.units import Array
 
 _USUAL_RATE = 0.02
-_MOST_UNPROMISED = 0.1  # A threshold from the log-normal tail never fails more than this share of the examples.
+_MOST_FAILED_EXAMPLES = 0.1  # A threshold from the log-normal tail never fails more than this share of the examples.
 _REACH = 2  # The default rate is at most this many times lower than the examples can guarantee.
 # Good parts' scores are roughly log-normal. This is the prior for their spread, and its weight in examples.
 _PRIOR_SPREAD, _PRIOR_WEIGHT = 0.13, 6
@@ -44,9 +44,9 @@ class Limit:
         rate = max(_USUAL_RATE, 1 / (_REACH * (count + 1))) if rate is None else rate
         score = _conformal(scores, rate)
         if not labelled:
-            score = max(score, in_the_tail(scores, rate, _CLIPPED))
+            score = max(score, lognormal_quantile(scores, rate, _CLIPPED))
         elif rate * (count + 1) < 1 - 1e-9:  # The highest of so few scores is too noisy to be the threshold.
-            score = max(_conformal(scores, _MOST_UNPROMISED), in_the_tail(scores, rate))
+            score = max(_conformal(scores, _MOST_FAILED_EXAMPLES), lognormal_quantile(scores, rate))
         promised = max(rate, (1 + int((every > score).sum())) / (len(every) + 1))
         return cls(score, rate, promised, len(every), unlike, labelled)
 
@@ -69,7 +69,7 @@ class Limit:
         return text
 
 
-def in_the_tail(scores: Array, rate: float = _USUAL_RATE, widening: float = 1) -> float:
+def lognormal_quantile(scores: Array, rate: float = _USUAL_RATE, widening: float = 1) -> float:
     """The score that a share `rate` of parts exceed, under a log-normal fit with its spread scaled by `widening`."""
     logs = np.log(scores + 1e-9)
     spread = widening * _pooled(float(logs.std(ddof=1)), len(logs))

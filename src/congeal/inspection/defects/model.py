@@ -27,7 +27,7 @@ from congeal.verdict import Verdict
 UNLIKE = "it is unlike the other good parts"
 
 _FOREIGN = 2.0  # Times the furthest example's distance from the others' mean.
-_NOTHING_LIKE = Verdict.rejected(
+_NO_MATCH = Verdict.rejected(
     "no_match", "as a whole it does not resemble the good parts", "check that a part is in view, and the light"
 )
 _WITHOUT_BACKBONE = "it was judged on pixels and gradients, which suit only rigid parts in steady light"
@@ -112,7 +112,7 @@ class InspectionModel:
         if not finding.passed:
             finding = finding._replace(regions=regions_of(finding.heat(), settings.pixel_size))
         elif self.viewer.pose is None and self._is_foreign(patches):
-            return _NOTHING_LIKE, None
+            return _NO_MATCH, None
         return verdict if self.features.weights_sha256 else verdict.noting(_WITHOUT_BACKBONE), finding
 
     @cached_property

@@ -13,14 +13,14 @@ from congeal.inspection.defects.detectors import AnyPlace, Detector, SamePlace
 from congeal.inspection.defects.view import Viewer
 from congeal.parallel import in_parallel, worker_count
 
-_GROUND = 0.5  # The weight of a background patch. Dust there then passes, and a foreign object does not.
+_BACKGROUND_WEIGHT = 0.5  # The weight of a background patch. Dust there then passes, and a foreign object does not.
 _SMOOTHING = 0.8  # Patches.
 _OVERALL = 0.5  # The share of a part's median distance that is subtracted as due to its finish or the light.
 _FOLDS = 10
 _FOLD_BYTES = 400 * 2**20
 
 
-class Described(NamedTuple):
+class PartFeatures(NamedTuple):
     """Parts' feature vectors (N, views, patches, D), and which of their patches (N, rows, columns) count."""
 
     patches: Array
@@ -45,18 +45,18 @@ class Scorer:
 def _as_map(distances: Array, part: Mask, wanted: Mask) -> Array:
     distances, counted = distances.reshape(part.shape), part & wanted
     overall = np.median(distances[counted]) if counted.any() else 0
-    smooth = blur(np.where(wanted, distances, overall) * np.where(part, 1, _GROUND), _SMOOTHING)
+    smooth = blur(np.where(wanted, distances, overall) * np.where(part, 1, _BACKGROUND_WEIGHT), _SMOOTHING)
     return (np.maximum(smooth - _OVERALL * overall, 0) * wanted).astype(np.float32)
 
 
-def scores_from_median(parts: Described, viewer: Viewer) -> Array:
+def scores_from_median(parts: PartFeatures, viewer: Viewer) -> Array:
     """Each part's score (N,), from the Euclidean distance of each patch to the median patch at its position."""
     median = np.median(parts.patches[:, 0].astype(np.float32), axis=0, overwrite_input=True)
     distances = (np.linalg.norm(each - median, axis=1) for each in parts.patches[:, 0])
     return np.array([_as_map(each, viewer.part, own).max() for each, own in zip(distances, parts.wanted, strict=True)])
 
 
-def held_out_maps(parts: Described, used: Mask, viewer: Viewer) -> Array:
+def held_out_maps(parts: PartFeatures, used: Mask, viewer: Viewer) -> Array:
     """Each part's maps (N, detectors, rows, columns), against the `used` ones of the other folds."""
     count = min(_FOLDS, int(used.sum()))
     folds = np.where(used, used.cumsum(), (~used).cumsum()) % count

@@ -42,8 +42,8 @@ def pack(model: InspectionModel) -> Packed:
         "pictures": np.frombuffer(b"".join(examples.pictures), np.uint8),
         "picture_ends": np.cumsum([len(each) for each in examples.pictures], dtype=np.int64),
     }
-    if viewer.ground is not None:
-        arrays["ground"] = viewer.ground
+    if viewer.background is not None:
+        arrays["ground"] = viewer.background
     if viewer.ignored is not None:
         settings["mask_width"], arrays["mask"] = viewer.ignored.shape[1], np.packbits(viewer.ignored, axis=1)
     if viewer.pose is not None and viewer.from_canvas is not None:

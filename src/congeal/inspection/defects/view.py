@@ -25,7 +25,7 @@ _MOST_ZOOM = 3.5  # Past this, a patch holds too few of the input's pixels.
 _FEWEST_PATCHES = 4  # Along a side.
 
 
-class View(NamedTuple):
+class InspectedView(NamedTuple):
     """The 8-bit RGB pixels to inspect, the transform from the input, and which patches (rows, columns) count."""
 
     pixels: Array
@@ -42,7 +42,7 @@ class Viewer:
     ignored: Mask | None = None
     pose: Model | None = None
     from_canvas: Transform | None = None
-    ground: Mask | None = None  # The patches that show mostly a plain background, if there is one.
+    background: Mask | None = None  # The patches that show mostly a plain background, if there is one.
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -51,7 +51,7 @@ class Viewer:
 
     @property
     def part(self) -> Mask:
-        return np.ones(self.grid, bool) if self.ground is None else ~self.ground
+        return np.ones(self.grid, bool) if self.background is None else ~self.background
 
     def place(self, picture: Picture) -> Verdict:
         """Align the picture with the canvas, or say why that is not possible."""
@@ -70,10 +70,10 @@ class Viewer:
     def from_input(self, placed: Transform, input_size: Size) -> Transform:
         return Transform.resizing(input_size, self.size) if self.from_canvas is None else self.from_canvas @ placed
 
-    def view(self, picture: Picture, placed: Verdict) -> View:
+    def view(self, picture: Picture, placed: Verdict) -> InspectedView:
         assert placed.transform is not None
         from_input = self.from_input(global_part(placed.transform), picture.size)
-        return View(self.pixels(picture, from_input), from_input, self._wanted(from_input, picture.size))
+        return InspectedView(self.pixels(picture, from_input), from_input, self._wanted(from_input, picture.size))
 
     def pixels(self, picture: Picture, from_input: Transform) -> Array:
         light, (low, high) = in_srgb(picture).light(), full_scale(picture.pixels) * np.array(self.levels, np.float32)
@@ -86,7 +86,7 @@ class Viewer:
     def _wanted(self, from_input: Transform, input_size: Size) -> Mask:
         """The patches to inspect: not masked, and inside the input. On a plain background, all of the part counts."""
         wanted = ~self._near(~coverage(input_size, from_input, self.size))
-        if self.ground is not None:
+        if self.background is not None:
             wanted |= self.part
         if self.ignored is not None:
             from_mask = from_input @ Transform.resizing((self.ignored.shape[1], len(self.ignored)), input_size)

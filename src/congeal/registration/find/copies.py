@@ -19,11 +19,11 @@ from congeal.registration.find.verify import LEAST_SCORE, verified
 ZOOMS = 2 ** (np.arange(-6, 7) / 6)
 
 _LEAST_PEAK = 0.45
-_ON_THE_WAY = 0.45  # The share of the edges that must match for a rough pose to be kept.
-_PEAKS_A_PLACE = 6  # Peaks kept for each area of the scene that is as large as the part.
-_RIVALS_REFINED = 4
+_LEAST_ROUGH_SHARE = 0.45  # The share of the edges that must match for a rough pose to be kept.
+_PEAKS_PER_AREA = 6  # Peaks kept for each area of the scene that is as large as the part.
+_MOST_REFINED = 4
 _TIED = 0.03
-_UPRIGHT = 0.01  # The score penalty for a rotation of 180 degrees. A symmetric part gets the smallest.
+_ROTATION_PENALTY = 0.01  # The score penalty for a rotation of 180 degrees. A symmetric part gets the smallest.
 _ANGLE_TOLERANCE = math.radians(1)
 _DIRECTIONS = 8
 
@@ -52,39 +52,41 @@ class _Finder:
         for edges, reaches in (shape.coarse, (2, 1)), (shape.middle, (2, 2, 1)):
             poses = fitted(edges, self.scene, poses, self.family, reaches)
             matched = shares(edges, self.scene, poses)
-            good = (matched >= _ON_THE_WAY) & self._allowed(poses)
+            good = (matched >= _LEAST_ROUGH_SHARE) & self._allowed(poses)
             poses = poses[good][distinct(poses[good], matched[good], shape.radius, edges.step)]
         return poses
 
-    def settled(self, poses: Matrix) -> tuple[Matrix, Array, list[float | None]]:
+    def refined(self, poses: Matrix) -> tuple[Matrix, Array, list[float | None]]:
         """Each copy's exact pose, score and symmetry. The pose is the best of those in which the part looks alike."""
         shape, count = self.shape, len(poses)
-        rivals = (poses[:, None] @ shape.rivals).reshape(-1, 3, 3)
-        rough = (shares(shape.middle, self.scene, rivals) * self._allowed(rivals)).reshape(count, -1)
-        rough -= _UPRIGHT * np.abs(angle_of(rivals)).reshape(count, -1) / math.pi
-        order = np.argsort(-rough, axis=1, stable=True)[:, :_RIVALS_REFINED]
+        alternatives = (poses[:, None] @ shape.alternatives).reshape(-1, 3, 3)
+        rough = (shares(shape.middle, self.scene, alternatives) * self._allowed(alternatives)).reshape(count, -1)
+        rough -= _ROTATION_PENALTY * np.abs(angle_of(alternatives)).reshape(count, -1) / math.pi
+        order = np.argsort(-rough, axis=1, stable=True)[:, :_MOST_REFINED]
         if shape.round:  # Its best alternatives are adjacent angles, which cannot show that any angle fits.
-            opposite = np.cos(angle_of(shape.rivals) - angle_of(shape.rivals[order[:, :1]])) < 0
+            opposite = np.cos(angle_of(shape.alternatives) - angle_of(shape.alternatives[order[:, :1]])) < 0
             order[:, -1] = np.where(opposite, rough, -1).argmax(1)
         close = np.take_along_axis(rough, order, 1) >= rough.max(1, keepdims=True) - 5 * _TIED
-        chosen = np.take_along_axis(rivals.reshape(count, -1, 3, 3), order[..., None, None], 1)
+        chosen = np.take_along_axis(alternatives.reshape(count, -1, 3, 3), order[..., None, None], 1)
         scores = np.full(order.shape, -1.0)
         chosen[close], scores[close] = self._exact(chosen[close])
-        best, rows = (scores - _UPRIGHT * np.abs(angle_of(chosen)) / math.pi).argmax(1), np.arange(count)
+        best, rows = (scores - _ROTATION_PENALTY * np.abs(angle_of(chosen)) / math.pi).argmax(1), np.arange(count)
         symmetries = []
         for row, column in enumerate(best):
-            turns = angle_of(np.linalg.inv(chosen[row, column]) @ chosen[row])
-            tied = (scores[row] >= scores[row, column] - _TIED) & (np.abs(turns) * shape.radius > 2 * shape.middle.step)
-            alike = angle_of(shape.rivals[rough[row] >= rough[row, order[row, column]] - 2 * _TIED])
+            rotations = angle_of(np.linalg.inv(chosen[row, column]) @ chosen[row])
+            tied = (scores[row] >= scores[row, column] - _TIED) & (
+                np.abs(rotations) * shape.radius > 2 * shape.middle.step
+            )
+            alike = angle_of(shape.alternatives[rough[row] >= rough[row, order[row, column]] - 2 * _TIED])
             symmetries.append(
-                self._symmetry(alike - angle_of(shape.rivals[order[row, column]])) if tied.any() else None
+                self._symmetry(alike - angle_of(shape.alternatives[order[row, column]])) if tied.any() else None
             )
         return chosen[rows, best], scores[rows, best], symmetries
 
     def _highest_peaks(self, zoom: float) -> Matrix:
         poses, heights = self.shape.search.peaks(self.scene, zoom, _LEAST_PEAK)
         area = self.shape.coarse.length * (4 * zoom * self.shape.coarse.step**2)
-        most = 32 + round(_PEAKS_A_PLACE * self.scene.size[0] * self.scene.size[1] / area)
+        most = 32 + round(_PEAKS_PER_AREA * self.scene.size[0] * self.scene.size[1] / area)
         return poses[np.argsort(-heights, stable=True)[:most]]
 
     def _exact(self, poses: Matrix) -> tuple[Matrix, Array]:
@@ -95,13 +97,13 @@ class _Finder:
         exact = fitted(fine, self.scene, poses, self.family, (first, 1, 1))
         return exact, (shares(middle, self.scene, poses) + shares(fine, self.scene, exact)) / 2
 
-    def _symmetry(self, turns: Array) -> float | None:
+    def _symmetry(self, rotations: Array) -> float | None:
         """The smallest angle, in degrees, whose multiples are all among the `rotations` (in radians)."""
         if self.shape.round:
             return 0.0
         tolerance = self.shape.middle.step / self.shape.radius
         for order in range(int(math.pi / tolerance / 2), 1, -1):
-            gaps = np.arange(order)[:, None] * (2 * math.pi / order) - turns
+            gaps = np.arange(order)[:, None] * (2 * math.pi / order) - rotations
             if (np.cos(gaps).max(1) > math.cos(tolerance)).all():
                 return 360 / order
         return None
@@ -121,19 +123,19 @@ def find_copies(shapes: Sequence[Shape], scene: Scales, family: PartFamily, max_
         good = verified(finder.shape, scene, poses, matched, family) if len(poses) else np.zeros(0, bool)
         candidates += [(number, *each) for each in zip(poses[good], matched[good], strict=True)]
     candidates.sort(key=lambda each: -(each[2] @ shapes[each[0]].middle.weights))
-    claims = _Claims(scene, max(shape.middle.step for shape in shapes))
-    candidates = [each for each in candidates if claims.take(shapes[each[0]], *each[1:])]
+    owners = _EdgeOwners(scene, max(shape.middle.step for shape in shapes))
+    candidates = [each for each in candidates if owners.take(shapes[each[0]], *each[1:])]
     copies = []
     for number, finder in enumerate(finders):
         if own := [pose for shape, pose, _ in candidates if shape == number]:
-            poses, scores, symmetries = finder.settled(np.array(own))
+            poses, scores, symmetries = finder.refined(np.array(own))
             from_picture = poses @ similarity(0.0, 1.0, -finder.shape.centre)
             kept = distinct(poses, scores, finder.shape.radius, finder.shape.middle.step)  # Two may be the same copy.
             copies += [Copy(number, from_picture[each], float(scores[each]), symmetries[each]) for each in kept]
     return sorted((copy for copy in copies if copy.score > LEAST_SCORE), key=lambda copy: -copy.score)
 
 
-class _Claims:
+class _EdgeOwners:
     """Records which of a scene's edges, by position and direction, already belong to a copy."""
 
     def __init__(self, scene: Scales, step: float) -> None:
@@ -147,7 +149,7 @@ class _Claims:
         x, y = places.clip(1, np.array(self._taken.shape[::-1]) - 2).T
         directions = (np.arctan2(*edges.normals.T[::-1]) + angle_of(pose)) * (_DIRECTIONS / (2 * math.pi))
         below, nearest = (1 << (each.astype(int) % _DIRECTIONS) for each in (np.floor(directions), directions.round()))
-        if (matched * (self._taken[y, x] & nearest == 0)) @ edges.weights < _ON_THE_WAY:
+        if (matched * (self._taken[y, x] & nearest == 0)) @ edges.weights < _LEAST_ROUGH_SHARE:
             return False
         own, bits = matched > 0, ((below | below << 1 | below >> _DIRECTIONS - 1) & 255).astype(np.uint8)
         down, right = np.indices((3, 3)).reshape(2, -1, 1) - 1

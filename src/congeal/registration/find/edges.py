@@ -20,7 +20,7 @@ from congeal.registration.find.scales import Scales, step_of
 
 _FAINT = 0.15  # Of the strong edges' gradient. Weaker edges are shading, and change with the light.
 _SHADING = 4.0  # Pixels. An edge's gradient must exceed the mean over this distance, which uneven light causes.
-_ASKEW = math.tan(math.radians(27))  # The largest angle between a scene's edge and the part's.
+_DIRECTION_TOLERANCE = math.tan(math.radians(27))  # The largest angle between a scene's edge and the part's.
 _ASIDE = 0.75  # Pixels between an edge point and each of the two parallel lines that are sampled.
 _SIDES_APART = 1.5  # Pixels from an edge at which the intensities on its two sides are sampled.
 _POINTS_AT_ONCE = 12_000
@@ -70,7 +70,7 @@ class Edges:
             chosen = np.arange(len(kept))
         x, y = x[kept[chosen]], y[kept[chosen]]
         points, normals = project(invert(from_full), np.c_[x, y]), np.c_[dx[y, x], dy[y, x]] / slope[y, x, None]
-        return cls(level, points, normals, slope[y, x], weights / weights.sum(), len(kept))._settled(scales)
+        return cls(level, points, normals, slope[y, x], weights / weights.sum(), len(kept))._snapped(scales)
 
     @property
     def step(self) -> float:
@@ -126,7 +126,7 @@ class Edges:
         values = cv2.remap(plane, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_CONSTANT, borderValue=np.nan)
         return values.reshape(len(aside), len(along), *places.shape[1:])
 
-    def _settled(self, scales: Scales) -> Edges | None:
+    def _snapped(self, scales: Scales) -> Edges | None:
         """Move each point to where `read` finds it in the part's own picture, and drop those that it does not find."""
         edges = self
         for _ in range(2):
@@ -156,7 +156,7 @@ def _slopes(lines: Array) -> tuple[Array, Mask]:
     """The mean gradient along two parallel lines, and a mask of where the gradient points along them."""
     profile = lines[0] + lines[1]
     slopes = (profile[2:] - profile[:-2]) / 4
-    return slopes, np.abs(lines[1, 1:-1] - lines[0, 1:-1]) < (2 * _ASIDE * _ASKEW) * slopes
+    return slopes, np.abs(lines[1, 1:-1] - lines[0, 1:-1]) < (2 * _ASIDE * _DIRECTION_TOLERANCE) * slopes
 
 
 def _nearest_edges(lines: Array, reach: int) -> Readings:

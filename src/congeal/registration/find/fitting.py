@@ -26,13 +26,13 @@ def fitted(edges: Edges, scene: Scales, poses: Matrix, family: PartFamily, reach
     for reach in reaches if len(poses) else ():
         readings = edges.read(scene, poses, reach)
         trust = edges.weights * _contrast_fits(edges, readings.slopes)
-        left, spread = readings.offsets, np.full((len(poses), 1), reach / 2)
+        residuals, spread = readings.offsets, np.full((len(poses), 1), reach / 2)
         for _ in range(3):
-            weights = trust / np.square(1 + np.square(left / (2 * spread)))  # Geman-McClure
+            weights = trust / np.square(1 + np.square(residuals / (2 * spread)))  # Geman-McClure
             normal = (weights @ products).reshape(-1, *damping.shape) + damping
             amounts = np.linalg.solve(normal, ((weights * readings.offsets) @ design)[..., None])[..., 0]
-            left = readings.offsets - amounts @ design.T
-            variance = np.vecdot(weights, np.square(left)) / (weights.sum(1) + 1e-9)
+            residuals = readings.offsets - amounts @ design.T
+            variance = np.vecdot(weights, np.square(residuals)) / (weights.sum(1) + 1e-9)
             spread = np.maximum(1.5 * np.sqrt(variance)[:, None], 0.05)
         zoom = np.exp(amounts[:, 3] / radius) if family == "similarity" else 1.0
         poses = poses @ similarity(amounts[:, 2] / radius, zoom, edges.step * amounts[:, :2])

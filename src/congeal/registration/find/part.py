@@ -27,7 +27,7 @@ from congeal.verdict import BLANK, Verdict
 _BORDER = 2  # Pixels by which a mask is dilated, so that it includes the part's outline.
 
 
-class View(NamedTuple):
+class PartView(NamedTuple):
     """A picture of the part, a mask of the part in it, and its transform to the output frame."""
 
     grey: Plane
@@ -47,7 +47,7 @@ class PreparedPart:
     hints: Hints
 
     @classmethod
-    def of(cls, views: Sequence[View], size: Size, family: PartFamily, hints: Hints) -> PreparedPart:
+    def of(cls, views: Sequence[PartView], size: Size, family: PartFamily, hints: Hints) -> PreparedPart:
         require_choice("transform", family, get_args(PartFamily))
         shapes = [Shape.of(view.grey, view.wanted, _radians(hints)) for view in views]
         return cls(size, shapes, [(view.to_frame, view.group) for view in views], family, hints)
@@ -88,7 +88,7 @@ class PreparedPart:
             )
 
 
-def views_of(picture: Picture, ignored: Mask | None) -> list[View]:
+def views_of(picture: Picture, ignored: Mask | None) -> list[PartView]:
     """One view of the part, or two if its background is transparent: on a bright background and on a dark one."""
     grey, visible, wanted = picture.grey(), picture.visible(), usable(picture, ignored)
     if wanted is not None:
@@ -96,12 +96,12 @@ def views_of(picture: Picture, ignored: Mask | None) -> list[View]:
             raise InputError("the part is blank: all of its picture is transparent or masked")
         wanted = cv2.dilate(wanted.view(np.uint8), np.ones((2 * _BORDER + 1,) * 2, np.uint8)) > 0
     if visible is None:
-        return [View(grey, wanted, Transform.identity())]
+        return [PartView(grey, wanted, Transform.identity())]
     opacity = picture.pixels[..., -1] / picture.pixels[..., -1].max() if picture.alpha else visible
     low, high = np.quantile(grey[visible], [0.02, 0.98])
     contrast = (high - low) / 2 + 0.1 * abs(high) or 1.0
-    laid = (ground + (grey - ground) * opacity for ground in (high + contrast, low - contrast))
-    return [View(each.astype(np.float32), wanted, Transform.identity()) for each in laid]
+    composites = (background + (grey - background) * opacity for background in (high + contrast, low - contrast))
+    return [PartView(each.astype(np.float32), wanted, Transform.identity()) for each in composites]
 
 
 def _radians(hints: Hints) -> float:

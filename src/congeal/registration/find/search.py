@@ -30,7 +30,7 @@ class Peaks(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Search:
+class EdgeSearch:
     """Exhaustive search for a part. It holds the FFTs (angles, 2, T, T) of the x and y components of its normals."""
 
     level: int
@@ -39,15 +39,15 @@ class Search:
     spectra: Array
 
     @classmethod
-    def of(cls, edges: Edges, max_angle: float = math.pi) -> Search:
+    def of(cls, edges: Edges, max_angle: float = math.pi) -> EdgeSearch:
         points, normals = edges.points @ [1, 1j] / edges.step, edges.weights * (edges.normals @ [1, 1j])
         radius = math.ceil(np.abs(points).max()) + 1
         count, side = 4 * math.ceil(math.pi * radius / _ARC / 2), cv2.getOptimalDFTSize(max(_TILE, 5 * radius))
         angles = (np.arange(count) - count // 2) * (2 * math.pi / count)
         angles = angles[np.abs(angles) <= max_angle + math.pi / count + 1e-9]
         spectra = np.empty((len(angles), 2, side, side), np.float32)
-        for turn, both in zip(np.exp(1j * angles), spectra, strict=True):
-            field = _splatted(points * turn + complex(radius, radius), normals * turn, side)
+        for rotation, both in zip(np.exp(1j * angles), spectra, strict=True):
+            field = _splatted(points * rotation + complex(radius, radius), normals * rotation, side)
             both[0], both[1] = (cv2.dft(np.ascontiguousarray(each)) for each in (field.real, field.imag))
         return cls(edges.level, radius, angles, spectra)
 
@@ -109,7 +109,7 @@ def _local_maxima(scores: Array, least: float) -> Matrix:
     """Rows of angle, y, x and score. The border pixels belong to other tiles, and the angles wrap around."""
     flat, (_, height, width) = scores.ravel(), scores.shape
     places = np.flatnonzero(flat >= least)
-    for turn, down, right in _NEIGHBOURS:
-        places = places[flat[places] >= flat.take(places + (turn * height + down) * width + right, mode="wrap")]
+    for rotation, down, right in _NEIGHBOURS:
+        places = places[flat[places] >= flat.take(places + (rotation * height + down) * width + right, mode="wrap")]
     angle, y, x = np.unravel_index(places, scores.shape)
     return np.c_[angle, y, x, flat[places]][(x > 0) & (x < width - 1) & (y > 0) & (y < height - 1)]

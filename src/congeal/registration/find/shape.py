@@ -15,7 +15,7 @@ from congeal.image.filters import Plane
 from congeal.registration.find.edges import Edges
 from congeal.registration.find.fitting import fitted, shares
 from congeal.registration.find.scales import Scales, level_for, step_of
-from congeal.registration.find.search import Search
+from congeal.registration.find.search import EdgeSearch
 
 # A part's radius, in the pixels of the level on which it is searched for, and of that on which a copy is verified.
 # A larger second value rejects other parts with a similar outline, but also copies whose fine detail differs.
@@ -25,8 +25,8 @@ _MARGIN = 5  # Pixels of the coarsest level.
 _SHORTEST = 24  # Pixels of edge. Fewer match somewhere in any scene.
 _NOISE_SLOPE = 0.2  # The typical gradient of unit white noise on the finest level. It is rarely 5 times this.
 _LEAST_CONTRAST = 0.3  # A coarse level must keep this share of the finest level's gradients, or it is too blurred.
-_RIVAL = 0.6  # A pose in which this share of a part's edges match the part itself is also tried for each copy.
-_RIVAL_ANGLES = 180
+_SELF_MATCH = 0.6  # A pose in which this share of a part's edges match the part itself is also tried for each copy.
+_SELF_MATCH_ANGLES = 180
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Shape:
     coarse: Edges
     middle: Edges
     fine: Edges
-    search: Search
-    rivals: Matrix  # (K, 3, 3). The first is the identity.
+    search: EdgeSearch
+    alternatives: Matrix  # (K, 3, 3). The first is the identity.
     round: bool  # Whether it resembles itself at every angle.
     sides: Array  # The intensities (2, N) beside the middle level's edges.
     inward: Array  # For each coarse point: 1 if the part is its bright side, -1 if its dark side, 0 if both.
@@ -75,13 +75,13 @@ class Shape:
             replace(each, points=each.points - centre)
             for each in (coarsest(_SEARCHED, "coarse"), coarsest(_VERIFIED, "middle"), fine)
         )
-        own, search = similarity(0.0, 1.0, centre), Search.of(coarse)
-        rivals = _rivals(search, coarse, middle, scales, own, radius)
-        turned = np.unique(np.round(np.degrees(angle_of(rivals)) / 10) % 36)
-        is_round = len(turned) > 30 and len(rivals) > _RIVAL_ANGLES / 2
-        search = search if max_angle >= math.pi else Search.of(coarse, max_angle)
+        own, search = similarity(0.0, 1.0, centre), EdgeSearch.of(coarse)
+        alternatives = _alternatives(search, coarse, middle, scales, own, radius)
+        rotated = np.unique(np.round(np.degrees(angle_of(alternatives)) / 10) % 36)
+        is_round = len(rotated) > 30 and len(alternatives) > _SELF_MATCH_ANGLES / 2
+        search = search if max_angle >= math.pi else EdgeSearch.of(coarse, max_angle)
         sides, inward = middle.sides(scales, own[None])[:, 0], _inward(coarse, scales, own)
-        return cls(centre - margin, radius, coarse, middle, fine, search, rivals, is_round, sides, inward)
+        return cls(centre - margin, radius, coarse, middle, fine, search, alternatives, is_round, sides, inward)
 
     @property
     def outline(self) -> Matrix:
@@ -100,26 +100,28 @@ def distinct(poses: Matrix, merits: Array, radius: float, apart: float) -> Array
     return np.array(kept, int)
 
 
-def _rivals(search: Search, coarse: Edges, middle: Edges, scales: Scales, own: Matrix, radius: float) -> Matrix:
+def _alternatives(
+    search: EdgeSearch, coarse: Edges, middle: Edges, scales: Scales, own: Matrix, radius: float
+) -> Matrix:
     """The poses in which a part matches itself. Rotations about its centre are added, since a search merges them."""
-    turns = own @ similarity(np.arange(_RIVAL_ANGLES) * (2 * math.pi / _RIVAL_ANGLES))
-    turns = turns[shares(coarse, scales, turns) >= _RIVAL]
-    peaks = fitted(coarse, scales, search.peaks(scales, 1.0, _RIVAL).poses, "rigid", (2, 2))
-    poses = fitted(middle, scales, np.concatenate([turns, peaks]), "rigid", (2, 1))
+    rotations = own @ similarity(np.arange(_SELF_MATCH_ANGLES) * (2 * math.pi / _SELF_MATCH_ANGLES))
+    rotations = rotations[shares(coarse, scales, rotations) >= _SELF_MATCH]
+    peaks = fitted(coarse, scales, search.peaks(scales, 1.0, _SELF_MATCH).poses, "rigid", (2, 2))
+    poses = fitted(middle, scales, np.concatenate([rotations, peaks]), "rigid", (2, 1))
     poses, merits = np.concatenate([own[None], poses]), np.r_[2, shares(middle, scales, poses)]
-    poses, merits = poses[merits >= _RIVAL], merits[merits >= _RIVAL]
-    return np.linalg.inv(own) @ poses[distinct(poses, merits, radius, radius * math.pi / _RIVAL_ANGLES)]
+    poses, merits = poses[merits >= _SELF_MATCH], merits[merits >= _SELF_MATCH]
+    return np.linalg.inv(own) @ poses[distinct(poses, merits, radius, radius * math.pi / _SELF_MATCH_ANGLES)]
 
 
 def _inward(edges: Edges, scales: Scales, own: Matrix) -> Array:
     """For each edge, 1 if the part is on its bright side and plain background on the other, -1 if reversed, else 0."""
     plane = scales.at(edges.level).plane
     border = np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]])
-    low, ground, high = np.quantile(border, [0.25, 0.5, 0.75])
+    low, background, high = np.quantile(border, [0.25, 0.5, 0.75])
     dark, bright = edges.sides(scales, own[None])[:, 0]
     contrast = (bright - dark) / 3
-    on_ground = [(np.abs(side - ground) < contrast) & (high - low < contrast) for side in (dark, bright)]
-    return on_ground[0].astype(int) - on_ground[1]
+    on_background = [(np.abs(side - background) < contrast) & (high - low < contrast) for side in (dark, bright)]
+    return on_background[0].astype(int) - on_background[1]
 
 
 def _noise(grey: Plane) -> float:

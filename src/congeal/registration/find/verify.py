@@ -26,7 +26,7 @@ _EDGE_SAMPLE = 3  # Pixels of edge that match or fail together.
 _COVERED, _CLEAR = (0.7, 1.6), (0.4, 6.0)
 
 
-class _Look(NamedTuple):
+class _Appearance(NamedTuple):
     """How the intensities beside the edges compare with those in the part's picture; each (C,)."""
 
     correlations: Array
@@ -37,22 +37,24 @@ class _Look(NamedTuple):
 def verified(shape: Shape, scene: Scales, poses: Matrix, matched: Array, family: PartFamily) -> Mask:
     """Which poses (C,) show a copy. `matched` (C, N) says how well each point of the middle level matches."""
     share = matched @ shape.middle.weights
-    sound = (share >= LEAST_SHARE) & _significant(shape, scene, share) & (_absent(shape, scene, poses) <= _MOST_ABSENT)
-    sound &= least_support(shape.middle, matched, family) >= _LEAST_SUPPORT
-    look = _look(shape, scene, poses, matched)
-    clear = sound & (share >= _CLEAR_SHARE) & (look.correlations >= _CLEAR[0])
-    clear &= look.gains * _CLEAR[1] > np.minimum(look.exposures, look.gains[clear].max(initial=0))
-    expected = [look.exposures, np.median(look.gains[clear])] if clear.any() else [look.exposures]
-    usual = [(look.gains * _COVERED[1] > each) & (look.gains < _COVERED[1] * each) for each in expected]
-    return clear | (sound & (look.correlations >= _COVERED[0]) & np.logical_or.reduce(usual))
+    plausible = (
+        (share >= LEAST_SHARE) & _significant(shape, scene, share) & (_absent(shape, scene, poses) <= _MOST_ABSENT)
+    )
+    plausible &= least_support(shape.middle, matched, family) >= _LEAST_SUPPORT
+    appearance = _appearance(shape, scene, poses, matched)
+    clear = plausible & (share >= _CLEAR_SHARE) & (appearance.correlations >= _CLEAR[0])
+    clear &= appearance.gains * _CLEAR[1] > np.minimum(appearance.exposures, appearance.gains[clear].max(initial=0))
+    expected = [appearance.exposures, np.median(appearance.gains[clear])] if clear.any() else [appearance.exposures]
+    usual = [(appearance.gains * _COVERED[1] > each) & (appearance.gains < _COVERED[1] * each) for each in expected]
+    return clear | (plausible & (appearance.correlations >= _COVERED[0]) & np.logical_or.reduce(usual))
 
 
 def _significant(shape: Shape, scene: Scales, share: Array) -> Mask:
     """Whether the matched share is unlikely to be chance, by Chernoff's bound and the number of poses tried."""
     edges, share = shape.middle, share.clip(1e-6, 1 - 1e-6)
-    surprise = share * np.log(share / _CHANCE) + (1 - share) * np.log((1 - share) / (1 - _CHANCE))
+    divergence = share * np.log(share / _CHANCE) + (1 - share) * np.log((1 - share) / (1 - _CHANCE))
     tried = scene.size[0] * scene.size[1] / edges.step**2 * (2 * math.pi * shape.radius / edges.step)
-    return surprise * edges.length / _EDGE_SAMPLE > math.log(tried)
+    return divergence * edges.length / _EDGE_SAMPLE > math.log(tried)
 
 
 def _absent(shape: Shape, scene: Scales, poses: Matrix) -> Array:
@@ -61,12 +63,12 @@ def _absent(shape: Shape, scene: Scales, poses: Matrix) -> Array:
     weights, matched = edges.weights * (inward != 0), agreement(edges, scene, poses)
     dark, bright = edges.sides(scene, poses)
     inside, outside = np.where(inward > 0, bright, dark), np.where(inward > 0, dark, bright)
-    part, ground = (_mean(each, weights * matched) for each in (inside, outside))
-    bare = np.maximum(np.abs(inside - ground), np.abs(outside - ground)) < np.abs(part - ground) / 3
+    part, background = (_mean(each, weights * matched) for each in (inside, outside))
+    bare = np.maximum(np.abs(inside - background), np.abs(outside - background)) < np.abs(part - background) / 3
     return (bare * (1 - matched)) @ weights / (weights.sum() + 1e-9)
 
 
-def _look(shape: Shape, scene: Scales, poses: Matrix, matched: Array) -> _Look:
+def _appearance(shape: Shape, scene: Scales, poses: Matrix, matched: Array) -> _Appearance:
     sides = shape.middle.sides(scene, poses)
     ours, theirs = np.broadcast_arrays(np.hstack(list(sides)), shape.sides.ravel())
     known, weights = np.isfinite(ours + theirs), matched * shape.middle.weights
@@ -74,7 +76,7 @@ def _look(shape: Shape, scene: Scales, poses: Matrix, matched: Array) -> _Look:
     correlation = np.vecdot(ours, theirs) / np.sqrt(np.vecdot(ours, ours) * np.vecdot(theirs, theirs) + 1e-30)
     (dark, bright), (own_dark, own_bright) = _mean(sides, weights), _mean(shape.sides[:, None], weights)
     gains, exposures = ((bright - dark) / (own_bright - own_dark + 1e-30))[:, 0], (bright / (own_bright + 1e-30))[:, 0]
-    return _Look(correlation, gains, exposures)
+    return _Appearance(correlation, gains, exposures)
 
 
 def _mean(values: Array, weights: Array) -> Array:
