@@ -93,7 +93,7 @@ def test_bad_input_leaves_no_folder(run, tmp_path):
         (("--good", save_all(tmp_path / "few", hooks(3)[0])), "at least 4 good parts"),
         ((), "--good"),
         (("--model", model, "--good", parts), "--good is fixed"),
-        (("--model", model, "--false-alarms", 5), "share"),
+        (("--model", model, "--false-alarms", 5), "false alarm rate"),
     ]:
         assert cause in refusal(congeal_command("inspect", parts, *words, "-o", tmp_path / "out"))
         assert not (tmp_path / "out").exists()

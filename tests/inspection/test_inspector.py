@@ -119,7 +119,7 @@ def test_examples_that_cannot_serve_are_named_and_do_not_blind_it(settings, capl
         inspector = congeal.Inspector.fit(images, **settings)
     reasons = inspector.left_out
     assert "unlike" in reasons["12"] and "12 is left out" in caplog.text
-    assert "copy" in reasons.get("13", reasons.get("0")) and "placed" in reasons["14"] and "blank" in reasons["15"]
+    assert "copy" in reasons.get("13", reasons.get("0")) and "aligned" in reasons["14"] and "blank" in reasons["15"]
     assert share_passed(inspector, hooks(3, seed=2, shape=drilled)[0]) == 0
 
 
@@ -165,7 +165,7 @@ def test_the_promised_rate_holds_on_average_whatever_the_scores_distribution(cou
     [
         (3, {}, "at least 4 good parts, and 3"),
         (9, {"all_good": False}, "at least 10 parts"),
-        (5, {"false_alarms": 2}, "share"),
+        (5, {"false_alarms": 2}, "false alarm rate"),
         (5, {"resolution": 9000}, "resolution"),
         (5, {"features": "sift"}, "features"),
         (5, {"transform": "homography"}, "transform"),
