@@ -80,7 +80,7 @@ def test_a_run_carries_on_unless_the_good_parts_have_changed(run, tmp_path):
     words = "inspect", run[0] / "parts", "--good", good, *QUICK, "-o", out
     congeal_command(*words)
     before = written(out)
-    assert "Describing" not in congeal_command(*words).stderr
+    assert "Computing features" not in congeal_command(*words).stderr
     assert written(out) == before
     (good / "5.png").unlink()
     assert "another good setting" in refusal(congeal_command(*words))
@@ -93,7 +93,7 @@ def test_bad_input_leaves_no_folder(run, tmp_path):
         (("--good", save_all(tmp_path / "few", hooks(3)[0])), "at least 4 good parts"),
         ((), "--good"),
         (("--model", model, "--good", parts), "--good is fixed"),
-        (("--model", model, "--false-alarms", 5), "share"),
+        (("--model", model, "--false-alarms", 5), "false alarm rate"),
     ]:
         assert cause in refusal(congeal_command("inspect", parts, *words, "-o", tmp_path / "out"))
         assert not (tmp_path / "out").exists()

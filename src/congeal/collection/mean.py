@@ -26,7 +26,7 @@ class Placed(NamedTuple):
 
 @dataclass(frozen=True)
 class MeanImage:
-    """Levels that are NaN where too few inputs show them, the region that matters, and where the base lies."""
+    """A mean image, the region that matters in it, and its transform from the base. NaN where few inputs cover it."""
 
     levels: Plane
     region: Mask
@@ -34,14 +34,14 @@ class MeanImage:
 
     @classmethod
     def of(cls, images: Iterable[Placed], region: Mask, from_base: Transform) -> MeanImage:
-        """Each image is first brought to mean 0 and spread 1."""
+        """Average the aligned images, each normalised to mean 0 and standard deviation 1."""
         size, count = (region.shape[1], region.shape[0]), 0
         total, counts = np.zeros((2, *region.shape), np.float32)
         for image in images:
             grey = image.grey if image.valid is None else np.where(image.valid, image.grey, np.float32(np.nan))
-            laid, shown = warp(grey[..., None], from_base @ image.from_base.inverse(), size)
-            mean, spread = (value.item() for value in cv2.meanStdDev(laid, mask=(shown & region).view(np.uint8)))
-            total += np.where(shown, (laid[..., 0] - mean) / max(spread, 1e-6 * abs(mean), 1e-30), 0)
+            warped, shown = warp(grey[..., None], from_base @ image.from_base.inverse(), size)
+            mean, spread = (value.item() for value in cv2.meanStdDev(warped, mask=(shown & region).view(np.uint8)))
+            total += np.where(shown, (warped[..., 0] - mean) / max(spread, 1e-6 * abs(mean), 1e-30), 0)
             counts += shown
             count += 1
         levels = np.where(2 * counts > count, total / np.maximum(counts, 1), np.nan)

@@ -1,4 +1,4 @@
-"""A picture of a record's bend."""
+"""A picture of a record's deformation."""
 
 import cv2
 import numpy as np
@@ -10,25 +10,25 @@ from congeal.io.results.records import Record
 from congeal.report.previews import Preview, in_colour, size_of
 
 _LINES, _POINTS = 16, 120  # Along the longer side, and along a line.
-_VISIBLE = 0.01  # Of the longer side. A smaller bend is drawn enlarged.
+_VISIBLE = 0.01  # Of the longer side. A smaller deformation is drawn enlarged.
 _ENLARGEMENTS = (1, 3, 10, 30, 100)
 _COLOUR = (255, 210, 0)
 _SUBPIXEL_BITS = 4
 
 
 def deformed_grid(record: Record, image: Preview) -> tuple[Preview, str] | None:
-    """The output's square grid on a preview of the input, and the bend's size in words. None if its field is gone."""
+    """Draw the output's grid on a preview of the input, and describe the deformation. None without its field file."""
     assert record.mapping and record.size and record.input_size
     small, matrix = fitted_within(record.size, _POINTS), global_part(record.mapping)
     to_small = Transform.resizing(record.size, small)
     try:
-        bends = displacement(to_small @ record.mapping @ matrix.inverse() @ to_small.inverse(), small)
+        displacements = displacement(to_small @ record.mapping @ matrix.inverse() @ to_small.inverse(), small)
     except ImageError:
         return None
-    lengths = np.linalg.norm(bends, axis=2) * max(record.size) / _POINTS
+    lengths = np.linalg.norm(displacements, axis=2) * max(record.size) / _POINTS
     usual, largest = np.quantile(lengths, [0.5, 0.98]).tolist()
     times = next((each for each in _ENLARGEMENTS if largest * each >= _VISIBLE * max(record.size)), 1)
-    points = np.indices(small[::-1])[::-1].transpose(1, 2, 0) + times * bends
+    points = np.indices(small[::-1])[::-1].transpose(1, 2, 0) + times * displacements
     on_preview = Transform.resizing(record.input_size, size_of(image)) @ matrix.inverse() @ to_small.inverse()
     placed = (on_preview.apply(points).clip(-1e4, 1e4) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
     step = _POINTS // _LINES

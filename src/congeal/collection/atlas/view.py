@@ -1,4 +1,4 @@
-"""The part of the common frame that an atlas covers, and what any kind of atlas offers."""
+"""The `Atlas` protocol, and the region of the common frame that an atlas covers."""
 
 from __future__ import annotations
 
@@ -27,15 +27,17 @@ class Posed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class View:
-    """A canvas around the subject."""
+class AtlasRegion:
+    """The region around the subject that an atlas covers: its size in pixels, and its transform from the base."""
 
     size: Size
     from_base: Transform
 
     @classmethod
-    def around(cls, extent: Matrix, canvas_from_base: Transform, least: float, most: float, multiple: int) -> View:
-        """Upright as the canvas is, and at its scale if that gives from `least` to `most` pixels."""
+    def around(
+        cls, extent: Matrix, canvas_from_base: Transform, least: float, most: float, multiple: int
+    ) -> AtlasRegion:
+        """A region around `extent` at the canvas's angle and scale, rescaled to have `least` to `most` pixels."""
         points = canvas_from_base.apply(extent)
         low, high = points.min(0), points.max(0)
         sides = _MARGIN * np.maximum(high - low, (high - low).max() / 4)
@@ -47,7 +49,7 @@ class View:
         )
 
     def of(self, image: Posed) -> tuple[Picture, Mask]:
-        """An image's light on this canvas, and where that is usable."""
+        """Warp an image to this region. Also returns a mask of the usable pixels."""
         to_view = self.from_base @ image.to_base
         light, shown = warp(image.picture.light(), to_view, self.size, "cubic", "edge")
         if image.usable is not None:
@@ -58,7 +60,7 @@ class View:
         return {"size": self.size, "from_base": self.from_base.matrix.tolist()}
 
     @classmethod
-    def unpack(cls, settings: Settings) -> View:
+    def unpack(cls, settings: Settings) -> AtlasRegion:
         return cls(tuple(settings["size"]), Transform(settings["from_base"]))
 
 
@@ -68,10 +70,10 @@ class Atlas(Protocol):
     tag: ClassVar[str]  # Names the type in a model file, and its module.
 
     @property
-    def view(self) -> View: ...
+    def view(self) -> AtlasRegion: ...
 
-    def bend(self, image: Posed) -> Field | None:
-        """The bend on the view, or None if the image does not then match as the collection's own do."""
+    def fit_deformation(self, image: Posed) -> Field | None:
+        """The deformation within `view`, or None if the deformed image matches worse than the collection's own do."""
 
     def pack(self) -> Packed: ...
 

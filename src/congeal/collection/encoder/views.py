@@ -1,4 +1,4 @@
-"""Warped and relit views of images, to train on."""
+"""Augmentation for training: views of images with random warps and lighting."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from congeal.collection.features.limits import PoseFamily
-from congeal.nn.sampling import affine, ground_of, sample, similarity, unit_grid
+from congeal.nn.sampling import affine, background_of, sample, similarity, unit_grid
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ def drawn_poses(
 
 
 def framed(images: Tensor, through: Tensor, frames: Tensor, side: int) -> Tensor:
-    """Views of images, with plain ground where `frames` look past an image's edge."""
-    ground, inside = ground_of(images), sample(torch.ones_like(images), frames, (side, side), "zeros")
-    return ground + (sample(images, through, (side, side)) - ground) * inside
+    """Warp images, and fill with the background value wherever `frames` map outside an image."""
+    background, inside = background_of(images), sample(torch.ones_like(images), frames, (side, side), "zeros")
+    return background + (sample(images, through, (side, side)) - background) * inside
 
 
 def relit(views: Tensor, draws: Tensor, noise: Tensor) -> Tensor:

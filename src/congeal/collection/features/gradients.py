@@ -14,7 +14,7 @@ from congeal.progress import Progress
 
 Planes = TypeVar("Planes", bound=Any)  # Arrays, or the tensors of a model's PyTorch module.
 
-_FAINT = 0.7  # Edges weaker than this share of the view's typical one fade, instead of being raised to full strength.
+_FAINT = 0.7  # Edges weaker than this share of the view's typical edge are not normalised to full strength.
 _WIDE_RANK = 20  # The wide blur's other singular values are under 1e-4.
 _PIXELS_AT_ONCE = 40_000  # So that the intermediate planes stay in the processor's cache.
 
@@ -34,7 +34,7 @@ class Gradients(Features):
 
     name = "gradients"
     colour = False
-    turns = 4
+    rotations = 4
     coarse_side = 48
     fine_side = 96
     iterations = 4
@@ -47,27 +47,27 @@ class Gradients(Features):
         return np.concatenate([gradient_maps(batch, filters_for(side), np.stack) for batch in batches])
 
     def steer(self, maps: Array, angles: Matrix) -> Array:
-        turns = np.zeros((len(maps), 4, 4), np.float32)
+        rotations = np.zeros((len(maps), 4, 4), np.float32)
         for first, harmonic in (0, angles), (2, 2 * angles):
-            turns[:, first, first] = turns[:, first + 1, first + 1] = np.cos(harmonic)
-            turns[:, first, first + 1], turns[:, first + 1, first] = np.sin(harmonic), -np.sin(harmonic)
-        maps[:, :4] = (turns @ maps[:, :4].reshape(len(maps), 4, -1)).reshape(maps[:, :4].shape)
+            rotations[:, first, first] = rotations[:, first + 1, first + 1] = np.cos(harmonic)
+            rotations[:, first, first + 1], rotations[:, first + 1, first] = np.sin(harmonic), -np.sin(harmonic)
+        maps[:, :4] = (rotations @ maps[:, :4].reshape(len(maps), 4, -1)).reshape(maps[:, :4].shape)
         return maps
 
     def rotated_copies(self, thumbnails: Thumbnails, progress: Progress) -> Array:
         maps = self.describe(thumbnails.view(thumbnails.upright(), self.coarse_side))
-        progress.advance(self.turns)
+        progress.advance(self.rotations)
         return self.quarter_turns(maps)
 
     def quarter_turns(self, maps: Array) -> Array:
         """Rotated copies (N, 4, D + 1, h, w) of maps. For gradients those are exact."""
-        copies = np.stack([np.rot90(maps, turn, axes=(2, 3)) for turn in range(4)], axis=1)
+        copies = np.stack([np.rot90(maps, rotation, axes=(2, 3)) for rotation in range(4)], axis=1)
         self.steer(copies.reshape(-1, *maps.shape[1:]), np.tile(np.arange(4) * np.pi / 2, len(maps)))
         return copies
 
 
 def gradient_maps(views: Planes, filters: Filters[Planes], stack: Callable[..., Planes]) -> Planes:
-    """The maps of views (N, 2, S, S), in operations that NumPy and PyTorch share."""
+    """The gradient feature maps of views (N, 2, S, S), in operations that NumPy and PyTorch share."""
     smooth, slope, halve, reduce, expand = filters
 
     def wide(planes: Planes) -> Planes:
@@ -97,7 +97,7 @@ def filters_for(side: int) -> Filters[Array]:
 
 
 def gaussian(side: int, centres: Array, sigma: float) -> Array:
-    """A blur along `side` pixels, read at `centres`, as a matrix."""
+    """The matrix of a Gaussian blur along `side` pixels, sampled at `centres`."""
     weights = np.exp(-0.5 * np.square((np.arange(side) - centres[:, None]) / sigma))
     weights *= weights > 1e-4
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)

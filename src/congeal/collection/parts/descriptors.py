@@ -1,4 +1,4 @@
-"""The parts of a subject in clutter: which patches belong to it, and which of another image's they are."""
+"""The parts of a subject in clutter: which patches belong to it, and their matches in another image."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _RIDGE = 1.0  # For each patch. Less lets the subject's outline follow the ellip
 
 @dataclass(frozen=True)
 class TokenGrid:
-    """DINOv2's tokens of views, where each lies (N, P, 2) in its thumbnail, and if it lies inside (N, P)."""
+    """DINOv2's tokens of views, their positions (N, P, 2) in the thumbnail, and which are inside it (N, P)."""
 
     tokens: Tokens
     places: Tensor
@@ -33,8 +33,8 @@ class TokenGrid:
 
     def like(self, embedding: Tensor) -> Tensor:
         """A first estimate (N, P) of the subject, from 0 to 1: the patches that resemble the collection's embedding."""
-        likeness = (functional.normalize(self.tokens.last, dim=2) @ embedding).clamp(min=0).square() * self.inside
-        return likeness / likeness.amax(1, keepdim=True).clamp(min=1e-9)
+        cosines = (functional.normalize(self.tokens.last, dim=2) @ embedding).clamp(min=0).square() * self.inside
+        return cosines / cosines.amax(1, keepdim=True).clamp(min=1e-9)
 
     def described(self) -> Tensor:
         return torch.cat([functional.normalize(layer, dim=2) for layer in self.tokens[:2]], dim=2)
@@ -42,7 +42,7 @@ class TokenGrid:
 
 @dataclass(frozen=True)
 class Parts:
-    """Descriptors (N, K, D) of length 1, their places (N, K, 2), and how surely each is of the subject (N, K)."""
+    """Unit descriptors (N, K, D), their positions (N, K, 2), and the confidence (N, K) that each is of the subject."""
 
     descriptors: Tensor
     places: Tensor
@@ -67,8 +67,8 @@ class Projection:
 
     @classmethod
     def of(cls, grid: TokenGrid, weights: Tensor, shares: tuple[float, float]) -> Projection:
-        """`shares` weigh the middle and the last layer."""
-        described, weights = grid.cached().flatten(0, 1), weights.flatten() + 1e-6
+        """Fit the projection to weighted patches. `shares` are the weights of the middle and the last layer."""
+        described, weights = grid.described().flatten(0, 1), weights.flatten() + 1e-6
         mean = weights @ described / weights.sum()
         scale = mean.new_tensor(shares).repeat_interleave(len(mean) // 2)[:, None]
         axes = torch.linalg.eigh((scale * described.T).cov(aweights=weights))[1]
@@ -77,7 +77,7 @@ class Projection:
     def parts(self, grid: TokenGrid, weights: Tensor) -> Parts:
         weights, kept = weights.topk(_KEPT, dim=1)
         rows = torch.arange(len(kept), device=kept.device)[:, None]
-        descriptors = functional.normalize((grid.cached()[rows, kept] - self.mean) @ self.projection, dim=2)
+        descriptors = functional.normalize((grid.described()[rows, kept] - self.mean) @ self.projection, dim=2)
         return Parts(descriptors, grid.places[rows, kept], weights)
 
 
@@ -89,14 +89,14 @@ def fit_subject_classifier(grid: TokenGrid, within: Tensor, beyond: Tensor) -> T
         known, truth = features[labelled], within[labelled].float()
         ridge = _RIDGE * len(known) * torch.eye(known.shape[1], device=known.device)
         subject = torch.linalg.solve(known.T @ known + ridge, known.T @ truth)
-        # An ellipse holds some ground, and a second subject may lie outside it. Neither should count in training.
+        # An ellipse holds some background, and a second subject may lie outside it. Neither should count in training.
         predicted = features @ subject
         within, beyond = (within | ~beyond) & (predicted > 0.5), (beyond & (predicted < 0.5)) | (predicted < 0.25)
     return subject
 
 
 def subject_weights(grid: TokenGrid, subject: Tensor) -> Tensor:
-    """How surely each patch (N, P) is of the subject."""
+    """The confidence (N, P) that each patch belongs to the subject."""
     predicted = grid.tokens.last @ subject[:-1] + 10 * subject[-1]
     return ((predicted - 0.2) / 0.4).clamp(1e-3, 1) * grid.inside
 
@@ -106,14 +106,14 @@ def partners(parts: Parts, exemplars: Parts) -> tuple[Tensor, Tensor]:
     found, weights = [], []
     own = torch.arange(parts.weights.shape[1], device=parts.weights.device)
     for descriptors, sure in zip(parts.descriptors, parts.weights, strict=True):
-        likeness = descriptors @ exemplars.descriptors.mT
-        best, partner = likeness.max(2)
-        mutual = likeness.argmax(1).gather(1, partner) == own
+        cosines = descriptors @ exemplars.descriptors.mT
+        best, partner = cosines.max(2)
+        mutual = cosines.argmax(1).gather(1, partner) == own
         found.append(partner)
         weights.append(mutual * best.clamp(min=0) * sure * exemplars.weights.gather(1, partner))
     return torch.stack(found), torch.stack(weights)
 
 
 def moved(matrices: Tensor, points: Tensor) -> Tensor:
-    """Points (..., P, 2) through affine matrices (..., 3, 3)."""
+    """Apply affine matrices (..., 3, 3) to points (..., P, 2)."""
     return points @ matrices[..., :2, :2].mT + matrices[..., None, :2, 2]

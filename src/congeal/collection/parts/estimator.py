@@ -36,7 +36,7 @@ _BATCH = 8
 
 @dataclass(frozen=True)
 class Exemplars:
-    """Parts whose places are in the base, and the projection of their descriptors."""
+    """Parts with positions in the base, and the projection of their descriptors."""
 
     projection: Projection
     parts: Parts
@@ -79,8 +79,8 @@ class PartsEstimator:
         require_weights(self.weights_sha256)
         batches = (thumbnails[start : start + _BATCH] for start in range(0, len(thumbnails), _BATCH))
         found = [self._place(ThumbnailTensors.of(batch, self.window.device, colour=True)) for batch in batches]
-        placements, scores, likeness = map(torch.cat, zip(*found, strict=True))
-        good = (scores >= self.least_score) & (likeness >= self.least_likeness)
+        placements, scores, cosines = map(torch.cat, zip(*found, strict=True))
+        good = (scores >= self.least_score) & (cosines >= self.least_likeness)
         poses, values, passed = (each.numpy(force=True) for each in (invert(placements).double(), scores, good))
         return Estimates.checked(poses, values, passed, "no_match")
 
@@ -89,7 +89,7 @@ class PartsEstimator:
 
     def network(self) -> nn.Module:
         raise InputError(
-            "this model is of subjects in clutter, which it finds with DINOv2, so it is not one network; "
+            "this model is for subjects in clutter, which it finds with DINOv2, so it is not one network; "
             "align with it instead"
         )
 
@@ -123,18 +123,18 @@ class PartsEstimator:
         parts, matches = self.wide.matched(grid, self.subject)
         placements = optimise_from_any_angle(matches, centred(parts.places, parts.weights))
         placements = optimise(matches, placements, FINE, affine=affine)
-        likeness = grid.tokens.embedding @ self.embedding
+        cosines = grid.tokens.embedding @ self.embedding
         if not self.fast:
             close_grid = TokenGrid.through(thumbnails, invert(placements) @ self.window, CLOSE)
             # A photo may be mostly of something else.
-            likeness = likeness.maximum(close_grid.tokens.embedding @ self.embedding)
+            cosines = cosines.maximum(close_grid.tokens.embedding @ self.embedding)
             placements = optimise(self.close.matched(close_grid, self.subject)[1], placements, FINE, affine=affine)
-        # The close view's matches would agree with any pose that it was cut at, so they give no score.
-        return placements, agreeing_shares(matches, placements), likeness
+        # The close view's matches would agree with any pose that it was cropped at, so they are not scored.
+        return placements, agreeing_shares(matches, placements), cosines
 
 
 def usual_places(parts: Parts) -> Tensor:
-    """The places (P, 2) of the base near which a good share of the images have some of their subject."""
+    """The points (P, 2) of the base that the subject covers in many of the images."""
     sure = parts.weights >= parts.weights.max() / 2
     places = parts.places[sure]
     near = [torch.cdist(places, own[kept]).le(0.1).any(1) for own, kept in zip(parts.places, sure, strict=True)]

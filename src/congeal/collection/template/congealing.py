@@ -16,21 +16,21 @@ from congeal.collection.template.matching import (
     match,
     match_with_others,
 )
-from congeal.collection.template.peaks import against_rivals
+from congeal.collection.template.peaks import choose_peak
 from congeal.collection.template.search import ANGLES, RotatedMaps, search
 from congeal.collection.template.view import FeatureView, Template
 from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.units import Array, angle_of, distance, similarity, unit_grid, zoom_of
 from congeal.progress import Progress
 
-_STARTS = 4  # A start from an unusual image ends badly. Each further start costs a few searches of the panel.
+_STARTS = 4  # A start from an unusual image ends badly. Each further start costs a few searches.
 _TRIAL_IMAGES = 24  # Images on which the starts are compared.
 _ROUNDS = 2
 _SAME_PEAK = 0.2  # Units. A search finds a pose to about half of this.
 _FOLDS = 3  # An image is searched against the other folds, or it would only find itself.
 # An image that scores under this share of the median is not of the collection's kind.
 OUTLIER = 0.6
-_SUBJECT = 0.3  # The subject is where agreement rises this share of the way from the ground's to the best.
+_SUBJECT = 0.3  # The subject is where agreement rises this share of the way from the background's to the best.
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Congealed:
 def congeal(
     thumbnails: Thumbnails, features: Features, generator: np.random.Generator, progress: Progress
 ) -> Congealed:
-    """Search against a template, and rebuild it from the best poses, in turns. Then do the same with refinement."""
-    progress.begin(f"Finding the common pose ({features.name})", features.turns + _STARTS + 4)
+    """Alternate between searching against a template and rebuilding it, then between refining and rebuilding it."""
+    progress.begin(f"Finding the common pose ({features.name})", features.rotations + _STARTS + 4)
     rotated = RotatedMaps.of(thumbnails, features, progress)
     poses, weights = _adjusted(rotated, search(rotated, _best_start(rotated, generator, progress))[0][:, 0])
     if features is not GRADIENTS and thumbnails.limits.angles is None:
@@ -72,7 +72,7 @@ def congeal(
     progress.advance()
     peaks[:, 0] = poses
     template, others = Template(view, average(maps, weights)), average_of_others(maps, weights)
-    chosen, scores, margins = against_rivals(template, thumbnails, peaks, heights, match(maps, others), None, others)
+    chosen, scores, margins = choose_peak(template, thumbnails, peaks, heights, match(maps, others), None, others)
     progress.advance()
     poses, _, weights = refine_jointly(view, thumbnails, chosen, _weights(scores), iterations=1)
     maps = view.extract(thumbnails, poses)
@@ -94,22 +94,22 @@ def refine_jointly(
         before, maps = poses, view.extract(thumbnails, poses)
         weights = _weights(match_with_others(maps, weights))
         poses = Template(view, average(maps, weights)).improve(maps, poses, thumbnails.limits)
-        if view.settled(before, poses)[weights > 0.5].all():
+        if view.converged(before, poses)[weights > 0.5].all():
             break
     return poses, view.features.moved(maps, view.change(before, poses)), weights
 
 
 def _subject_radius(template: Array) -> float:
-    """How far from the base's centre the subject of a coarse template reaches, with a margin."""
+    """The radius of a coarse template's subject about the base's centre, with a margin."""
     energy = energy_of(template)
-    ground = np.median(energy)
-    subject = energy >= ground + _SUBJECT * (energy.max() - ground)
+    background = np.median(energy)
+    subject = energy >= background + _SUBJECT * (energy.max() - background)
     radii = np.linalg.norm(unit_grid(len(energy))[subject][:, :2], axis=1)
     return float(np.clip(1.25 * np.quantile(radii, 0.95), 0.3, 1.15))
 
 
 def _best_start(rotated: RotatedMaps, generator: np.random.Generator, progress: Progress) -> Array:
-    """The template that a panel of images agrees on best, of those grown from a few single images."""
+    """Build a template from each of a few single images, and return the one that the trial images match best."""
     rotated = rotated[generator.permutation(len(rotated))[:_TRIAL_IMAGES]]
     zooms = rotated.limits.zooms
     outcomes: list[tuple[float, Array, Matrix]] = []
@@ -118,7 +118,7 @@ def _best_start(rotated: RotatedMaps, generator: np.random.Generator, progress: 
         poses, weights = _adjusted(rotated, search(rotated, one.at(first @ centring(one.at(first))))[0][:, 0])
         poses, weights, _, _ = _searched_again(rotated, poses, weights, centre=True)
         maps = rotated.at(poses)
-        repeated = any(_differ_by_one_turn(poses, earlier) for _, _, earlier in outcomes)
+        repeated = any(_differ_by_one_rotation(poses, earlier) for _, _, earlier in outcomes)
         outcomes.append((float(match_with_others(maps, weights).mean()), average(maps, weights), poses))
         progress.advance()
         if repeated:  # Two starts do not go wrong in the same way.
@@ -126,15 +126,17 @@ def _best_start(rotated: RotatedMaps, generator: np.random.Generator, progress: 
     return max(outcomes, key=lambda outcome: outcome[0])[1]
 
 
-def _differ_by_one_turn(poses: Matrix, others: Matrix) -> bool:
-    turn = np.angle(np.exp(1j * (angle_of(others) - angle_of(poses))).sum())
-    return bool(distance(poses @ similarity(turn), others).max() < _SAME_PEAK)
+def _differ_by_one_rotation(poses: Matrix, others: Matrix) -> bool:
+    rotation = np.angle(np.exp(1j * (angle_of(others) - angle_of(poses))).sum())
+    return bool(distance(poses @ similarity(rotation), others).max() < _SAME_PEAK)
 
 
 def _upright(rotated: RotatedMaps, poses: Matrix, weights: Array) -> Matrix:
-    """The same poses, with the base turned to where the images agree best. DINOv2 works best upright."""
-    turns = similarity(np.arange(ANGLES) * (2 * math.pi / ANGLES))
-    return poses @ max(turns, key=lambda turn: match_with_others(rotated.at(poses @ turn), weights) @ weights)
+    """Rotate the base to the angle at which the images agree best, since DINOv2 works best on upright subjects."""
+    rotations = similarity(np.arange(ANGLES) * (2 * math.pi / ANGLES))
+    return poses @ max(
+        rotations, key=lambda rotation: match_with_others(rotated.at(poses @ rotation), weights) @ weights
+    )
 
 
 def _searched_again(
@@ -151,7 +153,7 @@ def _searched_again(
 
 
 def _search_by_folds(rotated: RotatedMaps, poses: Matrix, weights: Array) -> tuple[Matrix, Array]:
-    """Search each fold against the others, whose new poses count at once."""
+    """Search each fold against the mean of the others. Later folds use the new poses of earlier ones."""
     maps, found, every = rotated.at(poses), [], np.arange(len(rotated))
     for fold in np.array_split(every, min(_FOLDS, len(rotated))):
         found.append(search(rotated[fold], average(maps, weights * ~np.isin(every, fold))))
@@ -170,7 +172,7 @@ def _adjusted(rotated: RotatedMaps, poses: Matrix, *, centre: bool = True) -> tu
         weights = _weights(match_with_others(maps, weights))
     if centre:
         poses = poses @ centring(average(maps, weights))
-        if limits.angles is not None:  # The limit is on the turn from the usual angle.
+        if limits.angles is not None:  # The limit is on the rotation from the mean angle.
             poses = poses @ similarity(limits.angles.middle - np.angle(np.exp(1j * angle_of(poses)) @ weights))
         if limits.zooms is None:
             poses = poses @ similarity(0.0, np.exp(-np.average(np.log(zoom_of(poses)), weights=weights)))

@@ -1,4 +1,4 @@
-"""Training the angle encoder on turned copies of a sample. Each image's own pose counts as upright."""
+"""Training the angle encoder on rotated copies of a sample. Each image's own pose counts as upright."""
 
 import math
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 from congeal.collection.encoder.checkpoint import Checkpoint
 from congeal.collection.encoder.network import windowed
-from congeal.collection.encoder.training import require_shares, train_resumably
+from congeal.collection.encoder.training import require_batch_split, train_resumably
 from congeal.collection.encoder.views import Ranges, drawn_poses, framed, relit
 from congeal.collection.features.tensors import ThumbnailTensors
 from congeal.collection.upright.network import BIN_WIDTH, BINS, SIDE, AngleEncoder, pose_in
@@ -17,10 +17,10 @@ from congeal.nn.training import Schedule, seeded
 from congeal.progress import Progress
 
 _ANYWHERE, _NEARBY = Ranges(math.pi, 0.15, 0.25), Ranges(0.5, 0.15, 0.25)
-_BATCH, _NEARBY_VIEWS = 96, 38  # Those are what the later rounds see.
-_OWN_FRAME = 0.3  # The share of views whose frame lies where their image's does.
+_BATCH, _NEARBY_VIEWS = 96, 38  # The nearby views are like those of the later rounds.
+_OWN_FRAME = 0.3  # The share of views that keep their image's own border.
 _RATE = 4e-3
-_DISTANCE_WEIGHT = 8.0  # Beside the cross-entropy of the bins.
+_DISTANCE_WEIGHT = 8.0  # Relative to the cross-entropy of the bins.
 _LIGHT = (0.5, 0.5, 1, 0.5, 1)  # Shares of the ranges of `relit`. Small pictures are often dark and noisy already.
 
 
@@ -32,7 +32,7 @@ def train_angle_encoder(
     thumbnails: ThumbnailTensors, generator: torch.Generator, progress: Progress, checkpoint: Checkpoint
 ) -> AngleEncoder:
     grey, family, processes = thumbnails.level(SIDE)[:, :1], thumbnails.family, checkpoint.processes
-    require_shares(_BATCH, processes)
+    require_batch_split(_BATCH, processes)
     with seeded(generator):
         encoder, half = AngleEncoder().to(grey.device), has_bfloat16(grey.device)
 
@@ -58,11 +58,13 @@ def train_angle_encoder(
 
 
 def binned_loss(logits: Tensor, residuals: Tensor, truth: Tensor) -> Tensor:
-    """The two bins on either side of the true angle share it, by how near each is."""
-    place, surprise = angle_of(truth) / BIN_WIDTH, -logits.log_softmax(1)
+    """Cross-entropy plus pose error for the two bins around the true angle, weighted by how near each is."""
+    place, cross_entropy = angle_of(truth) / BIN_WIDTH, -logits.log_softmax(1)
     total = logits.new_zeros(())
     for nearest in place.floor(), place.floor() + 1:
         bins = nearest.long() % BINS
-        errors = surprise.gather(1, bins[:, None])[:, 0] + _DISTANCE_WEIGHT * distance(pose_in(bins, residuals), truth)
+        errors = cross_entropy.gather(1, bins[:, None])[:, 0] + _DISTANCE_WEIGHT * distance(
+            pose_in(bins, residuals), truth
+        )
         total = total + ((1 - (place - nearest).abs()) * errors).mean()
     return total

@@ -12,27 +12,27 @@ from congeal.registration.find.scales import Scales
 
 PartFamily = Literal["rigid", "similarity"]
 
-# Of the steepest slope nearby. A point matches in full from the first, and not at all under the second. On a sharp edge
-# that is about 0.8 and 1.6 pixels from it, and on a soft one more.
+# Shares of the largest gradient nearby. A point matches fully above the first, and not at all below the second.
+# On a sharp edge these are about 0.8 and 1.6 pixels from the edge, and on a blurred one more.
 _ON, _OFF = 0.75, 0.35
-_WEAK = 0.25  # Of the contrast that a copy's other edges lead one to expect. A weaker edge is something else's.
+_WEAK = 0.25  # Of the contrast expected from a copy's other edges. A weaker edge belongs to something else.
 _DAMPING = 0.002  # So that the angle of a round part stays as it is.
 
 
 def fitted(edges: Edges, scene: Scales, poses: Matrix, family: PartFamily, reaches: tuple[int, ...]) -> Matrix:
-    """Better poses, after one reading of the edges for each of the `reaches`."""
+    """Refine poses against the scene's edges, with one iteration for each search distance in `reaches`."""
     design, radius = _design(edges, family)
     products, damping = _products(design), _DAMPING * np.eye(design.shape[1])
     for reach in reaches if len(poses) else ():
         readings = edges.read(scene, poses, reach)
         trust = edges.weights * _contrast_fits(edges, readings.slopes)
-        left, spread = readings.offsets, np.full((len(poses), 1), reach / 2)
+        residuals, spread = readings.offsets, np.full((len(poses), 1), reach / 2)
         for _ in range(3):
-            weights = trust / np.square(1 + np.square(left / (2 * spread)))  # Geman-McClure
+            weights = trust / np.square(1 + np.square(residuals / (2 * spread)))  # Geman-McClure
             normal = (weights @ products).reshape(-1, *damping.shape) + damping
             amounts = np.linalg.solve(normal, ((weights * readings.offsets) @ design)[..., None])[..., 0]
-            left = readings.offsets - amounts @ design.T
-            variance = np.vecdot(weights, np.square(left)) / (weights.sum(1) + 1e-9)
+            residuals = readings.offsets - amounts @ design.T
+            variance = np.vecdot(weights, np.square(residuals)) / (weights.sum(1) + 1e-9)
             spread = np.maximum(1.5 * np.sqrt(variance)[:, None], 0.05)
         zoom = np.exp(amounts[:, 3] / radius) if family == "similarity" else 1.0
         poses = poses @ similarity(amounts[:, 2] / radius, zoom, edges.step * amounts[:, :2])
@@ -51,9 +51,9 @@ def shares(edges: Edges, scene: Scales, poses: Matrix) -> Array:
 
 
 def least_support(edges: Edges, matched: Array, family: PartFamily) -> Array:
-    """The share (C,) of the edges that is matched, among those that resist the least supported motion.
+    """The share (C,) of matched edges among those that constrain the least constrained direction of motion.
 
-    Two parallel lines match most of a rod, but none of the edges that fix its place along them.
+    Two parallel lines match most of a rod, but none of the edges that fix its position along them.
     """
     design, _ = _design(edges, family)
     products, floor = _products(design), 5 * _DAMPING * np.eye(design.shape[1])
@@ -70,7 +70,7 @@ def _contrast_fits(edges: Edges, slopes: Array) -> Array:
 
 
 def _design(edges: Edges, family: PartFamily) -> tuple[Matrix, float]:
-    """How far each point moves along its normal (N, K) under each small move, and the radius that scales those."""
+    """The Jacobian (N, K) of each point's motion along its normal, and the radius that scales rotation and zoom."""
     radius = float(np.sqrt(edges.weights @ np.square(edges.points).sum(1))) + 1e-9
     design = (edges.normals[:, None] @ flows(edges.points / radius, family))[:, 0]
     return design, radius / edges.step

@@ -1,7 +1,7 @@
 """Whether a pose shows a copy of the part.
 
-Most of the edges are enough. Half of them can match in clutter, so a copy that is partly covered must also look like
-the part in its levels and its contrast.
+A pose is accepted if most of the edges match. Half of them can match by chance in clutter, so a partly covered copy
+must also resemble the part in its intensities and its contrast.
 """
 
 import math
@@ -19,15 +19,15 @@ LEAST_SHARE, _CLEAR_SHARE = 0.5, 0.72  # Of a part's edges.
 
 _LEAST_SUPPORT = 0.25
 _MOST_ABSENT = 0.05  # Of the outline.
-_CHANCE = 0.15  # That an edge in clutter lies near a point and faces its way.
-LEAST_SCORE = (LEAST_SHARE + _CHANCE) / 2  # That share on the middle level, and only chance on the finest.
+_CHANCE = 0.15  # The probability that clutter has an edge near a point, with the same direction.
+LEAST_SCORE = (LEAST_SHARE + _CHANCE) / 2  # LEAST_SHARE on the middle level, and chance on the finest.
 _EDGE_SAMPLE = 3  # Pixels of edge that match or fail together.
-# For a covered copy and a clear one: the least correlation of the levels, and the factor by which contrast may differ.
+# For a covered copy and a clear one: the least correlation of intensities, and the largest ratio of contrasts.
 _COVERED, _CLEAR = (0.7, 1.6), (0.4, 6.0)
 
 
-class _Look(NamedTuple):
-    """How the levels beside the edges compare with those in the part's picture; each (C,)."""
+class _Appearance(NamedTuple):
+    """How the intensities beside the edges compare with those in the part's picture; each (C,)."""
 
     correlations: Array
     gains: Array  # The ratio of the contrasts.
@@ -35,38 +35,40 @@ class _Look(NamedTuple):
 
 
 def verified(shape: Shape, scene: Scales, poses: Matrix, matched: Array, family: PartFamily) -> Mask:
-    """`matched` (C, N) is the agreement of the middle level's points."""
+    """Which poses (C,) show a copy. `matched` (C, N) says how well each point of the middle level matches."""
     share = matched @ shape.middle.weights
-    sound = (share >= LEAST_SHARE) & _significant(shape, scene, share) & (_absent(shape, scene, poses) <= _MOST_ABSENT)
-    sound &= least_support(shape.middle, matched, family) >= _LEAST_SUPPORT
-    look = _look(shape, scene, poses, matched)
-    clear = sound & (share >= _CLEAR_SHARE) & (look.correlations >= _CLEAR[0])
-    clear &= look.gains * _CLEAR[1] > np.minimum(look.exposures, look.gains[clear].max(initial=0))
-    expected = [look.exposures, np.median(look.gains[clear])] if clear.any() else [look.exposures]
-    usual = [(look.gains * _COVERED[1] > each) & (look.gains < _COVERED[1] * each) for each in expected]
-    return clear | (sound & (look.correlations >= _COVERED[0]) & np.logical_or.reduce(usual))
+    plausible = (
+        (share >= LEAST_SHARE) & _significant(shape, scene, share) & (_absent(shape, scene, poses) <= _MOST_ABSENT)
+    )
+    plausible &= least_support(shape.middle, matched, family) >= _LEAST_SUPPORT
+    appearance = _appearance(shape, scene, poses, matched)
+    clear = plausible & (share >= _CLEAR_SHARE) & (appearance.correlations >= _CLEAR[0])
+    clear &= appearance.gains * _CLEAR[1] > np.minimum(appearance.exposures, appearance.gains[clear].max(initial=0))
+    expected = [appearance.exposures, np.median(appearance.gains[clear])] if clear.any() else [appearance.exposures]
+    usual = [(appearance.gains * _COVERED[1] > each) & (appearance.gains < _COVERED[1] * each) for each in expected]
+    return clear | (plausible & (appearance.correlations >= _COVERED[0]) & np.logical_or.reduce(usual))
 
 
 def _significant(shape: Shape, scene: Scales, share: Array) -> Mask:
-    """Chernoff's bound on the chance of such a share, against the number of poses that were tried."""
+    """Whether the matched share is unlikely to be chance, by Chernoff's bound and the number of poses tried."""
     edges, share = shape.middle, share.clip(1e-6, 1 - 1e-6)
-    surprise = share * np.log(share / _CHANCE) + (1 - share) * np.log((1 - share) / (1 - _CHANCE))
+    divergence = share * np.log(share / _CHANCE) + (1 - share) * np.log((1 - share) / (1 - _CHANCE))
     tried = scene.size[0] * scene.size[1] / edges.step**2 * (2 * math.pi * shape.radius / edges.step)
-    return surprise * edges.length / _EDGE_SAMPLE > math.log(tried)
+    return divergence * edges.length / _EDGE_SAMPLE > math.log(tried)
 
 
 def _absent(shape: Shape, scene: Scales, poses: Matrix) -> Array:
-    """The share (C,) of the outline that has bare ground on both sides. What is merely covered does not."""
+    """The share (C,) of the outline that is missing: it has background on both sides, which a covered edge has not."""
     edges, inward = shape.coarse, shape.inward
     weights, matched = edges.weights * (inward != 0), agreement(edges, scene, poses)
     dark, bright = edges.sides(scene, poses)
     inside, outside = np.where(inward > 0, bright, dark), np.where(inward > 0, dark, bright)
-    part, ground = (_mean(each, weights * matched) for each in (inside, outside))
-    bare = np.maximum(np.abs(inside - ground), np.abs(outside - ground)) < np.abs(part - ground) / 3
+    part, background = (_mean(each, weights * matched) for each in (inside, outside))
+    bare = np.maximum(np.abs(inside - background), np.abs(outside - background)) < np.abs(part - background) / 3
     return (bare * (1 - matched)) @ weights / (weights.sum() + 1e-9)
 
 
-def _look(shape: Shape, scene: Scales, poses: Matrix, matched: Array) -> _Look:
+def _appearance(shape: Shape, scene: Scales, poses: Matrix, matched: Array) -> _Appearance:
     sides = shape.middle.sides(scene, poses)
     ours, theirs = np.broadcast_arrays(np.hstack(list(sides)), shape.sides.ravel())
     known, weights = np.isfinite(ours + theirs), matched * shape.middle.weights
@@ -74,10 +76,10 @@ def _look(shape: Shape, scene: Scales, poses: Matrix, matched: Array) -> _Look:
     correlation = np.vecdot(ours, theirs) / np.sqrt(np.vecdot(ours, ours) * np.vecdot(theirs, theirs) + 1e-30)
     (dark, bright), (own_dark, own_bright) = _mean(sides, weights), _mean(shape.sides[:, None], weights)
     gains, exposures = ((bright - dark) / (own_bright - own_dark + 1e-30))[:, 0], (bright / (own_bright + 1e-30))[:, 0]
-    return _Look(correlation, gains, exposures)
+    return _Appearance(correlation, gains, exposures)
 
 
 def _mean(values: Array, weights: Array) -> Array:
-    """Along the last axis, which is kept, and without the values that lie outside the scene."""
+    """The weighted mean along the last axis, which is kept. Values outside the scene (NaN) are ignored."""
     weights = weights * np.isfinite(values)
     return (np.vecdot(weights, np.nan_to_num(values)) / (weights.sum(-1) + 1e-9))[..., None]
