@@ -24,6 +24,7 @@ _TEXTS = {
         "under half of the edges match, so it is covered or differs in detail; --min-score leaves such copies out"
     ),
     "no_pose": "the good parts share no exact pose, so it was inspected without alignment",
+    "no_backbone": "it was judged on pixels and gradients, which suit only rigid parts in steady light",
     # About the input.
     "first_time_point": "the motion was measured on the first time point, and every time point is moved by it",
     "first_image": "only the first of its {count} images was used",

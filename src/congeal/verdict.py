@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -56,6 +57,9 @@ class Verdict:
         """The verdict with one more note, unless it has one with that code."""
         known = any(note.code == code for note in self.notes)
         return self if known else replace(self, notes=(*self.notes, Note(code, values)))
+
+    def with_notes(self, notes: Iterable[Note]) -> Verdict:
+        return replace(self, notes=(*self.notes, *notes))
 
     def then(self, motion: Mapping) -> Verdict:
         """The same verdict, with `motion` applied after its transform or its best guess."""

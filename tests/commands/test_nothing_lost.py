@@ -11,8 +11,8 @@ from drawn import by_name, clouds, congeal_command, records_of, refusal, save_al
 from PIL import Image
 from processes import posix_only
 
-from congeal.io.formats.pillow import read_picture
 from congeal.io.listing import common_parents
+from congeal.io.reading import read_picture
 
 pytestmark = posix_only
 PAIRS = "register", "set/0.png", "set", "--transform", "translation", "-o", "out"

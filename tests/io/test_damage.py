@@ -9,7 +9,7 @@ from drawn import clouds, congeal_command, refusal
 from PIL import Image
 
 from congeal.errors import ImageError
-from congeal.io.formats.pillow import read_picture
+from congeal.io.reading import read_picture
 
 FRAMES = np.array([clouds(0, (100, 64))[:, k : k + 64] for k in range(6)])
 

@@ -9,8 +9,9 @@ from drawn import clouds
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from congeal.errors import ImageError
-from congeal.io.formats.pillow import as_picture, read_picture
+from congeal.io.arrays import as_picture
 from congeal.io.formats.pillow_writing import encode
+from congeal.io.reading import read_picture
 
 RGB = np.dstack([clouds(seed, (48, 32), sigma=6) for seed in range(3)])
 DEEP = RGB.astype(np.uint16) * 251 + 7

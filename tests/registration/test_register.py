@@ -9,7 +9,7 @@ from skimage import data, transform
 
 import congeal
 from congeal.image.pyramid import Pyramid
-from congeal.io.formats.pillow import as_picture
+from congeal.io.arrays import as_picture
 from congeal.registration.pair.matrix import register_pair
 from congeal.registration.propose import sources as proposals
 
@@ -155,7 +155,7 @@ def test_an_image_comes_back_as_what_it_was(kind):
 def test_the_network_alone_solves_a_noisy_inverted_pair(degrees):
     truth = about_centre(degrees, 1.1, (8, -5))
     pair = view(LIGHT, noise=20), 255 - view(LIGHT, truth, noise=20, seed=1)
-    verdict = register_pair(*(Pyramid.of(as_picture(each)[0]) for each in pair), "affine", [proposals.by_network])
+    verdict = register_pair(*(Pyramid.of(as_picture(each)) for each in pair), "affine", [proposals.by_network])
     assert miss(verdict.transform, truth) < 0.6
 
 

@@ -7,15 +7,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from congeal.api.alignment import Alignment, Rendering
+from congeal.api.alignment import Alignment
 from congeal.api.arguments import held, indexable, picture_of
+from congeal.api.rendering import Rendering
 from congeal.collection.fitting import Guides, fit_model
 from congeal.collection.model import Model
 from congeal.collection.settings import FeatureChoice, FitSettings, Method, PoseChoice, check_device
 from congeal.collection.storage import PortableModel, load_model, save_model
 from congeal.geometry.arrays import Size
-from congeal.geometry.warp import Fill, Interpolation, as_size, check_resampling
-from congeal.io.formats.pillow import as_mask, as_picture, as_region
+from congeal.geometry.warp import Fill, Interpolation, as_size
+from congeal.image.moved import Resampling
+from congeal.io.arrays import as_mask, as_picture, as_region
 from congeal.progress import SILENT, CallbackProgress, ProgressCallback
 
 if TYPE_CHECKING:
@@ -72,11 +74,11 @@ class Aligner:
             >>> result.ok, result.image.shape[:2]
             (True, (64, 64))
         """
-        check_resampling(interpolation, fill)
+        resampling = Resampling(interpolation, fill)
         model = self._model.resized(as_size(size)).limited(max_angle, min_score)
-        model, image = model.faster() if fast else model, held(image)
-        (verdict,) = model.verdicts([as_picture(image)[0]])
-        return Alignment(verdict, Rendering(image, model.size, interpolation, fill))
+        model, given = model.faster() if fast else model, held(image)
+        (verdict,) = model.verdicts([given.picture()])
+        return Alignment(verdict, Rendering.of(given, model.size, resampling))
 
     def module(self) -> AlignerModule:
         """Make a PyTorch module of the encoder and the warp, to put in front of a network.
@@ -185,7 +187,7 @@ def fit(
     )  # fmt: skip
     items, listener = indexable(images), CallbackProgress(progress)
     guides = Guides(
-        None if reference is None else as_picture(reference)[0],
+        None if reference is None else as_picture(reference),
         None if mask is None else as_mask(mask),
         None if datum is None else as_region(datum),
     )

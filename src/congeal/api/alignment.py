@@ -2,38 +2,27 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from congeal.api.arguments import held, open_held
-from congeal.api.axes import image_axes
-from congeal.errors import AlignmentError
+from congeal.api.arguments import array_axes, held
+from congeal.api.rendering import Rendering
+from congeal.errors import AlignmentError, InputError
 from congeal.geometry import fields
-from congeal.geometry.arrays import Mask, Size
+from congeal.geometry.arrays import Mask
 from congeal.geometry.deformation import Deformation
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, global_part
-from congeal.geometry.warp import Fill, Interpolation, check_resampling
-from congeal.image.picture import Picture
-from congeal.image.depth import plane_numbers, shifted_along_z
+from congeal.geometry.volume import planar_part, z_part
+from congeal.geometry.warp import Interpolation
+from congeal.io.formats.table import Reading
 from congeal.verdict import Verdict
-
-
-@dataclass(frozen=True)
-class Rendering:
-    """How to draw a picture on the output's canvas, and hand it back as the caller's kind of image."""
-
-    image: Any  # For `open_held`: a copy that the caller cannot change, or where to read the image.
-    size: Size
-    interpolation: Interpolation
-    fill: Fill
-    axes: str | None = None
-    depth: int | None = None  # The output's planes, if they need not be the input's.
-    kept: bool = True  # Whether the result keeps its image once it is drawn.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +50,7 @@ class Alignment:
 
     @property
     def code(self) -> str | None:
-        """A stable word for why the image was rejected, or None."""
+        """A stable word for why the image was rejected or could not be read, or None."""
         return self._verdict.code
 
     @property
@@ -102,12 +91,13 @@ class Alignment:
     @property
     def transform(self) -> Transform | Deformation:
         """The map from the input's pixels to the output's. It is a `Deformation` only if "nonrigid" was asked for."""
-        return self._mapping if isinstance(self._mapping, Deformation) else global_part(self._mapping)
+        planar = planar_part(self._mapping)
+        return planar if isinstance(planar, Deformation) else global_part(planar)
 
     @property
     def shift_z(self) -> float | None:
         """With `z_drift`, what is added to an input plane's number to reach its place in the output. Otherwise None."""
-        return self._verdict.shift_z
+        return z_part(self._verdict.transform)
 
     @property
     def displacement(self) -> NDArray[np.float32]:
@@ -142,6 +132,7 @@ class Alignment:
 
         Raises:
             AlignmentError: This result is not ok.
+            InputError: The image cannot be read, or has another size than the input.
 
         Examples:
             >>> photo = data.camera()
@@ -149,9 +140,33 @@ class Alignment:
             >>> result.warp(photo[30:, 50:] // 128, interpolation="nearest").shape
             (512, 512)
         """
-        how = replace(self._rendering, image=held(image), axes=image_axes(axes))
-        check_resampling(chosen := interpolation or how.interpolation, how.fill)
-        return self._render(replace(how, interpolation=chosen))[0]
+        own, mapping, along_z = self._rendering, self._mapping, self.shift_z is not None
+        given = held(image, array_axes(axes), Reading.guessing("Z" if along_z else "T", None, strict=along_z))
+        if (size := given.image.header.size) != own.input_size:
+            sizes = f"{size[0]}x{size[1]}, and the transform is for {own.input_size[0]}x{own.input_size[1]}"
+            raise InputError(f"the image is {sizes}; give one of the same size as the input")
+        resampling = replace(own.resampling, interpolation=interpolation or own.resampling.interpolation)
+        return replace(own, source=given, resampling=resampling).drawn(mapping)[0]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the aligned image with its file's metadata, as the command does. A slide is written tile by tile.
+
+        Args:
+            path: A name that ends in .tif, .ome.tif, .zarr, .png, .jpg or .webp. An existing file is replaced, once
+                the new one is complete.
+
+        Raises:
+            AlignmentError: This result is not ok.
+            InputError: The format is unknown or cannot hold the image, or `path` is an existing folder.
+            OSError: The file cannot be written.
+
+        Examples:
+            >>> photo = data.camera()
+            >>> congeal.register(photo, photo[30:, 50:], transform="translation").save("aligned.tif")
+            >>> io.imread("aligned.tif").shape
+            (512, 512)
+        """
+        self._rendering.save(self._mapping, Path(path))
 
     @property
     def _mapping(self) -> Mapping:
@@ -161,22 +176,11 @@ class Alignment:
 
     @property
     def _rendered(self) -> tuple[Any, Mask]:
-        return self._kept if self._rendering.kept else self._render(self._rendering)
+        return self._kept if self._rendering.kept else self._rendering.drawn(self._mapping)
 
     @cached_property
     def _kept(self) -> tuple[Any, Mask]:
-        return self._render(self._rendering)
-
-    def _render(self, how: Rendering) -> tuple[Any, Mask]:
-        mapping = self._mapping
-        picture, rewrap = open_held(how.image, how.axes)
-        if self.shift_z is not None:
-            named = picture.metadata.tiff is not None and "Z" in picture.metadata.tiff.axes
-            depth = how.depth if how.depth and named else plane_numbers(picture).shape[1]
-            picture = shifted_along_z(picture, self.shift_z, depth, how.interpolation, how.fill)
-            rewrap = open_held(picture)[1] if isinstance(how.image, Picture) else rewrap
-        moved, valid = picture.warped(mapping, how.size, how.interpolation, how.fill)
-        return rewrap(moved.pixels), valid
+        return self._rendering.drawn(self._mapping)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -191,7 +195,7 @@ class Outcome:
     """What the results share that are built on an alignment."""
 
     alignment: Alignment
-    """The picture, laid on the earlier one or in the good parts' pose."""
+    """The picture, aligned with the earlier one or in the good parts' pose."""
 
     @property
     def ok(self) -> bool:

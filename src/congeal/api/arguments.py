@@ -3,21 +3,24 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeGuard
 
 import numpy as np
 
-from congeal.api.axes import with_axes
-from congeal.errors import require_choice
-from congeal.geometry.arrays import Pixels, snapshot
-from congeal.geometry.families import TransformChoice
-from congeal.geometry.warp import Fill, Interpolation, check_resampling
-from congeal.hints import check_stiffness
+from congeal.errors import ImageError, InputError
+from congeal.geometry.arrays import Mask, snapshot
+from congeal.hints import checked_axes
+from congeal.image.description import ChannelChoice
+from congeal.image.lazy import Image
 from congeal.image.picture import Picture
-from congeal.io.formats.pillow import as_picture
+from congeal.image.views import loaded
+from congeal.io.arrays import Given, as_mask, as_picture, naming
+from congeal.io.formats.table import Reading
 from congeal.io.listing import list_images
-from congeal.registration.framing import Canvas
+from congeal.io.reading import open_frame, open_images
 
 
 def indexable(images: str | os.PathLike[str] | Iterable[Any]) -> Any:
@@ -34,44 +37,81 @@ def picture_of(item: Any) -> Picture:
     """A Dataset's item may be an image and its label."""
     if isinstance(item, Mapping):
         item = item.get("image", item)
-    return as_picture(item[0] if isinstance(item, tuple | list) else item)[0]
+    return as_picture(item[0] if isinstance(item, tuple | list) else item)
 
 
-def held(image: Any) -> Any:
-    """The image as it is now, for a result to resample later. A file is read, since it may be replaced."""
-    return as_picture(image)[0] if isinstance(image, str | os.PathLike) else _loaded(image)
+Opener = Callable[[], Given]
+"""Gives an image again. It can be pickled."""
 
 
-def held_or_path(image: Any) -> Any:
-    """The same for one of many images. A file stays on the disk, so that they need not all fit in memory."""
-    return Path(image).absolute() if isinstance(image, str | os.PathLike) else _loaded(image)
+def held(image: Any, axes: str | None = None, how: Reading | None = None, series: int | None = None) -> Given:
+    """The image as it is now, for a result to resample later. A file is read, since it may be replaced.
+
+    `axes` are those of an array. With `how`, a file may be of any format, and `series` chooses its stage position.
+    """
+    if how is None or not is_path(image):
+        return Given.of(image if is_path(image) else _loaded(image), axes)
+    with naming(image):
+        return Given.of_file(loaded(position_in(Path(image), how, series)))
 
 
-def held_frames(frames: str | os.PathLike[str] | Iterable[Any]) -> list[Any]:
-    """The same for each frame of a sequence. Memory maps, Datasets and chunked arrays also stay where they are."""
-    if isinstance(frames, str | os.PathLike):
-        return indexable(frames)
-    if isinstance(frames, list | tuple):
-        return [each if isinstance(each, np.memmap) else held_or_path(each) for each in frames]
+def position_in(path: Path, how: Reading, series: int | None) -> Image:
+    """The stage position of a file that the caller chose. A file with only one needs no choice."""
+    if len(images := open_images(path, how)) == 1:
+        return images[0]
+    if not isinstance(series, Integral) or not 0 <= series < len(images):
+        raise ImageError(f"it has {len(images)} stage positions; choose one with series=, from 0 to {len(images) - 1}")
+    return images[series]
+
+
+def deferred(image: Any) -> Opener:
+    """An opener for one of many images. A file stays on the disk, so that they need not all fit in memory."""
+    return partial(Given.of, Path(image).absolute() if is_path(image) else _loaded(image))
+
+
+def frame_openers(frames: Iterable[Any], axes: str | None, how: Reading) -> list[Opener]:
+    """An opener for each frame of a sequence. Files, memory maps, Datasets and chunked arrays stay where they are."""
     indexed: Any = frames
-    if is_chunked(frames):
-        return [_LazyFrame(indexed, index) for index in range(indexed.shape[0])]
-    if not _has_index(frames):
-        return list(map(held_or_path, frames))
-    if isinstance(frames, np.memmap) or (copy := snapshot(frames)) is frames:
-        return [_LazyFrame(indexed, index) for index in range(len(indexed))]
-    return list(copy)
+    if is_chunked(frames) or (_has_index(frames) and not isinstance(frames, list | tuple)):
+        copy = frames if isinstance(frames, np.memmap) else snapshot(frames)
+        count = indexed.shape[0] if is_chunked(frames) else len(indexed)
+        items = [_LazyFrame(indexed, index) for index in range(count)] if copy is frames else list(copy)
+    else:
+        items = [
+            Path(each).absolute() if is_path(each) else each if isinstance(each, np.memmap) else _loaded(each)
+            for each in frames
+        ]
+    return [partial(_open_frame, item, axes, how) for item in items]
 
 
-def open_held(image: Any, axes: str | None = None) -> tuple[Picture, Callable[[Pixels], Any]]:
-    """`as_picture` for an image, or for whatever those three functions give. A file has its own axes."""
-    if isinstance(image, _LazyFrame):
-        image = image.read()
-    elif is_chunked(image):
-        image = np.asarray(image)
-    if axes is None or isinstance(image, Picture | str | os.PathLike):
-        return as_picture(image)
-    return with_axes(image, axes)
+def _open_frame(item: Any, axes: str | None, how: Reading) -> Given:
+    item = item.read() if isinstance(item, _LazyFrame) else item
+    return Given.of_file(open_frame(Path(item), how)) if is_path(item) else Given.of(item, axes)
+
+
+def array_axes(axes: str | None, *, after: str = "") -> str | None:
+    """The axes of one array. Those of a sequence must begin with `after`."""
+    if (letters := checked_axes(axes)) is None:
+        return None
+    if not letters.startswith(after) or set(own := letters.removeprefix(after)) & set("TP"):
+        wanted = "begin with T, as in TZYX, and have no P" if after else "have no T and no P, as in ZCYX"
+        raise InputError(f"the axes must {wanted}; they are {letters}")
+    return own
+
+
+def two_channels(channel: Any) -> tuple[ChannelChoice, ChannelChoice]:
+    """The reference's channel and that of what moves, from one choice or a pair of them."""
+    if isinstance(channel, list | tuple) and len(channel) != 2:
+        raise InputError(f"give one channel, or one for the reference and one for what moves, not {len(channel)}")
+    return tuple(channel) if isinstance(channel, list | tuple) else (channel, channel)
+
+
+def mask_of(image: Any) -> Mask | None:
+    return None if image is None else as_mask(image)
+
+
+def is_path(image: object) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(image, str | os.PathLike)
 
 
 def is_chunked(array: object) -> bool:
@@ -106,13 +146,3 @@ def _copied(item: Any) -> Any:
     if isinstance(item, Mapping):
         return {key: snapshot(value) for key, value in item.items()}
     return tuple(map(snapshot, item)) if isinstance(item, tuple | list) else snapshot(item)
-
-
-def check_choices(
-    transform: TransformChoice, stiffness: float | None, canvas: Canvas, interpolation: Interpolation, fill: Fill
-) -> None:
-    """Refuse an argument that is not one of its choices."""
-    require_choice("transform", transform, get_args(TransformChoice))
-    check_stiffness(transform, stiffness)
-    require_choice("canvas", canvas, get_args(Canvas))
-    check_resampling(interpolation, fill)

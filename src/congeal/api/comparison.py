@@ -5,15 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from congeal.api.alignment import Alignment, Outcome, Rendering
-from congeal.api.arguments import held_or_path
+from congeal.api.alignment import Alignment, Outcome
+from congeal.api.arguments import deferred
+from congeal.api.rendering import Rendering
 from congeal.errors import AlignmentError, InputError
 from congeal.geometry.arrays import Mask
 from congeal.geometry.families import TransformChoice
 from congeal.image.region import Region
 from congeal.inspection.compare import Changes, CompareSettings, compare_pair
 from congeal.inspection.tracking import track_regions
-from congeal.io.formats.pillow import as_mask, as_picture
+from congeal.io.arrays import as_mask, as_picture
 from congeal.progress import CallbackProgress, ProgressCallback
 
 if TYPE_CHECKING:
@@ -113,14 +114,14 @@ def compare(
         raise InputError("there is no visit to compare")
     if aligner is not None and not hasattr(aligner, "_model"):
         raise InputError(f"the aligner must come from congeal.fit or congeal.load, and is {aligner!r}")
-    earlier, ignored = as_picture(before)[0], None if mask is None else as_mask(mask)
+    earlier, ignored = as_picture(before), None if mask is None else as_mask(mask)
     model, listener = None if aligner is None else aligner._model, CallbackProgress(progress)
 
     def visit(image: Any) -> tuple[Alignment, Changes | None]:
-        image = held_or_path(image)
-        verdict, changes = compare_pair(earlier, as_picture(image)[0], ignored, model, settings)
+        later = (opener := deferred(image))().picture()
+        verdict, changes = compare_pair(earlier, later, ignored, model, settings)
         listener.advance()
-        return Alignment(verdict, Rendering(image, earlier.size, "cubic", 0)), changes
+        return Alignment(verdict, Rendering(opener, later.size, earlier.size)), changes
 
     listener.begin("Comparing", len(after) if several else 1)
     visits = [visit(image) for image in (after if several else [after])]

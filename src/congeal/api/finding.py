@@ -6,14 +6,16 @@ import os
 from pathlib import Path
 from typing import Any
 
-from congeal.api.alignment import Alignment, Rendering
+from congeal.api.alignment import Alignment
 from congeal.api.arguments import held
+from congeal.api.rendering import Rendering
 from congeal.collection.finding import prepared_part
 from congeal.errors import InputError
 from congeal.geometry.arrays import Size
-from congeal.geometry.warp import Fill, Interpolation, check_resampling
+from congeal.geometry.warp import Fill, Interpolation
 from congeal.hints import Hints
-from congeal.io.formats.pillow import as_mask, as_picture
+from congeal.image.moved import Resampling
+from congeal.io.arrays import as_mask, as_picture
 from congeal.registration.find.fitting import PartFamily
 
 
@@ -47,7 +49,7 @@ class Part:
         if isinstance(image, str | os.PathLike):
             source: Any = Path(image)
         else:
-            source = image._model if hasattr(image, "_model") else as_picture(image)[0]
+            source = image._model if hasattr(image, "_model") else as_picture(image)
         ignored = None if mask is None else as_mask(mask)
         self._part, _ = prepared_part(source, ignored, transform, Hints(None, max_angle, min_score))
 
@@ -99,10 +101,10 @@ def find(
         >>> round(copy.transform.angle), copy.image.shape
         (90, (100, 130))
     """
-    check_resampling(interpolation, fill)
+    resampling = Resampling(interpolation, fill)
     if not isinstance(part, Part):
         part = Part(part, transform=transform or "rigid", mask=mask, max_angle=max_angle, min_score=min_score)
     elif any(each is not None for each in (transform, mask, max_angle, min_score)):
         raise InputError("a Part is prepared already; give transform, mask, max_angle and min_score to congeal.Part")
-    rendering = Rendering(scene := held(scene), part.size, interpolation, fill)
-    return [Alignment(verdict, rendering) for verdict in part._part.find(as_picture(scene)[0]) if verdict.ok]
+    rendering = Rendering.of(given := held(scene), part.size, resampling)
+    return [Alignment(verdict, rendering) for verdict in part._part.find(given.picture()) if verdict.ok]

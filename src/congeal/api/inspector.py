@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from congeal.api.alignment import Alignment, Outcome, Rendering
+from congeal.api.alignment import Alignment, Outcome
 from congeal.api.arguments import held, indexable, picture_of
+from congeal.api.rendering import Rendering
 from congeal.collection.estimator import Packed
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.settings import FeatureChoice, check_device
@@ -20,7 +21,7 @@ from congeal.inspection.defects import storage
 from congeal.inspection.defects.learning import TrainingSet, learn
 from congeal.inspection.defects.model import Finding, InspectionModel
 from congeal.inspection.defects.settings import RESOLUTION, JudgingSettings, LearningSettings
-from congeal.io.formats.pillow import as_mask, as_picture
+from congeal.io.arrays import as_mask
 from congeal.io.models import as_damage, read_model, write_model
 from congeal.progress import CallbackProgress, ProgressCallback
 
@@ -196,9 +197,9 @@ class Inspector:
             (False, 1)
         """
         settings, model = JudgingSettings(false_alarms, pixel_size), self._portable.model
-        picture, _ = as_picture(image := held(image))
+        picture = (given := held(image)).picture()
         verdict, finding = model.judge(picture, settings)
-        return Inspection(Alignment(verdict, Rendering(image, model.viewer.canvas(picture.size), "cubic", 0)), finding)
+        return Inspection(Alignment(verdict, Rendering.of(given, model.viewer.canvas(picture.size))), finding)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, for `Inspector.load` and for `congeal inspect --model`.

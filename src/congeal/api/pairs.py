@@ -2,18 +2,19 @@
 
 from typing import Any
 
-from congeal.api.alignment import Alignment, Rendering
-from congeal.api.arguments import check_choices, held, open_held
-from congeal.api.axes import image_axes
+from congeal.api.alignment import Alignment
+from congeal.api.arguments import array_axes, held, is_path, mask_of, two_channels
+from congeal.api.rendering import Rendering
 from congeal.geometry.families import TransformChoice
 from congeal.geometry.warp import Fill, Interpolation
-from congeal.hints import Hints
-from congeal.image.views import PictureSeries
-from congeal.io.formats.pillow import as_mask
-from congeal.progress import SILENT
+from congeal.hints import Hints, checked_axes
+from congeal.image.moved import Resampling
+from congeal.io.formats.table import Reading
+from congeal.progress import CallbackProgress, ProgressCallback
+from congeal.registration import pipeline
 from congeal.registration.framing import Canvas, frame
-from congeal.registration.series import Matching, View, output_depth
-from congeal.registration.volume.sequence import require_depth
+from congeal.registration.settings import Settings
+from congeal.registration.subject import Subject
 
 
 def register(
@@ -21,7 +22,7 @@ def register(
     moving: Any,
     *,
     transform: TransformChoice = "homography",
-    channel: int | str | None = None,
+    channel: int | str | tuple[int | str | None, int | str | None] | None = None,
     mask: Any = None,
     moving_mask: Any = None,
     canvas: Canvas = "reference",
@@ -33,27 +34,35 @@ def register(
     stiffness: float | None = None,
     axes: str | None = None,
     z_drift: bool = False,
+    series: int | None = None,
+    progress: ProgressCallback | None = None,
 ) -> Alignment:
     """Register one image to another, with no starting guess.
 
-    The images may differ in size, angle, zoom, light and contrast.
+    The images may differ in size, rotation, scale, lighting and contrast.
 
     Args:
-        reference: The image that stays in place: a path, NumPy array, PIL image or tensor.
+        reference: The image that stays in place: a NumPy array, PIL image or tensor, or the path of any file that the
+            command reads, such as a slide or an OME-Zarr.
         moving: The image that is moved onto it.
-        transform: "translation", "rigid", "similarity", "affine", "homography", or "nonrigid" to bend as well.
+        transform: "translation", "rigid", "similarity", "affine", "homography", or "nonrigid" to deform it as well.
         channel: The channel to estimate the motion on: its number from 0, or its name in a file. By default all.
+            A tuple gives one for `reference` and one for `moving`.
         mask: An image that is white where `reference` is to be ignored.
-        moving_mask: The same for `moving`.
+        moving_mask: An image that is white where `moving` is to be ignored.
         canvas: The output's extent: the "reference"'s, the "common" area of both images, or their "union".
         interpolation: "nearest", "linear", "cubic" or "lanczos".
         fill: What lies outside the input: a pixel value, "edge" or "mirror".
         max_shift: The largest shift of the image's centre, in pixels. 0 takes the pair as already aligned.
         max_angle: The largest rotation, in degrees. Answers beyond either limit do not make a pair ambiguous.
         min_score: Reject a match that scores less, from 0 to 1.
-        stiffness: For "nonrigid", the length in pixels of the shortest bend to follow. By default from the data.
+        stiffness: For "nonrigid", the length in pixels of the shortest deformation to follow. By default from the data.
         axes: The axes of both arrays, such as "ZYX" or "CZYX". S stands for RGB. The image is then a NumPy array.
-        z_drift: Also lay one Z stack on the other along Z. The result spans the reference's depth.
+            If both images are files, it names their axes, as `--axes` does.
+        z_drift: Also register two Z stacks along Z. The result spans the reference's depth.
+        series: The stage position, from 0, of a file that has several.
+        progress: Called with the name of the current task, the steps done and the most steps that there will be,
+            while the tiles of a slide are matched. An exception that it raises cancels the call.
 
     Returns:
         The result. A pair that cannot be registered is rejected, with a reason and a remedy.
@@ -67,17 +76,13 @@ def register(
         >>> [round(pixels, 1) for pixels in result.transform.shift]
         [50.0, 30.0]
     """
-    check_choices(transform, stiffness, canvas, interpolation, fill)
-    matching, axes = Matching(transform, stiffness, Hints(max_shift, max_angle, min_score), z_drift), image_axes(axes)
-    fixed, view = _view(reference, axes, channel, mask), _view(moving := held(moving), axes, channel, moving_mask)
-    if z_drift:
-        require_depth(fixed.series.volume(None), "the reference")
-        require_depth(view.series.volume(None), "the moving image")
-    verdict = matching.register(fixed, fixed.overview(1), view, SILENT)
-    framing = frame(canvas, fixed.series.header.size, [(verdict, view.series.header.size)])
-    depth = output_depth(fixed.series, view.series) if z_drift else None
-    return Alignment(framing.placed(verdict), Rendering(moving, framing.size, interpolation, fill, axes, depth))
-
-
-def _view(image: Any, axes: str | None, channel: int | str | None, mask: Any) -> View:
-    return View(PictureSeries(open_held(image, axes)[0]), channel, None if mask is None else as_mask(mask))
+    settings = Settings(transform, stiffness, canvas, Hints(max_shift, max_angle, min_score), z_drift)
+    resampling, listener, channels = Resampling(interpolation, fill), CallbackProgress(progress), two_channels(channel)
+    of_files = is_path(reference) and is_path(moving)
+    how = Reading.guessing("Z" if z_drift else "T", checked_axes(axes) if of_files else None, strict=z_drift)
+    fixed, given = (held(each, None if of_files else array_axes(axes), how, series) for each in (reference, moving))
+    subjects = Subject(fixed.image, channels[0], mask_of(mask)), Subject(given.image, channels[1], mask_of(moving_mask))
+    result, header = pipeline.register(*subjects, settings, listener), fixed.image.header
+    framing = frame(canvas, header.size, [(result.verdict, result.input_size)], tiled=header.is_slide)
+    rendering = Rendering.of(given, framing.size, resampling, None if result.depths is None else result.depths[1])
+    return Alignment(result.placed(framing).verdict, rendering)

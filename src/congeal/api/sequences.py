@@ -6,24 +6,33 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from congeal.api.alignment import Alignment, Rendering
-from congeal.api.arguments import check_choices, held_frames, is_chunked, open_held
-from congeal.api.axes import image_axes
-from congeal.errors import InputError
+from congeal.api.alignment import Alignment
+from congeal.api.arguments import (
+    Opener,
+    array_axes,
+    frame_openers,
+    held,
+    is_chunked,
+    is_path,
+    mask_of,
+    position_in,
+    two_channels,
+)
+from congeal.api.rendering import Rendering
 from congeal.geometry.families import TransformChoice
 from congeal.geometry.warp import Fill, Interpolation
-from congeal.hints import Hints
-from congeal.image.views import PictureSeries
-from congeal.image.picture import Picture
-from congeal.image.depth import Volume
-from congeal.io.formats.pillow import as_mask
-from congeal.parallel import in_parallel
+from congeal.hints import Hints, checked_axes
+from congeal.image.moved import Resampling
+from congeal.image.views import Timeline
+from congeal.io.arrays import Given, naming
+from congeal.io.formats.table import Reading
+from congeal.io.listing import is_folder, list_images
+from congeal.io.reading import timelines_of
 from congeal.progress import CallbackProgress, ProgressCallback
-from congeal.registration.engine import frame_family, register_frames
-from congeal.registration.framing import Canvas, frame
-from congeal.registration.sequence.frames import Frames
-from congeal.registration.sequence.solver import prepare
-from congeal.registration.volume.sequence import Volumes, along_z
+from congeal.registration import pipeline
+from congeal.registration.framing import Canvas
+from congeal.registration.settings import Settings
+from congeal.registration.subject import Subject
 
 
 def stabilize(
@@ -31,7 +40,7 @@ def stabilize(
     *,
     transform: TransformChoice = "translation",
     reference_frame: int | None = None,
-    channel: int | str | None = None,
+    channel: int | str | tuple[int | str | None, int | str | None] | None = None,
     mask: Any = None,
     canvas: Canvas = "reference",
     interpolation: Interpolation = "cubic",
@@ -44,18 +53,24 @@ def stabilize(
     axes: str | None = None,
     z_drift: bool = False,
     progress: ProgressCallback | None = None,
+    smooth: float | None = None,
+    frame_rate: float | None = None,
+    series: int | None = None,
+    moving_mask: Any = None,
 ) -> list[Alignment]:
     """Register every frame of a sequence to one reference, to remove drift and shake.
 
     An image is resampled only when it is asked for. Frames in memory are copied. Files, memory maps and Datasets are
-    not: they are read again then, and must not change in between. Nor are Dask, Zarr and HDF5 arrays, whose results
-    also keep no image, so that a loop over them needs the memory of one frame.
+    not: they are read again then, and must not change in between. The results for a sequence in one file, or in a
+    Dask, Zarr or HDF5 array, do not keep their images, so that a loop over them needs the memory of one frame.
 
     Args:
-        frames: An array or tensor whose first axis is time, any iterable of images, or a folder.
-        transform: "translation", "rigid", "similarity", "affine", "homography", or "nonrigid" to bend as well.
+        frames: An array or tensor whose first axis is time, any iterable of images, a folder, or any file that the
+            command reads as a sequence: a multi-page TIFF, a video, an OME-Zarr, or an ND2 or CZI file.
+        transform: "translation", "rigid", "similarity", "affine", "homography", or "nonrigid" to deform as well.
         reference_frame: The frame that stays in place, from 0. By default the first good one.
         channel: The channel to estimate the motion on: its number from 0, or its name in a file. By default all.
+            A tuple gives one for `reference` and one for the frames.
         mask: An image that is white where every frame is to be ignored.
         canvas: The output's extent: the "reference"'s, the "common" area of all frames, or their "union".
         interpolation: "nearest", "linear", "cubic" or "lanczos".
@@ -64,14 +79,20 @@ def stabilize(
         max_shift: The largest shift between a frame and the reference, in pixels.
         max_angle: The largest rotation, in degrees.
         min_score: Reject a frame that scores less, from 0 to 1.
-        stiffness: For "nonrigid", the length in pixels of the shortest bend to follow. By default from the data.
-        axes: The axes of the array, such as "TZYX" or "TCZYX". S stands for RGB. The images are then NumPy arrays.
+        stiffness: For "nonrigid", the length in pixels of the shortest deformation to follow. By default from the data.
+        axes: The axes of the array, or of a file that does not name them, such as "TZYX" or "TCZYX". S stands for
+            RGB. The images are then NumPy arrays.
         z_drift: Also remove the drift along Z from a time-lapse of Z stacks.
         progress: Called with the name of the current task, the steps done and the most steps that there will be.
             An exception that it raises cancels the call.
+        smooth: Remove only the motion that is quicker than this many seconds: shake, and not a pan.
+        frame_rate: For `smooth`, the frames in a second. By default the file's own.
+        series: The stage position, from 0, of a file that has several.
+        moving_mask: What to ignore in the frames, if `mask` is to apply to `reference` alone.
 
     Returns:
-        One result for each frame, in order. A frame that cannot be registered is rejected.
+        One result for each frame, in order. A frame that cannot be registered is rejected. One that cannot be read
+        is not ok either, and has the code "unreadable".
 
     Raises:
         InputError: No frame is usable, or an argument is wrong.
@@ -81,39 +102,36 @@ def stabilize(
         >>> [round(result.transform.shift[0]) for result in congeal.stabilize(frames)]
         [0, 3, 8]
     """
-    check_choices(transform, stiffness, canvas, interpolation, fill)
-    hints = Hints(max_shift, max_angle, min_score)
-    if isinstance(frames, str | os.PathLike) and Path(frames).is_file():
-        raise InputError(f"{frames} is a file; give tifffile.imread or tifffile.memmap of it, or use the command")
-    axes, items, listener = image_axes(axes, after="T"), held_frames(frames), CallbackProgress(progress)
-    ignored = None if mask is None else as_mask(mask)
-
-    def read(index: int) -> Picture:
-        return open_held(items[index], axes)[0]
-
-    prepared = Frames(len(items), lambda index: read(index).channel(channel), ignored, frame_family(transform), hints)
-    image = None if reference is None else _reference(reference, axes)
-    given = None if image is None else prepared.reference(image, channel)
-    sequence = prepare(prepared, reference_frame, given, listener)
-    stack = None if image is None else partial(_volume, image, channel)
-    volumes = Volumes(sequence.frames, lambda index: _volume(read(index), channel), sequence.anchor, stack)
-    if z_drift:
-        volumes.require_depth()
-    outcomes = register_frames(sequence, transform, stiffness, listener)
-    outcomes = along_z(outcomes, volumes, listener, in_parallel, corrected=z_drift)
-    framing = frame(canvas, sequence.first.size, [(each.verdict, each.size) for each in outcomes])
-    kept = not is_chunked(frames)
+    hints, resampling = Hints(max_shift, max_angle, min_score), Resampling(interpolation, fill)
+    settings = Settings(transform, stiffness, canvas, hints, z_drift, reference_frame, smooth, frame_rate)
+    listener, channels, ignored = CallbackProgress(progress), two_channels(channel), mask_of(mask)
+    one_file = is_path(frames) and not is_folder(Path(frames))
+    if is_path(frames) and one_file:
+        with naming(frames):
+            how = Reading.guessing("T", checked_axes(axes), strict=z_drift)
+            (timeline,) = timelines_of([position_in(Path(frames), how, series)])
+        openers: list[Opener] = [partial(_frame_of, timeline, index) for index in range(timeline.count)]
+        axes = None if axes is None else str(checked_axes(axes)).replace("T", "").replace("P", "")
+    else:
+        items: Any = frames
+        if is_path(frames):
+            items = [each.path for each in list_images(Path(frames), microscopy=True)]
+        axes = array_axes(axes, after="T")
+        openers = frame_openers(items, axes, Reading.guessing("Z", axes, strict=z_drift))
+        timeline = Timeline(len(openers), lambda index: openers[index]().image)
+    subject = None
+    if reference is not None:  # It has a frame's axes, or is a single plane.
+        how = Reading.guessing("Z" if z_drift else "T", None, strict=z_drift)
+        image = held(reference, None if getattr(reference, "ndim", 0) == 2 else axes, how, series).image
+        subject = Subject(image, channels[0], ignored)
+    ignored = ignored if moving_mask is None else mask_of(moving_mask)
+    found = pipeline.stabilize(timeline, settings, channels[1], ignored, subject, listener)
+    kept = not (one_file or is_chunked(frames))
     return [
-        Alignment(framing.placed(each.verdict), Rendering(item, framing.size, interpolation, fill, axes, kept=kept))
-        for item, each in zip(items, outcomes, strict=True)
+        Alignment(result.verdict, Rendering(opener, result.input_size, found.framing.size, resampling, kept=kept))
+        for opener, result in zip(openers, found.results, strict=True)
     ]
 
 
-def _reference(image: Any, axes: str | None) -> Picture:
-    """It has a frame's axes, or is a single plane."""
-    return open_held(image, None if getattr(image, "ndim", 0) == 2 else axes)[0]
-
-
-def _volume(picture: Picture, channel: int | str | None) -> Volume:
-    series = PictureSeries(picture)
-    return series.volume(channel if series.header.counts.channel * series.header.samples > 1 else None)
+def _frame_of(timeline: Timeline, index: int) -> Given:
+    return Given.of_file(timeline.frame(index))

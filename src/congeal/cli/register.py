@@ -16,7 +16,7 @@ from congeal.errors import InputError
 @click.option("--transform", type=options.PAIR_FAMILIES, help="[default: homography; translation for a sequence]")
 @options.stiffness
 @options.image("--mask", "White where the reference, or every frame, is to be ignored.")
-@options.image("--moving-mask", "The same for the moving images.")
+@options.image("--moving-mask", "White where the moving images, or the frames, are to be ignored.")
 @click.option(
     "--channel",
     metavar="CHANNEL",
@@ -27,10 +27,11 @@ from congeal.errors import InputError
 @options.flag("--merge", "Also write the channels of all images as one pyramidal OME-TIFF.")
 @options.transforms_only
 @click.option("--smooth", type=float, metavar="SECONDS", help="Remove only quicker motion: shake, and not a pan.")
+@click.option("--frame-rate", type=float, metavar="HZ", help="For --smooth.  [default: the input's own]")
 @click.option(
     "--reference-frame", type=int, help="The frame, from 0, that stays in place.  [default: the first good one]"
 )
-@options.image("--reference", "Lay every frame of a sequence on this image.")
+@options.image("--reference", "Register every frame of a sequence to this image.")
 @options.max_shift
 @options.max_angle
 @options.min_score
@@ -48,60 +49,53 @@ from congeal.errors import InputError
 @options.microscopy_format
 @options.drawing
 @options.running
-def register(
-    paths: tuple[Path, ...],
-    out: Path,
-    moving_mask: Path | None,
-    reference_frame: int | None,
-    reference: Path | None,
-    rejected: Any,
-    **chosen: Any,
-) -> None:
-    """Lay images on a reference, or hold a time-lapse still.
+def register(paths: tuple[Path, ...], out: Path, **chosen: Any) -> None:
+    """Register images to a reference, or stabilise a time-lapse.
 
-    Give a REFERENCE image, then files or folders to lay on it. Or give one SEQUENCE: a multi-page TIFF, a folder
-    of frames, a video, an OME-Zarr, or an ND2 or CZI file. Images may be whole slides.
+    Give a REFERENCE image, then the files or folders to register to it. Or give one SEQUENCE: a multi-page TIFF, a
+    folder of frames, a video, an OME-Zarr, or an ND2 or CZI file. Images may be whole slides.
     """
     sequence = len(paths) == 1
     with reporting() as progress:
-        if sequence and moving_mask is not None:
-            raise InputError("a sequence has no --moving-mask; --mask applies to every frame")
-        if not sequence and (reference is not None or reference_frame is not None):
-            raise InputError("--reference and --reference-frame are for a sequence, given as the only input")
-        if not sequence and rejected not in (None, "best-guess"):
-            raise InputError(f"--rejected {rejected} is for a sequence, given as the only input")
-        if sequence and (chosen["merge"] or chosen["transforms_only"]):
-            raise InputError("--merge and --transforms-only are for a reference and the images to lay on it")
-        if not sequence and chosen["smooth"] is not None:
-            raise InputError("--smooth is for a sequence, given as the only input")
-        if chosen["merge"] and chosen["format"] not in ("same", "tiff", "zarr"):
-            raise InputError(f"--merge writes OME-TIFF or OME-Zarr, so it takes no --format {chosen['format']}")
-        channels = options.parse_channels(chosen["channel"], len(paths))
+        _refuse_misplaced(chosen, sequence=sequence)
+        channels = options.parse_channels(chosen["channel"], len(paths) + (chosen["reference"] is not None))
+        from congeal.runs.register import Hints, RegisterCommand, Settings, checked_axes
 
-        from congeal.hints import Hints, checked_axes
-        from congeal.runs.register_settings import RegisterSettings
-
-        output, run_options = options.output_settings(chosen), options.run_options(out, progress, chosen)
-        family: Any = chosen["transform"] or ("translation" if sequence else "homography")
+        transform: Any = chosen["transform"] or ("translation" if sequence else "homography")
         hints = Hints(chosen["max_shift"], chosen["max_angle"], chosen["min_score"])
-        volume = chosen["z_drift"], checked_axes(chosen["axes"])
-        settings = RegisterSettings(
-            family, chosen["canvas"], channels, chosen["mask"], hints, chosen["stiffness"], *volume
+        names = "stiffness", "canvas", "z_drift", "reference_frame", "smooth", "frame_rate"
+        command = RegisterCommand(
+            Settings(transform, hints=hints, **{name: chosen[name] for name in names}),
+            reference=chosen["reference"] if sequence else paths[0],
+            channel=channels if len(channels) > 1 else channels[0],
+            axes=checked_axes(chosen["axes"]),
+            rejected=chosen["rejected"] or ("copy" if sequence else None),
+            output=options.output_settings(chosen),
+            **{name: chosen[name] for name in ("mask", "moving_mask", "merge", "transforms_only")},
         )
         if sequence:
-            from congeal.runs.sequence import SequenceCommand
+            from congeal.runs.sequence import register_sequence
 
-            command = SequenceCommand(
-                settings, reference_frame, reference, rejected or "copy", output, chosen["smooth"]
-            )
-            summary = command.run(paths[0], run_options)
+            summary = register_sequence(command, paths[0], options.run_options(out, progress, chosen))
         else:
-            from congeal.runs.register import PairsCommand
+            from congeal.runs.pairs import register_pairs
 
-            pairs = PairsCommand(
-                settings, moving_mask, bool(rejected), output, chosen["merge"], chosen["transforms_only"]
-            )
-            summary = pairs.run(paths[0], paths[1:], run_options)
+            summary = register_pairs(command, paths[1:], options.run_options(out, progress, chosen))
     if chosen["merge"]:
         say(f"Merged: {out / 'merged' / 'merged.ome'}{'.zarr' if chosen['format'] == 'zarr' else '.tif'}")
     conclude(summary, out, "frame" if sequence else "image")
+
+
+def _refuse_misplaced(chosen: dict[str, Any], *, sequence: bool) -> None:
+    """Refuse an option that has no meaning for these inputs."""
+    for name in () if sequence else ("reference", "reference_frame", "smooth", "frame_rate"):
+        if chosen[name] is not None:
+            raise InputError(f"--{name.replace('_', '-')} is for a sequence, given as the only input")
+    if not sequence and chosen["rejected"] not in (None, "best-guess"):
+        raise InputError(f"--rejected {chosen['rejected']} is for a sequence, given as the only input")
+    if sequence and chosen["moving_mask"] is not None and chosen["reference"] is None:
+        raise InputError("without --reference, a sequence has no --moving-mask; --mask applies to every frame")
+    if sequence and chosen["merge"]:
+        raise InputError("--merge is for a reference and the images to register to it")
+    if chosen["merge"] and chosen["format"] not in ("same", "tiff", "zarr"):
+        raise InputError(f"--merge writes OME-TIFF or OME-Zarr, so it takes no --format {chosen['format']}")

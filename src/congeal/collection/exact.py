@@ -13,8 +13,8 @@ from congeal.collection.mean import MeanImage, Placed
 from congeal.geometry.transform import Transform
 from congeal.image.pyramid import Pyramid
 from congeal.progress import log
+from congeal.registration.pair.tone import refine_in_tone
 from congeal.registration.refine.matrix import refine, start
-from congeal.registration.refine.tone import refine_in_tone
 from congeal.registration.verify.evidence import examine, levels_to_verify
 
 _TEMPLATE_ERROR = 0.01  # Of the frame's longer side: how far a template's pose may be off.

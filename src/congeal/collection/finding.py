@@ -13,7 +13,8 @@ from congeal.geometry.transform import mirror
 from congeal.hints import Hints
 from congeal.image.filters import filled
 from congeal.image.picture import Picture
-from congeal.io.formats.pillow import IMAGE_SUFFIXES, as_picture, unread_kind
+from congeal.io.arrays import as_picture
+from congeal.io.formats.table import format_named, unread_reason
 from congeal.registration.find.fitting import PartFamily
 from congeal.registration.find.part import PartView, PreparedPart, views_of
 
@@ -39,8 +40,8 @@ def prepared_part(
 def _read(path: Path) -> Picture | Model:
     if path.is_dir():
         raise InputError(f"the part must be one picture or a model file, and {path} is a folder")
-    if path.suffix.lower() in IMAGE_SUFFIXES or unread_kind(path):
-        return as_picture(path)[0]
+    if format_named(path.name) or unread_reason(path.name):
+        return as_picture(path)
     from congeal.collection.storage import load_model
 
     return load_model(path, "cpu")

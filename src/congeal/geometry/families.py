@@ -1,6 +1,6 @@
 """The families of transform that a registration may be held to."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -8,8 +8,9 @@ from congeal.geometry.arrays import Matrix
 
 Family = Literal["translation", "rigid", "similarity", "affine", "homography"]
 TransformChoice = Literal[Family, "nonrigid"]
-"""What a user may ask of a pair or a sequence: a matrix of one family, or a matrix and a bend."""
+"""What a user may ask of a pair or a sequence: a matrix of one family, or a matrix and a deformation."""
 
+FAMILIES: tuple[Family, ...] = get_args(Family)  # Each holds all those before it.
 FREEDOMS = {"translation": 2, "rigid": 3, "similarity": 4, "affine": 6, "homography": 8}
 
 SMALL_MOVES = np.array(
@@ -25,7 +26,7 @@ SMALL_MOVES = np.array(
     ],
     dtype=np.float64,
 )
-"""Two shifts, a turn, a zoom, a stretch, a shear and two tilts. A family has the first few."""
+"""Two shifts, a rotation, a zoom, a stretch, a shear and two tilts. A family has the first few."""
 
 
 def project(matrix: Matrix, points: Matrix) -> Matrix:

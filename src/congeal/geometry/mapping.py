@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from congeal.geometry.arrays import Matrix, Size
+from congeal.geometry.arrays import Matrix
 
 Grid = tuple[NDArray[np.float32], NDArray[np.float32]]
 """The x and the y coordinates at which to sample an image; (H, W) each."""

@@ -298,6 +298,11 @@ def corners(size: Size) -> NDArray[np.float64]:
     return np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (np.asarray(size, dtype=np.float64) - 1)
 
 
+def largest_move(mapping: Mapping, size: Size) -> float:
+    """How far a mapping moves the corner of an image that moves most."""
+    return float(np.linalg.norm(mapping.apply(corners(size)) - corners(size), axis=1).max())
+
+
 def fitted_within(size: Size, side: int) -> Size:
     """`size` scaled so that its longer side is `side`."""
     scale = side / max(size)

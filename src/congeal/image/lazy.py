@@ -1,4 +1,4 @@
-"""The one image model: up to five dimensions, calibrated, and read piece by piece, so that it need not fit in memory."""
+"""The one image model: up to five dimensions, calibrated, and read piece by piece, so it need not fit in memory."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from congeal.geometry.warp import MAX_PIXELS, check_size, is_within_limits
 from congeal.image.description import RGB_NAMES, ChannelChoice, Description, channel_index
 from congeal.image.metadata import Metadata
 from congeal.image.picture import Picture, mean_picture
+from congeal.notes import Note
 from congeal.parallel import in_parallel
 
 TIME, CHANNEL, Z = range(3)  # The places of the axes in an `Index`.
@@ -121,6 +122,11 @@ class Header:
     def has_channels(self) -> bool:
         """Whether there is more than one channel or colour to choose from."""
         return self.counts.channel * (self.samples - self.alpha) > 1
+
+    def unused(self) -> list[Note]:
+        """Notes of what its file holds that an estimate of one transform does not look at."""
+        notes = [Note("first_time_point")] * (self.counts.time > 1)
+        return notes + [Note("first_image", {"count": self.metadata.images})] * (self.metadata.images > 1)
 
     def indices(self) -> Iterator[Index]:
         """Every plane, in the order in which they are stored."""

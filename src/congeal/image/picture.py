@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from congeal.geometry.arrays import Colour, Mask, Pixels, Size
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.warp import Fill, Interpolation, cast, resize, warp
-from congeal.image.description import RGB_NAMES, ChannelChoice, Description, channel_index
 from congeal.image.metadata import Metadata
 
 

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from congeal.geometry.arrays import Matrix, Pixels
-from congeal.image.description import RGB_NAMES, Channel, Description
+from congeal.image.description import RGB_NAMES, Channel, ChannelChoice, Description
 from congeal.image.lazy import CHANNEL, MAX_VALUES, TIME, Box, Header, Image, Index, Z
 from congeal.image.metadata import Metadata
 from congeal.image.picture import Picture
@@ -85,6 +85,10 @@ class Timeline:
         count, interval = image.header.counts[axis], image.header.description.calibration.interval
         times = image.times if axis == TIME or interval is None else interval * np.arange(count, dtype=np.float64)
         return cls(count, partial(Frame, image, axis), times, axis)
+
+    def projection(self, channel: ChannelChoice, index: int) -> Picture:
+        """What a frame's motion is estimated on. Raises ImageError."""
+        return self.frame(index).projection(None if self.axis == CHANNEL else channel)
 
 
 class Joined(Image):

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
-from congeal.errors import InputError, require_choice
+from congeal.errors import InputError
 from congeal.geometry.arrays import Mask
 from congeal.geometry.families import TransformChoice
 from congeal.geometry.mapping import Mapping, is_projective
-from congeal.hints import Hints, check_stiffness
+from congeal.hints import Hints
 from congeal.image.masks import usable
 from congeal.image.picture import Picture
 from congeal.image.profiles import in_one_profile
@@ -24,12 +24,14 @@ from congeal.inspection.areas import Areas, unlike_areas
 from congeal.inspection.clipping import find_clipping
 from congeal.inspection.evidence import change_evidence
 from congeal.inspection.regions import check_pixel_size, find_regions
-from congeal.registration.pair.candidates import Pair
+from congeal.registration.models import TransformModel, model_named
 from congeal.registration.pair.matrix import register_pair
-from congeal.registration.pair.nonrigid import register_nonrigid, register_nonrigid_near
-from congeal.registration.pair.search import Search
+from congeal.registration.pair.nonrigid import register_nonrigid_near
+from congeal.registration.pair.retries import register_matrix
+from congeal.registration.pair.search import PairSearch
+from congeal.registration.problem import Pair
 from congeal.registration.propose.sources import Proposal
-from congeal.registration.verify.reasons import NOT_BENT, rejection
+from congeal.registration.verify.gate import Claim, judge
 from congeal.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -63,14 +65,17 @@ class CompareSettings:
     stiffness: float | None = None
 
     def __post_init__(self) -> None:
-        require_choice("transform", self.transform, get_args(TransformChoice))
-        check_stiffness(self.transform, self.stiffness)
+        model_named(self.transform, self.stiffness)
         if not 0.1 <= self.sensitivity <= 10:
             raise InputError(f"the sensitivity must be from 0.1 to 10, not {self.sensitivity}")
         check_pixel_size(self.pixel_size)
         if self.min_area is not None and not (isinstance(self.min_area, Real) and 0 <= self.min_area < math.inf):
             raise InputError(f"the min area must be a number of pixels, 0 or more, not {self.min_area!r}")
         self.hints()
+
+    @property
+    def model(self) -> TransformModel:
+        return model_named(self.transform, self.stiffness)
 
     def hints(self) -> Hints:
         return Hints(self.max_shift, self.max_angle)
@@ -127,25 +132,26 @@ def _laid(before: Picture, after: Picture, transform: Mapping, ignored: Mask | N
 def _placed(
     before: Picture, after: Picture, ignored: Mask | None, model: Model | None, settings: CompareSettings
 ) -> Verdict:
-    family = "homography" if settings.transform == "nonrigid" else settings.transform
+    deforms = settings.model.deforms
+    family = "homography" if deforms else settings.model.family
     pair = Pair(Pyramid.of(before, ignored), Pyramid.of(after), family, settings.hints())
     if model is not None and not pair.hints.already_aligned:
         verdict = _through_common_pose(before, after, pair, model)
-    elif settings.transform != "nonrigid":
-        verdict = _by_matrix(before, after, ignored, pair)
-    else:
-        verdict = register_nonrigid(pair.reference, pair.moving, settings.stiffness, pair.hints)
-        if verdict.code != "partial_match":
-            return verdict
-        verdict = _by_matrix(before, after, ignored, pair)
-    if settings.transform != "nonrigid" or verdict.transform is None:
+    elif (
+        deforms
+        and (verdict := settings.model.fit_pair(pair.reference, pair.moving, pair.hints)).code != "partial_match"
+    ):
         return verdict
-    bent = register_nonrigid_near(pair.reference, pair.moving, verdict.transform, settings.stiffness, pair.hints)
-    return bent if bent.ok else verdict.noting(NOT_BENT)
+    else:
+        verdict = _by_matrix(before, after, ignored, pair)
+    if not deforms or verdict.transform is None:
+        return verdict
+    deformed = register_nonrigid_near(pair, verdict.transform, settings.stiffness)
+    return deformed if deformed.ok else verdict.noting("matrix_only")
 
 
 def _by_matrix(before: Picture, after: Picture, ignored: Mask | None, pair: Pair) -> Verdict:
-    verdict = register_pair(pair.reference, pair.moving, pair.family, hints=pair.hints)
+    verdict = register_matrix(pair)
     if verdict.code != "partial_match" or verdict.best_guess is None:
         return verdict
     # The part that does not match may be the change. The rest then has to pass the verifier by itself.
@@ -154,7 +160,7 @@ def _by_matrix(before: Picture, after: Picture, ignored: Mask | None, pair: Pair
     if areas.alike < _LEAST_ALIKE:
         return verdict
     rest = replace(pair, reference=pair.reference.without(areas.suspect))
-    again = Search(rest).run((), [Proposal(verdict.best_guess.inverse().matrix, max(before.size) / 200)])
+    again = PairSearch(rest).run((), [Proposal(verdict.best_guess.inverse().matrix, max(before.size) / 200)])
     return again if again.ok else verdict
 
 
@@ -169,9 +175,8 @@ def _through_common_pose(before: Picture, after: Picture, pair: Pair, model: Mod
     through_pose = ours.transform.inverse() @ theirs.transform
     # Two pictures of one object share texture, which places them more exactly than any common pose can.
     guess = Proposal(through_pose.inverse().matrix, max(before.size) / 50, unique=True)
-    exact = register_pair(pair.reference, pair.moving, pair.family, (), [guess], pair.hints)
+    exact = register_pair(pair, (), [guess])
     if exact.ok:
         return exact
-    if not pair.hints.allow(through_pose, after.size):
-        return rejection("out_of_range", theirs.score, through_pose)
-    return Verdict(min(ours.score, theirs.score), through_pose, symmetry=ours.symmetry)
+    verdict = judge(Claim(through_pose, after.size, min(ours.score, theirs.score)), pair.hints)
+    return replace(verdict, symmetry=ours.symmetry) if verdict.ok else verdict

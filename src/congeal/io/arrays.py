@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import PIL.Image
 
 from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Mask, Pixels, unwrap
+from congeal.geometry.warp import check_size
 from congeal.image.lazy import Image
 from congeal.image.metadata import Metadata
 from congeal.image.picture import Picture
@@ -36,7 +37,10 @@ class Given:
         """`axes` name those of an array. A file has its own. Raises ImageError."""
         if isinstance(image, str | os.PathLike):
             with naming(image):
-                return cls.of_file(open_image(Path(image)))
+                header = (opened := open_image(Path(image))).header
+                check_size(header.size)
+            warn_of_unused(os.fspath(image), header.metadata.images * header.counts.time)
+            return cls.of_file(opened)
         if axes is None:
             held, icc = unwrap(image), image.info.get("icc_profile") if isinstance(image, PIL.Image.Image) else None
             picture = Picture(held.pixels, held.colour, held.alpha, Metadata("TIFF", icc=icc))
@@ -78,12 +82,7 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
 
 def as_picture(image: Any) -> Picture:
     """A path, array, PIL image or tensor as one picture. A notice says if a file holds more."""
-    given = Given.of(image)
-    if not isinstance(image, str | os.PathLike):
-        return given.picture()
-    warn_of_unused(os.fspath(image), given.image.header.metadata.images * given.image.header.counts.time)
-    with naming(image):
-        return given.picture()
+    return Given.of(image).picture()
 
 
 @lru_cache(maxsize=4096)  # Once for a file, however often it is read.

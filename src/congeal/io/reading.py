@@ -52,7 +52,9 @@ def read_picture(path: Path, how: Reading = _PLAINLY) -> Picture:
     return open_image(path, how).flattened()
 
 
-def read_overview(path: Path, side: int, number: int = 0, how: Reading = _PLAINLY, channel: ChannelChoice = None) -> Picture:
+def read_overview(
+    path: Path, side: int, number: int = 0, how: Reading = _PLAINLY, channel: ChannelChoice = None
+) -> Picture:
     """A projection of a file's image, reduced where that saves time, to no less than about `side` pixels."""
     image = open_images(path, replace(how, enough=side))[number]
     return image.projection(channel, step_for(image.header.size, 4 * side**2, 2 * side) if image.header.is_large else 1)

@@ -1,1 +1,1 @@
-"""Laying one image on another: propose, refine, verify. See docs/how-it-works.md."""
+"""Registering one image to another, or a sequence to one reference. Every front end calls `pipeline.py`."""

@@ -104,6 +104,11 @@ def spread_out(cells: Cells, texture: Plane, most: int) -> NDArray[np.intp]:
     return np.sort(order[np.unique((y * (x.max() + 1) + x)[order], return_index=True)[1]])
 
 
+def structure(variances: Plane) -> Plane:
+    """From 0 for a plain cell to 1 for one that varies as much as most do."""
+    return variances / (variances + 0.2 * variances.mean() + 1e-12)
+
+
 @cache
 def _offsets(side: int) -> Matrix:
     return np.indices((side, side))[::-1].reshape(2, -1).astype(np.float64) - (side - 1) / 2

@@ -31,9 +31,6 @@ class Framing:
     size: Size
     from_reference: Transform
 
-    def placed(self, verdict: Verdict) -> Verdict:
-        return verdict.then(self.from_reference)
-
 
 def frame(canvas: Canvas, size: Size, images: Iterable[tuple[Verdict, Size]], *, tiled: bool = False) -> Framing:
     """The canvas for a reference of `size`, given each image's verdict and its own size. It goes by the matrices."""

@@ -13,8 +13,6 @@ from congeal.registration.sequence.solver import Prepared
 from congeal.registration.sequence.tracking import Outcome
 from congeal.verdict import Verdict
 
-BENT_NOTE = "what is left after the matrix varies smoothly across the picture; --transform nonrigid would follow it"
-
 _PROBES = 5
 _SIDE = 300  # Of the level that is looked at.
 _SQUARE, _AROUND = 8, 3.0  # Pixels of that level, and blocks.
@@ -24,21 +22,24 @@ _SYSTEMATIC = 0.7  # The correlation between what the two halves of a chequerboa
 
 def with_suggestion(verdict: Verdict, reference: Pyramid, moving: Pyramid) -> Verdict:
     """With a note, if it is ok and leaves a bend."""
-    bent = verdict.transform is not None and _leaves_bend(reference, moving, verdict.transform)
-    return verdict.noting(BENT_NOTE) if bent else verdict
+    deformed = verdict.transform is not None and _leaves_deformation(reference, moving, verdict.transform)
+    return verdict.noting("deformed") if deformed else verdict
 
 
 def with_suggestions(outcomes: list[Outcome], sequence: Prepared) -> list[Outcome]:
     """With that note on the frames that are looked at, if most of them leave a bend."""
     probes = {i: transform for i in sequence.frames.spread(_PROBES) if (transform := outcomes[i].verdict.transform)}
-    bent = [i for i, transform in probes.items() if _leaves_bend(sequence.reference, sequence.frames(i), transform)]
-    noted = bent if 2 * len(bent) > len(probes) else []
+    deformed = [
+        i for i, transform in probes.items() if _leaves_deformation(sequence.reference, sequence.frames(i), transform)
+    ]
+    noted = deformed if 2 * len(deformed) > len(probes) else []
     return [
-        replace(each, verdict=each.verdict.noting(BENT_NOTE)) if i in noted else each for i, each in enumerate(outcomes)
+        replace(each, verdict=each.verdict.noting("deformed")) if i in noted else each
+        for i, each in enumerate(outcomes)
     ]
 
 
-def _leaves_bend(reference: Pyramid, moving: Pyramid, transform: Mapping) -> bool:
+def _leaves_deformation(reference: Pyramid, moving: Pyramid, transform: Mapping) -> bool:
     """Whether two disjoint sets of blocks show the same smooth displacement, and that is large enough to see."""
     index = reference.index_within(_SIDE)
     step, flat = reference.levels[index].step, ControlGrid(reference.size, max(reference.size))

@@ -6,37 +6,39 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from congeal.blas import one_blas_thread
 from congeal.geometry.arrays import Mask, Matrix, Size
-from congeal.geometry.families import FREEDOMS, Family, TransformChoice, flows, nearest_member, project
+from congeal.geometry.families import Family, nearest_member
 from congeal.geometry.mapping import Mapping
-from congeal.geometry.transform import Transform, centre, global_part
+from congeal.geometry.transform import Transform, centre, corners, global_part
+from congeal.geometry.volume import planar_part, with_z, z_part
 from congeal.geometry.warp import needed_area
 from congeal.hints import Hints
+from congeal.image.lazy import Box, reduced_size
 from congeal.image.picture import Picture
 from congeal.image.pyramid import SMALLEST_SIDE, Pyramid, detail
-from congeal.image.lazy import Box, reduced_size
 from congeal.parallel import in_parallel
 from congeal.progress import Progress, log
-from congeal.registration.pair.candidates import Pair
-from congeal.registration.pair.search import Search
+from congeal.registration.pair.search import PairSearch
+from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal
-from congeal.registration.refine.bspline import MOST_SPANS
 from congeal.registration.refine.grid import ControlGrid, Field, Lattice, positions
+from congeal.registration.refine.level import MOST_SPANS
+from congeal.registration.refine.matrix import Increments, robust_step
 from congeal.registration.refine.shifts import Shifts
 from congeal.registration.refine.spline import Stiffness, fitted, without_outliers
 from congeal.registration.refine.stiffness import MIN_GAIN, CrossValidation
-from congeal.registration.suggestion import BENT_NOTE
 from congeal.verdict import Verdict
 
 _TILE = 256
 _FINER = 4  # From one level to the next.
-_TILES_FOR_MATRIX, _TILES_FOR_BEND = 100, 40**2  # On a square slide that tissue fills.
+_STEPS = 3  # Of reweighting the tiles.
 _TRIAL = 24  # Tiles that tell whether a level is worth matching.
 _MATCHING = 0.25  # The share of the tiles that must match for a level to count.
 _FAINT = 0.1  # Of the contrast of a well-textured tile. Less is empty glass.
@@ -49,7 +51,7 @@ class Slide:
     """An image that is too large to be held, with its overview."""
 
     size: Size
-    look: Callable[[int, Box], Picture]  # A box of the image, reduced by a step.
+    read: Callable[[int, Box], Picture]  # A box of the image, reduced by a step.
     overview: Pyramid
     step: int  # By which the overview is reduced.
 
@@ -59,33 +61,37 @@ def reducing(step: int) -> Transform:
     return Transform.resizing((step, step), (1, 1))
 
 
+class TileFit(NamedTuple):
+    """A mapping that follows the tiles, and the median distance in pixels by which it still misses them."""
+
+    mapping: Mapping
+    left: float = 0.0
+
+
+TileSolver = Callable[[Mapping, Shifts, Size], TileFit]
+"""Takes the mapping so far, the shifts that are left at the tiles, and the reference's size."""
+
+
 def refined_on_tiles(
-    verdict: Verdict,
-    reference: Slide,
-    moving: Slide,
-    transform: TransformChoice,
-    stiffness: float | None,
-    progress: Progress,
+    verdict: Verdict, reference: Slide, moving: Slide, solve: TileSolver, count: int, progress: Progress
 ) -> Verdict:
-    """An ok verdict, in the slides' full pixels, with a more exact map. It stops at the last level that matches."""
-    if (mapping := verdict.transform) is None:
+    """An ok verdict, in the slides' full pixels, with a more exact map from about `count` tiles on each level.
+
+    It stops at the last level that matches.
+    """
+    if verdict.transform is None:
         return verdict
-    step, left = reference.step, 0.0
-    finest = 2 ** max(math.floor(math.log2(global_part(mapping).zoom) + 0.1), 0)  # The moving slide's own pixel.
+    step, fit = reference.step, TileFit(planar_part(verdict.transform))
+    finest = 2 ** max(math.floor(math.log2(global_part(fit.mapping).zoom) + 0.1), 0)  # The moving slide's own pixel.
     while step > finest:
         finer = max(step // _FINER, finest)
-        count = _TILES_FOR_BEND if transform == "nonrigid" else _TILES_FOR_MATRIX
-        if (shifts := _measured(reference, moving, mapping, finer, count, progress)) is None:
-            note = f"the finest levels do not match, so it is aligned at 1/{step} of the full resolution"
-            return replace(verdict, transform=mapping).noting(note)
+        if (shifts := _measured(reference, moving, fit.mapping, finer, count, progress)) is None:
+            verdict = verdict.noting("coarse", step=step)
+            break
         with one_blas_thread():
-            if transform == "nonrigid":
-                mapping = _bent(mapping, shifts, reference.size, stiffness)
-            else:
-                mapping, left = _refitted(mapping, shifts, transform, finer)
-        step = finer
-    verdict = replace(verdict, transform=mapping)
-    return verdict.noting(BENT_NOTE) if left > _VISIBLE * step and BENT_NOTE not in (verdict.note or "") else verdict
+            fit, step = solve(fit.mapping, shifts, reference.size), finer
+    verdict = replace(verdict, transform=with_z(fit.mapping, z_part(verdict.transform)))
+    return verdict.noting("deformed") if step == finest and fit.left > _VISIBLE * step else verdict
 
 
 def _measured(
@@ -154,14 +160,14 @@ def _tile_shift(
     needed = Box(*needed_area(to_tile, box.size)).within(reduced_size(moving.size, own))
     if min(*box.size, *needed.size) < SMALLEST_SIDE:
         return None
-    grey = Picture(moving.look(own, needed).grey()[..., None])
+    grey = Picture(moving.read(own, needed).grey()[..., None])
     laid, valid = grey.warped(to_tile @ Transform.translation(needed.left, needed.top), box.size)
     if valid.mean() < 0.5:
         return None
-    first, second = Pyramid.of(reference.look(step, box)), Pyramid.of_plane(laid.grey(), None if valid.all() else valid)
+    first, second = Pyramid.of(reference.read(step, box)), Pyramid.of_plane(laid.grey(), None if valid.all() else valid)
     if first.uniform or second.uniform:
         return None
-    search = Search(Pair(first, second, "translation", Hints(max_shift=_TILE / 6)))
+    search = PairSearch(Pair(first, second, "translation", Hints(max_shift=_TILE / 6)))
     search.run(proposals.QUICK, [Proposal(np.eye(3), _FINER, unique=True)])
     if (answer := search.answer) is None:
         return None
@@ -169,47 +175,31 @@ def _tile_shift(
     return step * (answer.transform.inverse().apply(here) - here), step * math.hypot(answer.fit.uncertainty, _FLOOR)
 
 
-def _refitted(mapping: Mapping, shifts: Shifts, family: Family, step: int) -> tuple[Transform, float]:
-    """The matrix that follows the tiles, by a robust Gauss-Newton step, and the median distance that it leaves."""
+def matrix_through_tiles(family: Family, mapping: Mapping, shifts: Shifts, size: Size) -> TileFit:
+    """A `TileSolver`. It takes the same robust steps as the refiner does on cells."""
     known = shifts.strength > 0
     points = np.stack(np.meshgrid(positions(shifts.columns), positions(shifts.rows)), axis=2)[known]
-    moves, weights = (shifts.rhs[:, known] / shifts.information[0, known]).T, np.ones(len(points))
-    middle, scale = points.mean(0), float(points.std(0).max()) + 1
-    design = flows((points - middle) / scale, family).reshape(-1, FREEDOMS[family])
-    for _ in range(8):
-        root = np.repeat(np.sqrt(weights), 2)
-        # With rcond, what the tiles do not fix, such as the turn about a single row of them, stays as it was.
-        solution = np.linalg.lstsq(design * root[:, None], moves.ravel() * root, rcond=0.01)[0]
-        followed = (design @ solution).reshape(-1, 2)
-        misses = np.hypot(*(moves - followed).T)
-        weights = 1 / (1 + np.square(misses / (3 * np.median(misses) + _FLOOR * step)))
-    around = middle + 2 * scale * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
-    sources = project(mapping.inverse().matrix, around + flows((around - middle) / scale, family) @ solution)
-    return Transform(nearest_member(_homography(sources, around), family, sources)), float(np.median(misses))
+    weights, increments = shifts.information[0, known, None], Increments(family, points.mean(0), max(size) / 2)
+    left, at_tiles, backward = shifts.rhs[:, known].T / weights, increments.at(points), mapping.inverse().matrix
+    for _ in range(_STEPS):
+        amounts = robust_step(weights[..., None] * np.eye(2), weights * left, at_tiles)[0]
+        backward, left = increments.before(backward, amounts), left - at_tiles @ amounts
+    nearest = Transform(nearest_member(backward, family, corners(size))).inverse()
+    return TileFit(nearest, float(np.median(np.hypot(*left.T))))
 
 
-def _homography(sources: Matrix, targets: Matrix) -> Matrix:
-    """Through four points, in double precision."""
-    return _from_basis(targets) @ np.linalg.inv(_from_basis(sources))
-
-
-def _from_basis(points: Matrix) -> Matrix:
-    columns = np.c_[points, np.ones(4)].T
-    return columns[:, :3] * np.linalg.solve(columns[:, :3], columns[:, 3])
-
-
-def _bent(mapping: Mapping, shifts: Shifts, size: Size, length: float | None) -> Mapping:
-    """The mapping, and after it the smoothing spline through the tiles if that predicts held-out ones."""
+def spline_through_tiles(length: float | None, mapping: Mapping, shifts: Shifts, size: Size) -> TileFit:
+    """A `TileSolver`: the mapping, followed by a smoothing spline if that predicts held-out tiles."""
     gap = math.sqrt(shifts.columns[1] * shifts.rows[1])
     flat = field = Field.flat(np.eye(3), grid := ControlGrid.of(size, gap, MOST_SPANS))
     stiffness = Stiffness.passing(max(length or 0, 3 * grid.spacing), grid, [shifts], plate=length is not None)
-    for _ in range(3):
+    for _ in range(_STEPS):
         field = fitted(flat, [without_outliers(shifts, field)], stiffness)
     if length is None:
         test = CrossValidation([(field, [shifts])], grid, gap)
         plate = Stiffness.passing(8 * grid.spacing, grid, [shifts], plate=True)
         stiffness = min(map(test.best_near, (stiffness, plate)), key=test.loss)
         if test.loss(None) < MIN_GAIN * test.loss(stiffness):
-            return mapping
+            return TileFit(mapping)
         field = fitted(flat, [without_outliers(shifts, field)], stiffness)
-    return field.deformation() @ mapping
+    return TileFit(field.deformation() @ mapping)

@@ -7,18 +7,19 @@ from pathlib import Path
 import numpy as np
 
 from congeal.image.picture import Picture
-from congeal.io.formats.pillow import read_picture
+from congeal.io.formats.table import Reading
+from congeal.io.reading import read_picture
 from congeal.io.results.layout import IMAGES, read_records
 from congeal.io.results.records import Record
 from congeal.report.answer import left_out, share_of
 from congeal.report.page import Report, Section, write_report
-from congeal.report.scenes import Image, Layer, Scene
+from congeal.report.scenes import Layer, LazyPicture, Scene
 from congeal.report.summary import Summary
 
 _GALLERY = 12
 
 
-def write_applied_report(out: Path, name: str, image_of: Callable[[Record], Image]) -> Summary:
+def write_applied_report(out: Path, name: str, image_of: Callable[[Record], LazyPicture]) -> Summary:
     """For images that were moved as an earlier run's were."""
     return _write(out, name, lambda record: Scene.of(record, image_of(record), out), "moved", "Moved")
 
@@ -29,15 +30,15 @@ def write_marks_report(out: Path, folder: Path, name: str) -> Summary:
     def scene(record: Record) -> Scene | None:
         if not record.ok or record.size is None:
             return None
-        photo = Layer(Image.of_file(folder / record.file), record.size)
+        photo = Layer(LazyPicture.of_file(folder / record.file), record.size)
         path = out / IMAGES / (record.output or record.file)
-        return Scene(record.size, photo, photo, tint=Layer(Image(path, lambda _: _marked(path)), record.size))
+        return Scene(record.size, photo, photo, tint=Layer(LazyPicture(path, lambda _: _marked(path)), record.size))
 
     return _write(out, name, scene, "given the mask", "With the mask")
 
 
 def _marked(path: Path) -> Picture:
-    mask = read_picture(path, labels=True)
+    mask = read_picture(path, Reading(labels=True))
     marked = mask.pixels[..., -1:] if mask.alpha else mask.pixels
     return Picture(np.where(marked.any(axis=2, keepdims=True), 255, 0).astype(np.uint8))
 

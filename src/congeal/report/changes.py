@@ -15,7 +15,7 @@ from congeal.report.charts import Plot, plot
 from congeal.report.drawing import FIGURE_SIDE, Drawing
 from congeal.report.page import Card, Report, Section, write_report
 from congeal.report.regions import REGIONS, close_up, shape_of
-from congeal.report.scenes import Image, Layer, Scene
+from congeal.report.scenes import Layer, LazyPicture, Scene
 from congeal.report.sections import bends
 from congeal.report.summary import Summary
 from congeal.report.table import SCORE, Column, name_of
@@ -32,11 +32,11 @@ def write_changes_report(
     summary, in_folder = Summary.of(read_records(out)), before.is_dir()
 
     def scene(record: Record) -> Scene | None:
-        earlier = Image.of_file(before / record.before if in_folder and record.before else before)
+        earlier = LazyPicture.of_file(before / record.before if in_folder and record.before else before)
         size = record.size or record.input_size
         reference = Layer(earlier, size) if size and record.before else None
         shapes = [shape_of(region, unit, grown=(record.visit or 0) > 1) for region in record.regions or ()]
-        found = Scene.of(record, Image.of_file(later / record.file), out, reference)
+        found = Scene.of(record, LazyPicture.of_file(later / record.file), out, reference)
         return found and replace(found, shapes=shapes)
 
     same = summary.counts["ok"] - summary.changed

@@ -13,7 +13,7 @@ from congeal.report.charts import histogram
 from congeal.report.drawing import read_previews
 from congeal.report.page import Card, Report, Section, write_report
 from congeal.report.previews import Preview
-from congeal.report.scenes import Image, Layer, Scene
+from congeal.report.scenes import Layer, LazyPicture, Scene
 from congeal.report.sections import SHARPER, bends, means, weakest
 from congeal.report.summary import Summary
 from congeal.report.table import SCORE, Column
@@ -25,12 +25,12 @@ _HISTOGRAMS = (("Angle applied, degrees", "angle", 2), ("Zoom applied", "zoom", 
 
 def write_collection_report(out: Path, folder: Path, features: str | None, *, written: bool) -> Summary:
     """Write the report. Outputs that were not `written` are drawn from the inputs."""
-    summary, cards, references = Summary.of(read_records(out)), [], dict[int | None, Image]()
+    summary, cards, references = Summary.of(read_records(out)), [], dict[int | None, LazyPicture]()
 
     def scene(record: Record) -> Scene | None:
         mean = references.get(record.group) if record.ok else None
         reference = Layer(mean, record.size) if mean and record.size else None
-        return Scene.of(record, Image.of_file(folder / record.file), out if written else None, reference)
+        return Scene.of(record, LazyPicture.of_file(folder / record.file), out if written else None, reference)
 
     for group in sorted(summary.samples, key=lambda group: group or 0):
         scenes = [each for record in summary.samples[group] if (each := scene(record))]
@@ -40,7 +40,7 @@ def write_collection_report(out: Path, folder: Path, features: str | None, *, wr
                 "Before": found.before.astype(np.uint8),
                 "After": found.after.astype(np.uint8),
             }
-            references[group] = Image.of_picture(("mean", group), Picture(pictures["After"], found.colour))
+            references[group] = LazyPicture.of_picture(("mean", group), Picture(pictures["After"], found.colour))
             title = "The mean image" if group is None else f"Group {group}: {counted(summary.groups[group], 'image')}"
             cards.append(Card(title, f"The mean of a sample of {counted(found.averaged, 'aligned image')}.", pictures))
     report = Report(

@@ -14,7 +14,7 @@ from congeal.io.results.records import Record
 from congeal.report.charts import histogram
 from congeal.report.drawing import Drawing
 from congeal.report.page import Card, Report, Section, write_report
-from congeal.report.scenes import Image, Layer, Scene, Shape
+from congeal.report.scenes import Layer, LazyPicture, Scene, Shape
 from congeal.report.summary import Summary
 from congeal.text import counted
 
@@ -25,10 +25,10 @@ def write_copies_report(
     out: Path, folder: Path, name: str, scenes: str, part: Picture, outlines: Sequence[Matrix], *, written: bool
 ) -> Summary:
     """Write the report. `outlines` has one outline for each group, in the part's frame."""
-    summary, own = Summary.of(read_records(out)), Layer(Image.of_picture("part", part), part.size)
+    summary, own = Summary.of(read_records(out)), Layer(LazyPicture.of_picture("part", part), part.size)
 
     def scene(record: Record) -> Scene | None:
-        found = Scene.of(record, Image.of_file(folder / record.file), out if written else None, own)
+        found = Scene.of(record, LazyPicture.of_file(folder / record.file), out if written else None, own)
         if found is None or record.mapping is None:
             return found
         return replace(found, shapes=[_shape(record, outlines[record.group or 0])], shapes_on_input=True)

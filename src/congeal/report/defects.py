@@ -18,7 +18,7 @@ from congeal.report.charts import around_limit
 from congeal.report.page import Report, Section, write_report
 from congeal.report.previews import Levels
 from congeal.report.regions import REGIONS, shape_of
-from congeal.report.scenes import Image, Layer, Scene
+from congeal.report.scenes import Layer, LazyPicture, Scene
 from congeal.report.summary import Summary
 from congeal.report.table import SCORE, Column
 from congeal.text import counted
@@ -32,14 +32,16 @@ def write_defects_report(
     """Each part is shown as it was judged, beside the good part that is most like it."""
     summary, viewer, limit = Summary.of(read_records(out)), model.viewer, model.limit(false_alarms)
     examples = zip(model.examples.names, model.examples.pictures, strict=True)
-    good = {name: Layer(Image(name, partial(_decoded, jpeg), levels=Levels()), viewer.size) for name, jpeg in examples}
+    good = {
+        name: Layer(LazyPicture(name, partial(_decoded, jpeg), levels=Levels()), viewer.size) for name, jpeg in examples
+    }
 
     def scene(record: Record) -> Scene | None:
-        image, size = Image.of_file(folder / record.file), record.input_size
+        image, size = LazyPicture.of_file(folder / record.file), record.input_size
         if record.mapping is None or size is None:
             return Scene.of(record, image, None)
         to_view = viewer.from_input(global_part(record.mapping), size)
-        heat = replace(Image.of_file(out / MAPS / f"{record.file}.png"), levels=Levels())
+        heat = replace(LazyPicture.of_file(out / MAPS / f"{record.file}.png"), levels=Levels())
         shapes = [shape_of(region, unit, to_view) for region in record.regions or ()]
         part, tint = Layer(image, size, to_view), Layer(heat, size, to_view)
         return Scene(viewer.size, Layer(image, size), part, good.get(str(record.nearest)), tint, shapes)

@@ -15,7 +15,7 @@ from congeal.geometry.warp import Fill, warp
 from congeal.image.lazy import Box
 from congeal.parallel import in_parallel
 from congeal.report.previews import Preview, in_colour, preview, size_of
-from congeal.report.scenes import Image, Layer, Role, Scene, Shape
+from congeal.report.scenes import Layer, LazyPicture, Role, Scene, Shape
 
 CARD_SIDE, FIGURE_SIDE = 320, 640
 
@@ -51,14 +51,14 @@ def drawn(drawings: Sequence[Drawing]) -> list[dict[Role, Preview]]:
     return [pictures[id(each)] for each in drawings]
 
 
-def read_previews(images: Iterable[Image], side: int) -> dict[Image, Preview]:
+def read_previews(images: Iterable[LazyPicture], side: int) -> dict[LazyPicture, Preview]:
     """Previews of the images that can be read."""
     unique = dict.fromkeys(images)
     found = zip(unique, in_parallel(lambda image: read_preview(image, side), unique), strict=True)
     return {image: small for image, small in found if small is not None}
 
 
-def read_preview(image: Image, side: int) -> Preview | None:
+def read_preview(image: LazyPicture, side: int) -> Preview | None:
     try:
         return preview(image.read(side), side, image.levels)
     except ImageError:
@@ -81,7 +81,7 @@ def _drawn_together(drawings: list[Drawing]) -> dict[int, dict[Role, Preview]]:
     }
 
 
-def _drawn(drawing: Drawing, role: Role, previews: dict[Image, Preview]) -> Preview:
+def _drawn(drawing: Drawing, role: Role, previews: dict[LazyPicture, Preview]) -> Preview:
     scene, layer = drawing.scene, drawing.layers()[role]
     assert scene is not None
     box = Box(0, 0, *layer.size) if role == "input" else drawing.box or Box(0, 0, *scene.size)

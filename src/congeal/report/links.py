@@ -21,7 +21,7 @@ from congeal.io.results.layout import PREVIEWS
 from congeal.parallel import in_parallel
 from congeal.report.drawing import laid, read_preview
 from congeal.report.previews import Levels, as_jpeg, levels_of, size_of
-from congeal.report.scenes import Image, Layer, Scene
+from congeal.report.scenes import Layer, LazyPicture, Scene
 
 _BROWSER_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".avif"})
 _PIXELS = 10**8  # That the previews of a run share, unless that would make them too small to judge.
@@ -31,7 +31,7 @@ _LEAST_SIDE = 512
 class _Wanted(NamedTuple):
     """A preview of an image, or of a bent layer on a canvas."""
 
-    image: Image
+    image: LazyPicture
     bent: tuple[Layer, Size] | None = None
 
 
@@ -85,7 +85,7 @@ class Links:
             self._wanted.append(wanted)
         return f"{PREVIEWS}/{self._numbers[key]}.jpg" if key in self._numbers else None
 
-    def _file(self, image: Image, path: Path | None) -> str | None:
+    def _file(self, image: LazyPicture, path: Path | None) -> str | None:
         """The address of an image's file or output, if a browser shows it well. The first of a suffix tells for all."""
         if path is None or image.path is None or path.suffix.lower() not in _BROWSER_SUFFIXES:
             return None

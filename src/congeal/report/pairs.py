@@ -10,14 +10,19 @@ from congeal.io.results.layout import IMAGES, RECORDS, read_records, read_run
 from congeal.io.results.records import Record
 from congeal.report.answer import aligned_answer
 from congeal.report.page import Report, write_report
-from congeal.report.scenes import Image, Layer, Scene
+from congeal.report.scenes import Layer, LazyPicture, Scene
 from congeal.report.sections import bends, weakest
 from congeal.report.summary import Summary
 from congeal.report.table import SCORE, SHIFT_Z
 
 
 def write_pairs_report(
-    out: Path, name: str, image_of: Callable[[Record], Image], references: list[tuple[Image, Size]], *, written: bool
+    out: Path,
+    name: str,
+    image_of: Callable[[Record], LazyPicture],
+    references: list[tuple[LazyPicture, Size]],
+    *,
+    written: bool,
 ) -> Summary:
     """`references` has one entry for each of the reference's positions."""
     summary, found = Summary.of(read_records(out)), (read_run(out) or {})["found"]

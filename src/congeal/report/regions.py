@@ -4,8 +4,8 @@ import numpy as np
 
 from congeal.geometry.arrays import Size
 from congeal.geometry.transform import Transform
-from congeal.image.region import Region
 from congeal.image.lazy import Box
+from congeal.image.region import Region
 from congeal.report.scenes import Shape
 from congeal.report.table import Column
 from congeal.text import printable

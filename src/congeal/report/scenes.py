@@ -11,8 +11,11 @@ from typing import Literal, NamedTuple
 from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform
+from congeal.geometry.volume import planar_part
 from congeal.image.description import ChannelChoice
 from congeal.image.picture import Picture
+from congeal.image.views import Timeline
+from congeal.io.formats.table import Reading
 from congeal.io.reading import read_overview
 from congeal.io.results.layout import IMAGES
 from congeal.io.results.records import Record
@@ -22,7 +25,7 @@ Role = Literal["input", "aligned", "reference"]
 
 
 @dataclass(frozen=True)
-class Image:
+class LazyPicture:
     """A picture that is read only if it is needed."""
 
     key: Hashable
@@ -32,20 +35,26 @@ class Image:
 
     @classmethod
     def of_file(
-        cls, path: Path, series: int | None = None, axes: str | None = None, channel: ChannelChoice = None
-    ) -> Image:
-        read = partial(read_overview, path, series=series or 0, axes=axes, channel=channel)
+        cls, path: Path, series: int | None = None, how: Reading | None = None, channel: ChannelChoice = None
+    ) -> LazyPicture:
+        read = partial(read_overview, path, number=series or 0, how=how or Reading(), channel=channel)
         return cls((path, series, channel), read, path if channel is None else None)
 
     @classmethod
-    def of_picture(cls, key: Hashable, picture: Picture, levels: Levels | None = None) -> Image:
+    def of_frame(
+        cls, key: Hashable, frames: Timeline, index: int, channel: ChannelChoice = None, path: Path | None = None
+    ) -> LazyPicture:
+        return cls((key, index), lambda _: frames.projection(channel, index), path)
+
+    @classmethod
+    def of_picture(cls, key: Hashable, picture: Picture, levels: Levels | None = None) -> LazyPicture:
         return cls(key, lambda _: picture, levels=levels)
 
 
 class Layer(NamedTuple):
     """An image that is stretched to `size`, and then moved onto the canvas."""
 
-    image: Image
+    image: LazyPicture
     size: Size
     mapping: Mapping = Transform.identity()
     written: Path | None = None  # A file that already holds the result.
@@ -68,7 +77,7 @@ class Scene:
     shapes_on_input: bool = False  # Otherwise they lie on the canvas.
 
     @classmethod
-    def of(cls, record: Record, image: Image, out: Path | None, reference: Layer | None = None) -> Scene | None:
+    def of(cls, record: Record, image: LazyPicture, out: Path | None, reference: Layer | None = None) -> Scene | None:
         """A record's input and its result. `out` is the output folder, unless the run wrote no images."""
         if record.input_size is None:
             return None
@@ -76,7 +85,7 @@ class Scene:
         if record.mapping is None or record.size is None:
             return cls(own.size if reference is None else reference.size, own, reference=_unmoved(reference))
         written = None if out is None or image.path is None else out / IMAGES / (record.output or record.file)
-        return cls(record.size, own, Layer(image, own.size, record.mapping, written), reference)
+        return cls(record.size, own, Layer(image, own.size, planar_part(record.mapping), written), reference)
 
 
 def _unmoved(layer: Layer | None) -> Layer | None:

@@ -10,7 +10,7 @@ from congeal.report.deformations import deformed_grid
 from congeal.report.drawing import FIGURE_SIDE, laid, read_previews
 from congeal.report.page import Card, Report, Section
 from congeal.report.previews import mean_of, size_of
-from congeal.report.scenes import Image, Layer, Scene
+from congeal.report.scenes import Layer, LazyPicture, Scene
 from congeal.report.table import name_of
 
 SHARPER = "The sharper the mean is afterwards, the better the images agree."
@@ -28,7 +28,7 @@ class Means(NamedTuple):
         return "rgb" if self.after.shape[2] == 3 else "grey"
 
 
-def means(scenes: Sequence[Scene], images: Mapping[Image, Pixels]) -> Means | None:
+def means(scenes: Sequence[Scene], images: Mapping[LazyPicture, Pixels]) -> Means | None:
     """The means of scenes before and after alignment, from reduced copies of their `images`."""
     if not (layers := [each.aligned for each in scenes if each.aligned and each.aligned.image in images]):
         return None

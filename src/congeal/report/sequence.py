@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -12,17 +13,18 @@ import numpy as np
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Pixels
 from congeal.geometry.transform import Transform
-from congeal.image.picture import Picture
-from congeal.io.results.layout import IMAGES, read_records, read_run
+from congeal.image.description import ChannelChoice
+from congeal.image.lazy import Image
+from congeal.image.views import Timeline
+from congeal.io.results.layout import IMAGES, RECORDS, read_records, read_run
 from congeal.io.results.records import Record
-from congeal.io.sequences.frames import FrameSource, file_of
 from congeal.parallel import in_parallel
 from congeal.report.answer import aligned_answer, listed, stretches
 from congeal.report.charts import Plot, plot
 from congeal.report.drawing import FIGURE_SIDE
 from congeal.report.page import Card, Report, Section, write_report
 from congeal.report.previews import Levels, levels_of, reduced
-from congeal.report.scenes import Image, Layer, Scene
+from congeal.report.scenes import Layer, LazyPicture, Scene
 from congeal.report.sections import SHARPER, bends, means
 from congeal.report.summary import Summary
 from congeal.report.table import SCORE, SHIFT_Z
@@ -38,34 +40,46 @@ _OTHER_PLOTS = (
 )
 
 
-def frame_image(frames: FrameSource, index: int, series: int | None, levels: Levels | None = None) -> Image:
-    file, alone = file_of(frames, index), len(frames.files) == len(frames)
-    return Image((file.name, series, index), lambda _: frames.read(index), file.path if alone else None, levels)
-
-
-def write_sequence_report(out: Path, name: str, series: Sequence[FrameSource], given: Picture | None) -> Summary:
-    """`given` is the reference, if that is no frame."""
+def write_sequence_report(
+    out: Path,
+    name: str,
+    series: Sequence[Timeline],
+    channel: ChannelChoice,
+    files: Sequence[Path] | None,
+    given: Sequence[tuple[Image, ChannelChoice] | None],
+) -> Summary:
+    """`files` are the frames, if each is a file. `given` has each position's reference, if that is not a frame."""
     summary, run = Summary.of(read_records(out)), read_run(out) or {}
-    canvases = run["found"].get("series", [run["found"]])
-    # A series' frames share their levels, so that they do not flicker when played.
-    levels = [_levels(frames, canvas["reference_frame"] or 0) for frames, canvas in zip(series, canvases, strict=True)]
+    canvases, written = run["found"].get("series", [run["found"]]), not run["settings"]["transforms_only"]
+
+    @cache
+    def levels(number: int) -> Levels | None:
+        """The frames of a position share their levels, so that they do not flicker when played."""
+        with suppress(ImageError):
+            return levels_of(series[number].projection(channel, canvases[number]["reference_frame"] or 0))
+        return None
+
+    def frame(number: int, index: int) -> LazyPicture:
+        picture = LazyPicture.of_frame(number, series[number], index, channel, None if files is None else files[index])
+        return replace(picture, levels=levels(number))
 
     def scene(record: Record) -> Scene | None:
         number, reference = record.series or 0, None
         anchor, origin = canvases[number]["reference_frame"], Transform.translation(*canvases[number]["origin"])
-        if given is not None:
-            reference = Layer(Image.of_picture("reference", given), given.size, origin)
+        if (own := given[number]) is not None:
+            picture = LazyPicture(("reference", number), lambda _: own[0].projection(own[1]))
+            reference = Layer(picture, own[0].header.size, origin)
         elif anchor is not None and record.input_size:
-            reference = Layer(frame_image(series[number], anchor, number, levels[number]), record.input_size, origin)
-        return Scene.of(record, frame_image(series[number], record.frame or 0, number, levels[number]), out, reference)
+            reference = Layer(frame(number, anchor), record.input_size, origin)
+        return Scene.of(record, frame(number, record.frame or 0), out if written else None, reference)
 
     failed, plots = stretches(summary.problem_places), _plots(summary, series)
     report = Report(
         "register",
-        f"{name} on {_laid_on(run)}",
+        f"{name} on {_reference_name(run)}",
         summary,
         aligned_answer(summary, "frame"),
-        _next_step(summary),
+        _next_step(summary) if written else f"The transforms are in {RECORDS}.",
         scene,
         "A score is the share of a frame that agrees with the reference, times how closely it does.",
         noun="frame",
@@ -84,13 +98,7 @@ def write_sequence_report(out: Path, name: str, series: Sequence[FrameSource], g
     return write_report(out, replace(report, above=above, below=below))
 
 
-def _levels(frames: FrameSource, index: int) -> Levels | None:
-    with suppress(ImageError):
-        return levels_of(frames.read(index))
-    return None
-
-
-def _plots(summary: Summary, series: Sequence[FrameSource]) -> list[Plot]:
+def _plots(summary: Summary, series: Sequence[Timeline]) -> list[Plot]:
     if not summary.counts["ok"]:
         return []
     plots = [("Shift applied, pixels", {"right": summary.line("shift_x"), "down": summary.line("shift_y")}, 2.0)]
@@ -99,10 +107,10 @@ def _plots(summary: Summary, series: Sequence[FrameSource]) -> list[Plot]:
         for title, key, least in _OTHER_PLOTS
         if np.ptp(summary.values(key)) > 1e-9
     ]
-    ends = "frame 0", f"frame {len(series[-1]) - 1}"
+    ends = "frame 0", f"frame {series[-1].count - 1}"
     if len(series) > 1:
         ends = f"series 0, {ends[0]}", f"series {len(series) - 1}, {ends[1]}"
-    failed, starts = stretches(summary.problem_places), set(accumulate(map(len, series)))
+    failed, starts = stretches(summary.problem_places), set(accumulate(each.count for each in series))
     return [plot(title, lines, ends, failed, least, starts) for title, lines, least in plots]
 
 
@@ -111,7 +119,7 @@ def _mean_cards(report: Report) -> list[Card]:
     sample = sorted(report.summary.sample, key=lambda record: (record.series or 0, record.frame or 0))
     scenes = [scene for record in sample if record.series == sample[0].series and (scene := report.scene(record))]
 
-    def read(image: Image) -> Pixels | None:
+    def read(image: LazyPicture) -> Pixels | None:
         with suppress(ImageError):
             return reduced(image.read(FIGURE_SIDE), FIGURE_SIDE).astype(np.float32)
         return None
@@ -132,8 +140,8 @@ def _next_step(summary: Summary) -> str:
     return f"The result is in {IMAGES}/.{choice}"
 
 
-def _laid_on(run: dict[str, Any]) -> str:
-    if (given := run["settings"]["reference"]) is not None:
+def _reference_name(run: dict[str, Any]) -> str:
+    if (given := run["settings"].get("reference")) is not None:
         return str(given["name"])
     if run["settings"].get("smooth"):
         return "a smoothed path"

@@ -4,14 +4,18 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from congeal.collection.features.thumbnails import Thumbnail
 from congeal.collection.model import Model
 from congeal.collection.storage import PortableModel, load_model, save_model
 from congeal.errors import ImageError, InputError
+from congeal.image.lazy import Image
 from congeal.image.picture import Picture
-from congeal.io.formats.pillow import as_mask, read_picture
+from congeal.io.arrays import as_mask
+from congeal.io.formats.table import Reading
 from congeal.io.listing import Source, list_images
+from congeal.io.reading import open_image
 from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.io.results.layout import MODEL
 from congeal.io.results.records import Record
@@ -19,9 +23,10 @@ from congeal.parallel import one_torch_thread
 from congeal.report.collection import write_collection_report
 from congeal.report.summary import Summary
 from congeal.runs.fit import FitOptions
-from congeal.runs.folder import CHECKPOINT, fingerprint
+from congeal.runs.folder import CHECKPOINT
 from congeal.runs.output import deliver, record_of
 from congeal.runs.runner import Job, Outputs, Runner, RunOptions, start_run
+from congeal.runs.settings import fingerprint, stored
 
 _QUICK_BATCH, _CAREFUL_BATCH = 64, 16
 _BATCH_BYTES = 64 * 2**20  # A worker holds about this much of decoded pixels, or one image.
@@ -79,7 +84,7 @@ class AlignCommand:
             "min_score": self.min_score,
             "fast": self.fast,
             "transforms_only": self.transforms_only,
-            **asdict(self.output),
+            **stored(self.output),
         }
 
     def _begin(self, runner: Runner, given: Model | None, sources: Sequence[Source]) -> Model:
@@ -101,6 +106,12 @@ def _uses_gpu() -> bool:
     return bool((torch := sys.modules.get("torch")) and torch.cuda.is_initialized())
 
 
+class _Input(NamedTuple):
+    image: Image
+    picture: Picture
+    thumbnail: Thumbnail
+
+
 class _Job(Job):
     """Reads inputs, estimates their poses in batches, and writes them."""
 
@@ -117,23 +128,25 @@ class _Job(Job):
     def process_batch(self, sources: Sequence[Source]) -> Iterator[Outputs]:
         one_torch_thread()
         model, held = self.model(), {}
-        enough = _OVERSAMPLING * side if self._command.transforms_only and (side := model.input_side) else None
+        side = model.input_side if self._command.transforms_only else None
+        how = Reading(enough=side and _OVERSAMPLING * side)
         for source in sources:
             try:
-                picture = read_picture(source.path, enough=enough)
-                held[source] = picture, model.thumbnail(picture)
+                picture = (image := open_image(source.path, how)).flattened()
+                held[source] = _Input(image, picture, model.thumbnail(picture))
             except ImageError as error:
                 yield from self._finished(model, held)
                 yield Outputs([Record.failed(source.name, error)], {})
                 held = {}
-            if sum(picture.pixels.nbytes for picture, _ in held.values()) > _BATCH_BYTES:
+            if sum(each.picture.pixels.nbytes * each.image.header.counts.time for each in held.values()) > _BATCH_BYTES:
                 yield from self._finished(model, held)
                 held = {}
         yield from self._finished(model, held)
 
-    def _finished(self, model: Model, held: dict[Source, tuple[Picture, Thumbnail]]) -> Iterator[Outputs]:
-        verdicts = model.verdicts(*zip(*held.values(), strict=True)) if held else []
-        for (source, (picture, _)), verdict in zip(held.items(), verdicts, strict=True):
+    def _finished(self, model: Model, held: dict[Source, _Input]) -> Iterator[Outputs]:
+        pictures, thumbnails = [each.picture for each in held.values()], [each.thumbnail for each in held.values()]
+        verdicts = model.verdicts(pictures, thumbnails) if held else []
+        for (source, (image, picture, _)), verdict in zip(held.items(), verdicts, strict=True):
             record = record_of(source.name, verdict, picture.metadata.full_size or picture.size, model.size)
             wanted = not self._command.transforms_only
-            yield deliver(self._writer, source, picture, record) if wanted else Outputs([record], {})
+            yield deliver(self._writer, source, image, record) if wanted else Outputs([record], {})

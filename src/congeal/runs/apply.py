@@ -1,40 +1,39 @@
 """`congeal apply` on images: other channels, label masks, and stacks."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Size
 from congeal.geometry.fields import displacement
-from congeal.geometry.mapping import Moves, Placement
+from congeal.geometry.volume import planar_part
 from congeal.geometry.warp import check_size
-from congeal.image.views import PictureSeries
+from congeal.image.lazy import Image
+from congeal.image.metadata import Metadata
+from congeal.image.moved import Moves
 from congeal.image.picture import Picture
-from congeal.image.lazy import Series
-from congeal.io.formats.pillow_writing import encode
+from congeal.image.views import InMemory, Timeline
+from congeal.io.formats.table import TIFF, Reading
 from congeal.io.listing import Source, is_folder, list_inputs
-from congeal.io.reading import ImageFile
-from congeal.io.writing import write_image
+from congeal.io.reading import open_images, timelines_of
 from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.io.results.layout import DISPLACEMENTS, RECORDS, name_of
 from congeal.io.results.records import Record
-from congeal.io.sequences.formats import Reading, open_file
-from congeal.io.sequences.frames import FrameSource
-from congeal.progress import SILENT
 from congeal.report.applied import write_applied_report
-from congeal.report.scenes import Image
-from congeal.report.sequence import frame_image
+from congeal.report.scenes import LazyPicture
 from congeal.report.summary import Summary
 from congeal.runs.earlier import EarlierRun, reversed_record, without_transform
-from congeal.runs.folder import fingerprint
 from congeal.runs.frames import moves_for
-from congeal.runs.output import deliver_copies, deliver_series, outputs_of
+from congeal.runs.output import deliver_copies, deliver_positions, written
 from congeal.runs.runner import Job, Outputs, RunOptions, start_run
+from congeal.runs.settings import fingerprint, stored
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,6 @@ class ApplySettings:
     displacements: bool = False
     by_order: bool = False
     axes: str | None = None
-
-    def stored(self) -> dict[str, Any]:
-        """A setting that an earlier release lacks is left out unless it is used."""
-        return {name: value for name, value in asdict(self).items() if value or name in ("inverse", "labels")}
 
 
 def apply_to_images(run: Path, path: Path, chosen: dict[str, Any], how: ApplySettings, options: RunOptions) -> Summary:
@@ -63,15 +58,15 @@ def apply_to_images(run: Path, path: Path, chosen: dict[str, Any], how: ApplySet
     output = OutputSettings(**({"interpolation": "nearest"} if labels else inherited) | chosen)
     if labels and (output.interpolation != "nearest" or output.format == "jpeg"):
         raise InputError("--labels keeps every value as it is, which neither blending nor JPEG can do")
-    writer = ImageWriter(options.out.absolute(), output)
-    reading = Reading(None, how.axes, labels, for_zarr=output.format == "zarr")
-    if earlier.is_stack:
-        with suppress(ImageError), open_file(sources[0], reading) as series:
-            series[0].sink(writer)  # Refuse an impossible format before anything is changed.
-    settings = {"run": fingerprint(run / RECORDS), "input": path.resolve()} | how.stored()
-    with start_run(options, "apply", settings | asdict(output), [path, run], sources) as runner:
+    if earlier.is_stack and output.format not in ("same", "tiff", "zarr"):
+        raise InputError(f"{output.format.upper()} cannot hold the frames of a stack; use --format tiff")
+    along_z = any(record.shift_z is not None for record in earlier.frames())
+    first: Any = "Z" if (earlier.is_sequence or along_z) and not earlier.is_stack else "T"
+    reading = Reading.guessing(first, how.axes, strict=along_z or output.format == "zarr", labels=labels)
+    settings = {"run": fingerprint(run / RECORDS), "input": path.resolve(), **stored(how), **stored(output)}
+    with start_run(options, "apply", settings, [path, run], sources) as runner:
         runner.folder.begin()
-        moves = earlier.moves() if earlier.is_sequence else []
+        moves, writer = earlier.moves() if earlier.is_sequence else [], ImageWriter(options.out.absolute(), output)
         job = _Job(earlier, moves, writer, how, reading, partners, alone=not is_folder(path))
         runner.process(job, sources, 1 if earlier.is_stack else None)  # A stack's pages fill the cores.
         runner.finish(sources)
@@ -79,25 +74,25 @@ def apply_to_images(run: Path, path: Path, chosen: dict[str, Any], how: ApplySet
 
 
 def _report(out: Path, path: Path, folder: Path, reading: Reading, *, of_stacks: bool) -> Summary:
-    with ExitStack() as files:
+    @cache
+    def opened(name: str) -> list[Timeline]:
+        return timelines_of(open_images(folder / name, reading))
 
-        @cache
-        def opened(name: str) -> list[FrameSource]:
-            return files.enter_context(open_file(Source(folder, name), reading))
+    def picture_of(record: Record) -> LazyPicture:
+        if of_stacks and record.frame is not None:
+            with suppress(ImageError):
+                return LazyPicture.of_frame(
+                    (record.file, record.series), opened(record.file)[record.series or 0], record.frame
+                )
+        return LazyPicture.of_file(folder / record.file, record.series, replace(reading, labels=False))
 
-        def image_of(record: Record) -> Image:
-            if of_stacks and record.frame is not None:
-                with suppress(ImageError):
-                    return frame_image(opened(record.file)[record.series or 0], record.frame, record.series)
-            return Image.of_file(folder / record.file, record.series, reading.axes)
-
-        return write_applied_report(out, path.resolve().name, image_of)
+    return write_applied_report(out, path.resolve().name, picture_of)
 
 
 @dataclass(frozen=True)
 class _Job(Job):
     earlier: EarlierRun
-    moves: list[Moves]
+    moves: list[Moves]  # Of a sequence.
     writer: ImageWriter
     how: ApplySettings
     reading: Reading
@@ -111,75 +106,73 @@ class _Job(Job):
             found = self.earlier.records_for(source.name, alone=self.alone, path=source.path)
         else:
             found = self.earlier.files[self.partners[source.name]]
-        records = [self._as_own(each, source) for each in found]
-        outputs = self._frames(source, records) if self.earlier.is_stack else self._image(source, records)
+        outputs = self._moved(source, [self._as_own(each, source) for each in found])
         for record in outputs.records if self.how.displacements else ():
             if record.mapping is not None and record.size is not None:
                 check_size(record.size)
+                field = np.moveaxis(displacement(record.mapping, record.size), 2, 0)
+                image = InMemory.of_planes(field, "C", Picture(field[0, ..., None], metadata=Metadata(TIFF.name)))
                 name = f"{DISPLACEMENTS}/{name_of(record, len(outputs.records))}.tif"
-                field = Picture(displacement(record.mapping, record.size), "channels")
-                outputs.files.update(self.writer.write_file(name, encode(field, name, "tiff")[1]))
+                outputs.files.update(self.writer.write_images(name, [image], TIFF))
         return outputs
 
     def _as_own(self, record: Record, source: Source) -> Record:
-        namesakes = len({Path(name).name.partition(".")[0] for name in (record.file, source.name)}) == 1
-        why = "the run's only file" if self.partners is None else "which has the same place in order"
-        note = None if namesakes else f"the transform is that of {record.file}, {why}"
-        record = reversed_record(record) if self.how.inverse else record
-        return replace(
-            record, file=source.name, output=None, regions=None, note=note, anomaly=None, verdict=None, nearest=None
+        own = reversed_record(record) if self.how.inverse else record
+        own = replace(
+            own, file=source.name, output=None, regions=None, note=None, anomaly=None, verdict=None, nearest=None
         )
+        if len({Path(name).name.partition(".")[0] for name in (record.file, source.name)}) == 1:
+            return own
+        why = "the run's only file" if self.partners is None else "which has the same place in order"
+        return own.noting("partner", file=record.file, why=why)
 
-    def _image(self, source: Source, records: list[Record]) -> Outputs:
-        record, in_sequence = records[0], self.earlier.is_sequence
+    def _moved(self, source: Source, records: list[Record]) -> Outputs:
         guessing = self.earlier.settings.get("rejected") == "best-guess"
         moved = any(each.ok or (guessing and each.best_guess is not None) for each in records)
-        if record.status == "error" or not (moved or in_sequence):
+        if records[0].status == "error" or not (moved or self.earlier.is_sequence):
             return Outputs(list(map(without_transform, records)), {})
-        all_pages = in_sequence or record.shift_z is not None
-        series = ImageFile(source.path, self.how.axes, self.how.labels, all_pages).series
-        picture = series[0].whole if isinstance(series[0], PictureSeries) else None
-        if self.how.labels and picture and picture.metadata.format == "JPEG" and self.writer.settings.format == "same":
+        images = open_images(source.path, self.reading)
+        metadata = images[0].header.metadata
+        if self.how.labels and metadata.format == "JPEG" and self.writer.settings.format == "same":
             raise ImageError("saving labels as JPEG would change their values; add --format png", "unwritable")
-        if record.instance is not None:
-            if picture is None or self.writer.settings.format == "zarr":
-                raise ImageError("copies are cut only out of ordinary images, and not as OME-Zarr", "unwritable")
-            self._require_size(picture.size, record)
-            return deliver_copies(self.writer, source, picture, records)
-        _require_count(len(series), len(records), "positions")
-        records = [self._fitted(each, own) for each, own in zip(series, records, strict=True)]
-        if not in_sequence:
-            return deliver_series(self.writer, source, series, records, guessing=guessing)
-        moves = self._moves(records, [series[0].header.counts.z])
-        return outputs_of(records, lambda: write_image(self.writer, source, series, moves, frame=True))
+        if self.earlier.is_stack:
+            return self._frames(source, images, records)
+        _require_count(len(images), len({record.series for record in records}), "positions")
+        if records[0].instance is not None:
+            self._require_size(images[0].header.size, records[0])
+            return deliver_copies(self.writer, source, images[0], records)
+        records = [self._fitted(image, record) for image, record in zip(images, records, strict=True)]
+        if self.earlier.is_sequence:
+            return written(self.writer, source, images, self._moves(records), records)
+        return deliver_positions(self.writer, source, images, records, guessing=guessing)
 
-    def _fitted(self, series: Series, record: Record) -> Record:
-        """The record, if it fits the series. A single plane, such as a projection, is not moved along Z."""
+    def _fitted(self, image: Image, record: Record) -> Record:
+        """The record, if it fits the image. A single plane, such as a projection, is not moved along Z."""
         if record.size is not None or self.earlier.is_sequence:
-            self._require_size(series.header.size, record)
-        if (depth := series.header.counts.z) == 1:
-            return replace(record, shift_z=None, input_depth=None, depth=None)
+            self._require_size(image.header.size, record)
+        if (count := image.header.metadata.images) > 1:
+            record = record.noting("first_image", count=count)
+        if (depth := image.header.counts.z) == 1:
+            return replace(record, mapping=record.mapping and planar_part(record.mapping), input_depth=None, depth=None)
         _require_count(depth, record.input_depth or depth, "planes")
         return record
 
-    def _frames(self, source: Source, records: list[Record]) -> Outputs:
-        with open_file(source, self.reading) as series:
-            _require_count(len(series), len(self.moves), "positions")
-            firsts = [record for record in records if record.frame == 0]
-            for frames, moves, record in zip(series, self.moves, firsts, strict=True):
-                _require_count(len(frames), len(moves.placements), "time points")
-                self._require_size(frames.read(0).size, record)
-            along_z = any(record.shift_z for record in records)
-            placed = self._moves(records, [frames.volume(0).depth if along_z else 1 for frames in series])
-            return outputs_of(records, lambda: series[0].sink(self.writer).write(source, placed, SILENT))
+    def _frames(self, source: Source, images: list[Image], records: list[Record]) -> Outputs:
+        _require_count(len(timelines := timelines_of(images)), len(self.moves), "positions")
+        firsts = [record for record in records if record.frame == 0]
+        for image, timeline, moves, record in zip(images, timelines, self.moves, firsts, strict=True):
+            _require_count(timeline.count, len(moves.mappings), "time points")
+            self._require_size(image.header.size, record)
+        placed = [
+            own._replace(axis=timeline.axis) for own, timeline in zip(self._moves(records), timelines, strict=True)
+        ]
+        return written(self.writer, source, images, placed, records)
 
-    def _moves(self, records: Sequence[Record], depths: Sequence[int]) -> list[Moves]:
-        """For each series of a file of a sequence, which has that many Z planes."""
-        firsts = [next(own) for _, own in groupby(records, lambda record: record.series)]
-        moves = []
-        for (placements, _, _), record, depth in zip(moves_for(records, self.moves), firsts, depths, strict=True):
-            flat = (each if each is None or depth > 1 else Placement(each.mapping) for each in placements)
-            directed = [each.inverse() if each and self.how.inverse else each for each in flat]
+    def _moves(self, records: Sequence[Record]) -> list[Moves]:
+        """For each stage position of a file of a sequence."""
+        firsts, moves = [next(own) for _, own in groupby(records, lambda record: record.series)], []
+        for own, record in zip(moves_for(records, self.moves), firsts, strict=True):
+            directed = [each.inverse() if each and self.how.inverse else each for each in own.mappings]
             moves.append(Moves(directed, self._sizes(record)[1]))
         return moves
 

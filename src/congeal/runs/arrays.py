@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,13 +14,11 @@ import numpy as np
 from congeal.errors import InputError
 from congeal.geometry.arrays import Pixels, Size
 from congeal.image.description import Channel
-from congeal.image.lazy import Box, Header, Index, Series
-from congeal.io.formats.pillow import TIFF_SUFFIXES, VIDEO_SUFFIXES
-from congeal.io.listing import Source
-from congeal.io.reading import ImageFile
+from congeal.image.lazy import Box, Header, Image, Index
+from congeal.image.views import Joined
+from congeal.io.reading import open_images
 from congeal.io.results.layout import IMAGES, REFERENCE, read_records, read_run
 from congeal.io.results.records import Record
-from congeal.io.sequences.formats import Reading, open_file
 
 _MOST_APART = 6  # More files become one stack.
 _CHUNK = 2048
@@ -69,17 +68,13 @@ def _sizes(folder: Path, records: Sequence[Record]) -> dict[Path, Size]:
     return {folder / IMAGES / (each.output or each.file): each.size for each in records if each.ok and each.size}
 
 
-def _series(path: Path) -> list[Series]:
-    return ImageFile(path, lazily=path.suffix.lower() in TIFF_SUFFIXES).series
+def _images(path: Path) -> list[Image]:
+    """A viewer shows a pixel's samples only if they are RGB or RGBA, so any others become channels."""
+    return [each if each.header.colour == "rgb" else Joined.separating(each) for each in open_images(path)]
 
 
 def _opened(path: Path) -> list[LazyImage]:
-    if path.suffix.lower() in VIDEO_SUFFIXES:
-        with open_file(Source(path.parent, path.name), Reading()) as (frames,):
-            first = frames.read(0)
-            header = Header(Index(len(frames), 1, 1), (first.size,), first.pixels.dtype, first.pixels.shape[2])
-            return [_lazy(path.name, header, lambda index, box, _: frames.read(index.time).pixels[box.slices])]
-    found = _series(path)
+    found = _images(path)
     names = [path.name] if len(found) == 1 else [f"{path.name}, series {number}" for number in range(len(found))]
     return [_lazy(name, each.header, each.read) for name, each in zip(names, found, strict=True)]
 
@@ -88,18 +83,16 @@ def _stacks(name: str, paths: Sequence[Path], sizes: dict[Path, Size]) -> list[L
     """One for each size of canvas. A grey file among colour ones is shown in colour, and the reverse in its first."""
     by_size: dict[Size, list[Path]] = {}
     for path in paths:
-        by_size.setdefault(sizes.get(path) or _series(path)[0].header.size, []).append(path)
+        by_size.setdefault(sizes.get(path) or _images(path)[0].header.size, []).append(path)
 
     def read(own: list[Path], header: Header, index: Index, box: Box, level: int) -> Pixels:
-        pixels = _series(own[index.time])[0].read(index._replace(time=0), box, 0)
+        pixels = _images(own[index.time])[0].read(index._replace(time=0), box, 0)
         return pixels[..., np.arange(header.samples) % pixels.shape[2]]
 
     stacks = []
     for own in by_size.values():
-        first = _series(own[0])[0].header
-        header = Header(
-            first.counts._replace(time=len(own)), first.sizes[:1], first.dtype, first.samples, first.description
-        )
+        first = _images(own[0])[0].header
+        header = replace(first, counts=first.counts._replace(time=len(own)), sizes=first.sizes[:1])
         stacks.append(_lazy(name, header, partial(read, own, header)))
     return stacks
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +12,9 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Mask
 from congeal.inspection.compare import CompareSettings, compare_pair
 from congeal.inspection.tracking import track_regions
-from congeal.io.formats.pillow import as_mask, as_picture, read_picture
+from congeal.io.arrays import as_mask, as_picture
 from congeal.io.listing import Source
+from congeal.io.reading import open_image, read_picture
 from congeal.io.results.images import ImageWriter
 from congeal.io.results.journal import stamp_of
 from congeal.io.results.layout import CHANGES, REGIONS, write_regions
@@ -21,9 +22,10 @@ from congeal.io.visits import Visits, pair_up
 from congeal.parallel import MemoryBudget
 from congeal.report.changes import write_changes_report
 from congeal.report.summary import Summary
-from congeal.runs.folder import RunFolder, fingerprint
+from congeal.runs.folder import RunFolder
 from congeal.runs.output import OutputSettings, deliver, record_of
 from congeal.runs.runner import Job, Outputs, RunOptions, start_run
+from congeal.runs.settings import stored
 from congeal.text import named
 
 if TYPE_CHECKING:
@@ -51,17 +53,9 @@ class CompareCommand:
             as_picture(before)  # One clear error, and not the same one in every record.
         ignored = None if self.mask is None else as_mask(self.mask)
         job = _Job(self.settings, visits.partners, ignored, self._model(), ImageWriter(out.absolute(), self.output))
-        stored = {
-            "before": before.resolve(),
-            "input": visits.sources[0].root.resolve(),
-            **asdict(self.settings),
-            "unit": self.unit,
-            "mask": fingerprint(self.mask),
-            "model": fingerprint(self.model),
-            **asdict(self.output),
-        }
+        settings = {"before": before.resolve(), "input": visits.sources[0].root.resolve(), **stored(self)}
         inputs = [before, *afters, self.mask, self.model, *{each.path for each in visits.partners.values()}]
-        with start_run(options, "compare", stored, inputs, visits.sources, extensible=True) as runner:
+        with start_run(options, "compare", settings, inputs, visits.sources, extensible=True) as runner:
             runner.folder.reserve(REGIONS)
             runner.folder.found = {"missing": visits.missing}
             runner.folder.begin()
@@ -118,12 +112,12 @@ class _Job(Job):
         except ImageError as error:
             raise ImageError(f"its BEFORE cannot be used: {error}", error.code) from error
         with _PIXELS_AT_ONCE.taken(before.size[0] * before.size[1]):
-            after, model = read_picture(source.path), None if self.model is None else self.model.model
-            verdict, changes = compare_pair(before, after, self.ignored, model, self.settings)
-        record = record_of(source.name, verdict, after.size, before.size)
+            image, model = open_image(source.path), None if self.model is None else self.model.model
+            verdict, changes = compare_pair(before, image.flattened(), self.ignored, model, self.settings)
+        record = record_of(source.name, verdict, image.header.size, before.size)
         if changes is None:
             return Outputs([record], {})
         record = replace(record, regions=tuple(changes.regions), compared=round(float(changes.compared.mean()), 4))
         mask = self.writer.write_mask(f"{CHANGES}/{source.name}.png", changes.changed)
-        records, files = deliver(self.writer, source, after, record)
+        records, files = deliver(self.writer, source, image, record)
         return Outputs(records, files | mask)

@@ -9,8 +9,8 @@ from heapq import nsmallest
 from pathlib import Path, PurePosixPath
 
 from congeal.errors import ImageError, InputError
-from congeal.geometry.mapping import Moves
 from congeal.geometry.transform import Transform
+from congeal.image.moved import Moves
 from congeal.io.listing import natural_key, without_suffix
 from congeal.io.results.layout import read_records, read_run
 from congeal.io.results.records import Record, as_cell
@@ -41,7 +41,7 @@ class EarlierRun:
             for alias in without_suffix(record.file), record.output:
                 self._aliases[alias or ""].add(record.file)
         self.is_sequence = "reference_frame" in self._found
-        self.is_stack = self.is_sequence and len(self.files) == 1
+        self.is_stack = self.is_sequence and len(self.files) == 1 < len(self.frames())  # Its frames are in one file.
 
     def records_for(self, name: str, *, alone: bool, path: Path | None = None) -> list[Record]:
         """Those of the file with that name, whatever its suffix. A file `alone` may take the only ones that fit.
@@ -76,11 +76,12 @@ class EarlierRun:
         return self._aliases.get(name) or self._aliases.get(without_suffix(name), set())
 
     def reference(self, name: str) -> Record | None:
-        """A record for the image that the run's were laid on, if that is the one named and it has none of its own."""
+        """A record for the run's reference, if that is the file named and it has no record of its own."""
         found = self._found.get("reference")
         if found is None or name in self.files or PurePosixPath(name).name != found["file"]:
             return None
-        return Record(name, "ok", input_size=tuple(found["size"]), mapping=Transform.translation(*found["origin"]))
+        sizes = tuple(found["size"]), tuple(self._found["size"])
+        return Record(name, "ok", None, None, *sizes, Transform.translation(*found["origin"]))
 
     def frames(self) -> list[Record]:
         """A sequence's records, series by series and in order of time."""
@@ -106,8 +107,7 @@ def reversed_record(record: Record) -> Record:
         return record
     mapping, guess = (None if each is None else each.inverse() for each in (record.mapping, record.best_guess))
     record = replace(record, mapping=mapping, best_guess=guess, input_size=record.size, size=record.input_size)
-    shift_z = record.shift_z and -record.shift_z
-    return replace(record, shift_z=shift_z, input_depth=record.depth, depth=record.input_depth)
+    return replace(record, input_depth=record.depth, depth=record.input_depth)
 
 
 def without_transform(record: Record) -> Record:

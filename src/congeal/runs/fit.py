@@ -14,10 +14,11 @@ from congeal.collection.model import Model
 from congeal.collection.settings import FitSettings
 from congeal.collection.storage import save_model
 from congeal.errors import InputError
+from congeal.io.arrays import as_mask, as_picture, as_region
 from congeal.io.atomic import beside
-from congeal.io.formats.pillow import as_mask, as_picture, as_region, read_picture
 from congeal.io.listing import Source, list_images
 from congeal.io.models import is_model
+from congeal.io.reading import read_picture
 from congeal.io.results.layout import MODEL
 from congeal.parallel import limited_to
 from congeal.progress import SILENT, Progress
@@ -42,7 +43,7 @@ class FitOptions:
     ) -> Model:
         """A stopped fit carries on from `checkpoint`. The caller removes that once the model is safe."""
         guides = Guides(
-            None if self.reference is None else as_picture(self.reference)[0],
+            None if self.reference is None else as_picture(self.reference),
             None if self.mask is None else as_mask(self.mask),
             None if self.datum is None else as_region(self.datum),
         )

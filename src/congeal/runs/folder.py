@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import shutil
 import zlib
@@ -15,19 +14,17 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from congeal.errors import InputError, RunError
-from congeal.io.atomic import remove, size_of, write_whole
-from congeal.io.formats.pillow import is_zarr
+from congeal.io.atomic import remove, size_of
+from congeal.io.formats.table import is_zarr
 from congeal.io.listing import STATE_FOLDER, Source, identity
 from congeal.io.results import layout as results
-from congeal.io.results.journal import Checksum, Entry, Journal, stamp_of
+from congeal.io.results.journal import Checksum, Entry, Journal
 from congeal.io.results.records import Record
 from congeal.runs import protection
 
 CHECKPOINT = f"{STATE_FOLDER}/fit"
 
 _UNFLUSHED_SECONDS = 120  # A power cut can spoil what was written this long before it, whatever its size.
-_GONE = "the input is no longer among those given, and its earlier output is kept"
-_KEPT = "its earlier output is kept"
 _SUMMARIES = (results.RECORDS, results.TABLE, results.REPORT)
 
 
@@ -64,8 +61,9 @@ class RunFolder:
             self._journal.clear()
             self._remove([results.MODEL] if _has_learned(earlier) else [])
         self._remove([*_SUMMARIES, *([results.REGIONS] if _has_regions(earlier) else [])])
-        write_whole(self.path / protection.BEGUN, json.dumps([source.name for source in self._sources]).encode())
-        results.write_run(self.path, self.command, self.settings, self.found, None)
+        results.write_run(
+            self.path, self.command, self.settings, self.found, None, [each.name for each in self._sources]
+        )
 
     def require_earlier_inputs(self, unreadable: Collection[str] = ()) -> None:
         """Before a resumed run starts afresh: refuse if that would remove an output that cannot be made again."""
@@ -101,7 +99,9 @@ class RunFolder:
         earlier = self._journal.get(entry.name)
         if earlier and earlier.outputs and any(record.status == "error" for record in entry.records):
             # The input is gone or damaged, so that output may be the only good copy.
-            entry = replace(entry, records=[each.noting(_KEPT) for each in entry.records], outputs=earlier.outputs)
+            entry = replace(
+                entry, records=[each.noting("output_kept") for each in entry.records], outputs=earlier.outputs
+            )
         self._remove(self._outputs(entry.name) - entry.outputs.keys())
         self._journal.add(entry)
 
@@ -110,18 +110,17 @@ class RunFolder:
         present = set(names)
         absent = [name for name in self._journal if name not in present] if keep_absent else []
 
-        format = 1
-
         def records() -> Iterator[Record]:
-            nonlocal format
             for name in [*names, *absent]:
                 if (entry := self._journal.get(name)) and (name in present or entry.outputs):
-                    format = 2 if any(record.needs_format_2 for record in entry.records) else format
-                    yield from entry.records if name in present else (replace(r, note=_GONE) for r in entry.records)
+                    yield from (
+                        entry.records
+                        if name in present
+                        else (replace(r, note=None).noting("input_gone") for r in entry.records)
+                    )
 
         counts = results.write_records(self.path, records())
-        results.write_run(self.path, self.command, self.settings, self.found, counts, format=format)
-        (self.path / protection.BEGUN).unlink(missing_ok=True)
+        results.write_run(self.path, self.command, self.settings, self.found, counts)
 
     def _is_whole(self, path: Path, checksum: Checksum) -> bool:
         if not path.exists() or size_of(path) != checksum.size:
@@ -189,24 +188,6 @@ def claim(
             raise
 
 
-def fingerprint(path: Path | None) -> dict[str, str] | None:
-    """A file as a setting: a run cannot be carried on once its content has changed."""
-    if path is None:
-        return None
-    if is_zarr(path):
-        return {"name": path.name, "stamp": stamp_of(path)}
-    try:
-        with path.open("rb") as file:
-            return {"name": path.name, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-
-
-def fingerprint_of_all(sources: Sequence[Source]) -> str:
-    """The same for many files, by their names, sizes and times of change."""
-    return hashlib.sha256(json.dumps([(each.name, stamp_of(each.path)) for each in sources]).encode()).hexdigest()
-
-
 def _carries_on(path: Path, command: str, settings: dict[str, Any], free: list[str]) -> bool:
     """Whether `path` holds this same run. Raises if it holds another, unless only the `free` settings differ."""
     run = results.read_run(path)
@@ -215,8 +196,8 @@ def _carries_on(path: Path, command: str, settings: dict[str, Any], free: list[s
             raise InputError(f"{path} holds files that congeal did not make; choose another folder, or add --overwrite")
         return False
     before = run.get("settings", {}) | {"command": run.get("command")}
-    before.setdefault("strip_metadata", False)  # An earlier release had no such setting.
-    changed = [name for name, value in ({"command": command} | settings).items() if before.get(name) != value]
+    now = {"command": command} | settings
+    changed = [name for name in now | before if before.get(name) != now.get(name)]
     if fixed := [name for name in changed if name not in free]:
         keep = f" (and --model {path / results.MODEL}, to keep its pose)" if _has_learned(run) else ""
         raise InputError(

@@ -2,54 +2,48 @@
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from congeal.geometry.mapping import Moves, Placement
+from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, centre
+from congeal.geometry.volume import with_z
+from congeal.image.moved import Moves
 from congeal.io.results.records import Record
-from congeal.runs.output import GUESSED
+from congeal.runs.register import Rejected
 
-Rejected = Literal["copy", "blank", "interpolate", "best-guess"]
-
-_NOTES = {
-    "copy": "the motion is unknown, so the frame was copied unmoved",
-    "blank": "the motion is unknown, so the frame was left blank",
-    "interpolate": "the motion is unknown, so the frame was moved as its neighbours suggest",
-}
+_NOTES = {"copy": "copied", "blank": "left_blank", "interpolate": "interpolated", "best-guess": "guessed"}
 
 
 def noted(records: Sequence[Record], rejected: Rejected) -> list[Record]:
     """The records, with what was done about each rejected frame."""
 
-    def note(record: Record) -> str:
-        if rejected == "best-guess":
-            return _NOTES["copy"] if record.best_guess is None else GUESSED
-        return _NOTES[rejected]
+    def code(record: Record) -> str:
+        return _NOTES["copy" if rejected == "best-guess" and record.best_guess is None else rejected]
 
-    return [each.noting(note(each)) if each.status == "rejected" else each for each in records]
+    return [each.noting(code(each), what="frame") if each.status == "rejected" else each for each in records]
 
 
-def placements(records: Sequence[Record], rejected: Rejected, unmoved: Transform) -> list[Placement | None]:
-    """The placement that each frame is drawn with, in order of time; None for a blank one."""
+def mappings(records: Sequence[Record], rejected: Rejected, unmoved: Transform) -> list[Mapping | None]:
+    """The mapping that each frame is drawn with, in order of time; None for a blank one."""
     good = [index for index, record in enumerate(records) if record.ok]
 
-    def stand_in(index: int) -> Placement | None:
+    def stand_in(index: int) -> Mapping | None:
         if rejected == "blank":
             return None
         if rejected == "best-guess":
-            return Placement(records[index].best_guess or unmoved)
+            return records[index].best_guess or unmoved
         if rejected == "copy" or not good:
-            return Placement(unmoved)
+            return unmoved
         after = int(np.searchsorted(good, index))
         first, last = good[max(after - 1, 0)], good[min(after, len(good) - 1)]
         return _between(records[first], records[last], 0 if first == last else (index - first) / (last - first))
 
-    return [record.placement or stand_in(index) for index, record in enumerate(records)]
+    return [record.mapping or stand_in(index) for index, record in enumerate(records)]
 
 
-def _between(first: Record, last: Record, share: float) -> Placement:
+def _between(first: Record, last: Record, share: float) -> Mapping:
     """Part of the way from one frame's global motion to another's, rotating about the frame's centre."""
     assert first.mapping and last.mapping and first.input_size
     start, end = Transform(first.mapping.matrix), Transform(last.mapping.matrix)
@@ -57,7 +51,7 @@ def _between(first: Record, last: Record, share: float) -> Placement:
     unturned = end @ Transform.similarity(-turn, center=middle)
     blend = Transform((1 - share) * start.matrix + share * unturned.matrix)
     shift_z = (1 - share) * (first.shift_z or 0) + share * (last.shift_z or 0)
-    return Placement(blend @ Transform.similarity(share * turn, center=middle), shift_z)
+    return with_z(blend @ Transform.similarity(share * turn, center=middle), shift_z or None)
 
 
 def canvases(found: dict[str, Any]) -> list[dict[str, Any]]:
@@ -69,7 +63,7 @@ def moves_of(records: Sequence[Record], rejected: Rejected, found: dict[str, Any
     """For each series of a sequence, from all its records in order."""
     by_series = (list(own) for _, own in groupby(records, lambda record: record.series))
     return [
-        Moves(placements(own, rejected, Transform.translation(*canvas["origin"])), tuple(canvas["size"]))
+        Moves(mappings(own, rejected, Transform.translation(*canvas["origin"])), tuple(canvas["size"]))
         for own, canvas in zip(by_series, canvases(found), strict=True)
     ]
 
@@ -77,6 +71,6 @@ def moves_of(records: Sequence[Record], rejected: Rejected, found: dict[str, Any
 def moves_for(file: Sequence[Record], moves: Sequence[Moves]) -> list[Moves]:
     """The part of a sequence's `moves` that belongs to the records of one file."""
     return [
-        moves[series or 0]._replace(placements=[moves[series or 0].placements[each.frame or 0] for each in own])
+        moves[series or 0]._replace(mappings=[moves[series or 0].mappings[each.frame or 0] for each in own])
         for series, own in groupby(file, lambda record: record.series)
     ]

@@ -8,21 +8,23 @@ import numpy as np
 
 from congeal.api.inspector import load_inspection_model, save_inspection_model
 from congeal.image.picture import Picture
+from congeal.image.views import InMemory
 from congeal.inspection.defects.learning import TrainingSet, learn
 from congeal.inspection.defects.model import InspectionModel
 from congeal.inspection.defects.settings import JudgingSettings, LearningSettings
 from congeal.inspection.defects.storage import PortableInspection
-from congeal.io.formats.pillow import as_mask, read_picture
-from congeal.io.formats.pillow_writing import encode
+from congeal.io.arrays import as_mask
+from congeal.io.formats.table import PNG
 from congeal.io.listing import Source, list_images, list_inputs
+from congeal.io.reading import open_image, read_picture
 from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.io.results.layout import MAPS, MODEL, REGIONS, write_regions
 from congeal.parallel import one_torch_thread
 from congeal.report.defects import write_defects_report
 from congeal.report.summary import Summary
-from congeal.runs.folder import fingerprint, fingerprint_of_all
 from congeal.runs.output import deliver, record_of
 from congeal.runs.runner import Job, Outputs, Runner, RunOptions, start_run
+from congeal.runs.settings import fingerprint, fingerprint_of_all, stored
 
 __all__ = ["InspectCommand", "JudgingSettings", "LearningSettings"]
 
@@ -69,9 +71,9 @@ class InspectCommand:
             "good": self.good and fingerprint_of_all(examples),
             **(learning if self.model_file is None else {}),
             "mask": fingerprint(self.mask),
-            **asdict(self.judging),
+            **stored(self.judging),
             "unit": self.unit,
-            **asdict(self.output),
+            **stored(self.output),
         }
 
     def _begin(self, runner: Runner, given: InspectionModel | None, examples: Sequence[Source]) -> InspectionModel:
@@ -102,7 +104,7 @@ class _Job(Job):
 
     def process(self, source: Source) -> Outputs:
         one_torch_thread()
-        model, picture = self.model.model, read_picture(source.path)
+        model, picture = self.model.model, (image := open_image(source.path)).flattened()
         verdict, finding = model.judge(picture, self.settings)
         record = record_of(source.name, verdict, picture.size, model.viewer.canvas(picture.size))
         if finding is None:
@@ -112,7 +114,6 @@ class _Job(Job):
             record, anomaly=finding.anomaly, verdict=outcome, regions=finding.regions, nearest=finding.nearest
         )
         percent = Picture((100 * finding.heat()).clip(0, 255).round().astype(np.uint8)[..., None])
-        name = f"{MAPS}/{source.name}.png"
-        heat_map = self.writer.write_file(name, encode(percent, name)[1])
-        records, files = deliver(self.writer, source, picture, record)
+        heat_map = self.writer.write_images(f"{MAPS}/{source.name}.png", [InMemory.of(percent)], PNG)
+        records, files = deliver(self.writer, source, image, record)
         return Outputs(records, files | heat_map)

@@ -1,23 +1,24 @@
 """`congeal apply --from`: what was marked on one image, carried to all through their common frame."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from congeal.errors import ImageError, InputError
-from congeal.image.picture import Picture
-from congeal.io.formats.pillow import read_picture
+from congeal.image.lazy import Image
+from congeal.io.formats.table import Reading
 from congeal.io.listing import Source
 from congeal.io.points import read_points
+from congeal.io.reading import open_image
 from congeal.io.results.images import ImageWriter
 from congeal.io.results.layout import RECORDS
 from congeal.io.results.records import Record
 from congeal.report.applied import write_marks_report
 from congeal.report.summary import Summary
 from congeal.runs.earlier import EarlierRun, without_transform
-from congeal.runs.folder import fingerprint
 from congeal.runs.output import OutputSettings, deliver
 from congeal.runs.points import MovedPoints, require_pixels, write_table
 from congeal.runs.runner import Job, Outputs, RunOptions, start_run
+from congeal.runs.settings import fingerprint, stored
 
 
 def carry_points(run: Path, path: Path, marked: str, out: Path, *, overwrite: bool) -> MovedPoints:
@@ -42,17 +43,17 @@ def carry_mask(run: Path, path: Path, marked: str, options: RunOptions, *, strip
     earlier = EarlierRun(run)
     own, records = _from_marked(earlier, marked)
     try:
-        mask = read_picture(path, labels=True)
+        mask = open_image(path, Reading(labels=True))
     except ImageError as error:
         raise InputError(f"{path}: {error}") from error
-    if mask.size != own.input_size:
-        raise InputError(f"{path} is {mask.size[0]}x{mask.size[1]}, which is not the size of {own.file}")
+    if (size := mask.header.size) != own.input_size:
+        raise InputError(f"{path} is {size[0]}x{size[1]}, which is not the size of {own.file}")
     output = OutputSettings(
-        "tiff" if mask.metadata.format == "TIFF" else "png", "nearest", strip_metadata=strip_metadata
+        "nearest", format="tiff" if mask.header.metadata.format == "TIFF" else "png", strip_metadata=strip_metadata
     )
     inputs = Path(earlier.settings.get("input", run))
     sources = [Source(inputs, record.file) for record in records]
-    settings = {"run": fingerprint(run / RECORDS), "input": fingerprint(path), "from": own.file, **asdict(output)}
+    settings = {"run": fingerprint(run / RECORDS), "input": fingerprint(path), "from": own.file, **stored(output)}
     with start_run(options, "apply", settings, [path, run], sources) as runner:
         runner.folder.begin()
         writer = ImageWriter(options.out.absolute(), output)
@@ -63,7 +64,7 @@ def carry_mask(run: Path, path: Path, marked: str, options: RunOptions, *, strip
 
 @dataclass(frozen=True)
 class _Job(Job):
-    mask: Picture
+    mask: Image
     records: dict[str, Record]
     writer: ImageWriter
 

@@ -8,46 +8,54 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from congeal.errors import ImageError, InputError
-from congeal.geometry.mapping import Moves
-from congeal.image.views import Joined, separate_channels
 from congeal.image.description import Channel
-from congeal.image.lazy import Series
+from congeal.image.lazy import Image
+from congeal.image.moved import Moved, Moves
+from congeal.image.views import Joined, separate_channels
+from congeal.io.formats.table import OME_TIFF, OME_ZARR, Reading
 from congeal.io.listing import Source
-from congeal.image.moved import Moved
-from congeal.io.writing import OME_TIFF, OME_ZARR, write_file
+from congeal.io.reading import open_images
 from congeal.io.results.images import ImageWriter
 from congeal.io.results.journal import Checksum
 from congeal.io.results.layout import MERGED
 from congeal.progress import log
-from congeal.runs.pairs import PairMatcher
 from congeal.runs.runner import Runner
 
 
 class _Round(NamedTuple):
     name: str
-    series: list[Series]  # On the canvas.
+    images: Sequence[Image]  # Each stage position, on its canvas.
 
 
 def merge_rounds(
-    runner: Runner, matcher: PairMatcher, canvases: Sequence[Moves], sources: Sequence[Source], writer: ImageWriter
+    runner: Runner,
+    reference: str,
+    placed: Sequence[Image],
+    sources: Sequence[Source],
+    how: Reading,
+    writer: ImageWriter,
 ) -> None:
-    """Write the reference and every aligned round. A position that was rejected in a round has blank channels there."""
+    """Write the reference's `placed` images and every aligned round. A rejected position has blank channels."""
     entries = [(source, entry) for source in sources if (entry := runner.folder.entry(source.name))]
     aligned = [(source, entry) for source, entry in entries if any(record.ok for record in entry.records)]
     if left_out := [source.name for source, entry in entries if not any(record.ok for record in entry.records)]:
         log.warning("The merged file lacks what was not aligned: %s.", ", ".join(left_out))
-    name = f"{MERGED}/{MERGED}{OME_ZARR if writer.settings.format == 'zarr' else OME_TIFF}"
+    format = OME_ZARR if writer.settings.format == "zarr" else OME_TIFF
+    name = f"{MERGED}/{MERGED}{format.suffixes[0]}"
 
     def write() -> dict[str, Checksum]:
-        own = zip(matcher.reference.series, canvases, strict=True)
-        rounds = [_Round(matcher.reference.path.name, [Moved(series, moves, writer) for series, moves in own])]
+        rounds = [_Round(reference, placed)]
         for source, entry in aligned:
-            if len(entry.records) != len(canvases):
+            if len(entry.records) != len(placed):
                 raise InputError(f"{source.name} has more positions than the reference, so they cannot be merged")
-            placed = zip(matcher.open(source.path), entry.records, canvases, strict=True)
-            moved = (Moved(each, Moves([r.placement], canvas.size, r.depth), writer) for each, r, canvas in placed)
-            rounds.append(_Round(source.name, list(moved)))
-        return write_file(writer, name, [_merged(rounds, place) for place in range(len(canvases))], runner.progress)
+            moves = (
+                Moves([r.mapping], each.header.size, r.depth) for r, each in zip(entry.records, placed, strict=True)
+            )
+            images = zip(open_images(source.path, how), moves, strict=True)
+            rounds.append(_Round(source.name, [Moved(image, own, writer.settings) for image, own in images]))
+        return writer.write_images(
+            name, [_merged(rounds, place) for place in range(len(placed))], format, runner.progress
+        )
 
     stamp = hashlib.sha256(repr([(entry.name, entry.stamp) for _, entry in aligned]).encode()).hexdigest()
     try:
@@ -57,8 +65,8 @@ def merge_rounds(
     runner.folder.found["merged"] = name
 
 
-def _merged(rounds: Sequence[_Round], place: int) -> Series:
-    parts = [each.series[place] for each in rounds]
+def _merged(rounds: Sequence[_Round], place: int) -> Image:
+    parts = [each.images[place] for each in rounds]
     first = parts[0].header
     for each, part in zip(rounds, parts, strict=True):
         if (counts := part.header.counts)[::2] != first.counts[::2]:
@@ -67,9 +75,8 @@ def _merged(rounds: Sequence[_Round], place: int) -> Series:
                 f"and the reference has {first.counts.time} of {first.counts.z}"
             )
     channels = _named([(each.name, separate_channels(part.header)) for each, part in zip(rounds, parts, strict=True)])
-    joined = Joined(parts, replace(first.description, name=first.description.name or MERGED, channels=channels))
-    joined.header = replace(joined.header, pyramidal=True)
-    return joined
+    description = replace(first.description, name=first.description.name or MERGED, channels=channels)
+    return Joined(parts, description, pyramidal=True)
 
 
 def _named(rounds: Sequence[tuple[str, Sequence[Channel]]]) -> tuple[Channel, ...]:

@@ -1,121 +1,194 @@
-"""Matching the series of each moving file with those of the reference."""
+"""`congeal register` on a reference and moving images."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from congeal.errors import ImageError, InputError
+from congeal.errors import BlankReferenceError, ImageError, InputError
 from congeal.geometry.arrays import Mask, Size
-from congeal.image.views import PictureSeries
-from congeal.image.pyramid import Pyramid
-from congeal.image.lazy import Series
-from congeal.io.formats.pillow import warn_of_pages
-from congeal.io.formats.axes import unknown_axes_error
-from congeal.io.reading import ImageFile
+from congeal.geometry.transform import Transform
+from congeal.image.lazy import Image
+from congeal.image.moved import Moved, Moves
+from congeal.io.formats.table import Reading
+from congeal.io.listing import Source, absolute, list_inputs, without_found
+from congeal.io.reading import open_images
+from congeal.io.results.images import ImageWriter
+from congeal.io.results.journal import Entry, stamp_of
+from congeal.io.results.layout import REFERENCE
 from congeal.io.results.records import Record
+from congeal.parallel import workers_for
 from congeal.progress import SILENT, Progress
-from congeal.registration.engine import register_images
-from congeal.registration.framing import Framing
-from congeal.registration.pair.matrix import check_reference
-from congeal.registration.series import Matching, View, output_depth
-from congeal.registration.volume.sequence import require_depth
-from congeal.runs.output import record_of
-from congeal.runs.register_settings import RegisterSettings
-from congeal.verdict import Verdict
-
-_FIRST_TIME_POINT = "every time point is moved as the first one is"
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """What was found for one series, in the pixels of its reference."""
-
-    verdict: Verdict
-    input_size: Size
-    size: Size
-    series: int | None
-    depths: tuple[int, int] | None  # The input's planes and the output's, if it moves along Z.
-
-    def record(self, name: str, framing: Framing | None = None) -> Record:
-        verdict, size = (self.verdict, self.size) if framing is None else (framing.placed(self.verdict), framing.size)
-        input_depth, depth = self.depths if self.depths and verdict.ok else (None, None)
-        record = record_of(name, verdict, self.input_size, size)
-        return replace(record, series=self.series, input_depth=input_depth, depth=depth)
+from congeal.registration.framing import Framing, frame
+from congeal.registration.pipeline import Result, register, require_reference
+from congeal.registration.subject import Subject
+from congeal.report.pairs import write_pairs_report
+from congeal.report.scenes import LazyPicture
+from congeal.report.summary import Summary
+from congeal.runs.merging import merge_rounds
+from congeal.runs.output import deliver_positions, record_of
+from congeal.runs.register import RegisterCommand, reference_for
+from congeal.runs.runner import Job, Outputs, Runner, RunOptions, joint_stamp, start_run
+from congeal.runs.settings import stored
+from congeal.text import named
 
 
-@dataclass(frozen=True)
-class PairMatcher:
-    """A prepared reference. Its own pixels are read again only where its first overview is not enough."""
-
-    reference: ImageFile
-    settings: RegisterSettings
-    masks: tuple[Mask | None, Mask | None]  # Of the reference, and of the moving images.
-    whole: bool  # Whether every page of a file is needed.
-    first: Pyramid
-    sizes: list[Size]
-    has_slides: bool
-    is_flat: bool  # The reference is one plane, and `first` is all of it.
-    progress: Progress = SILENT
-
-    @classmethod
-    def on(cls, path: Path, settings: RegisterSettings, moving_mask: Mask | None, *, whole: bool) -> PairMatcher:
-        """Raises InputError if nothing could be laid on the file."""
-        file, mask = ImageFile(path, settings.axes, all_pages=settings.z_drift), settings.ignored()
-        try:
-            series = _checked(file.series, settings, whole=whole)
-            view = View(series[0], settings.channel(0), mask)
-            first = view.overview(view.step)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
-        if len(series) == 1:
-            check_reference(first, path)
-        if isinstance(series[0], PictureSeries) and (pages := series[0].whole.metadata.pages) > 1:
-            warn_of_pages(str(path), pages)
-        flat = len(series) == series[0].header.counts.z == view.step == 1
-        sizes, masks = [each.header.size for each in series], (mask, moving_mask)
-        return cls(replace(file) if flat else file, settings, masks, whole, first, sizes, view.step > 1, flat)
-
-    def open(self, path: Path) -> list[Series]:
-        """A moving file's series. Raises ImageError."""
-        series = replace(self.reference, path=path).series
-        if len(self.sizes) not in (1, len(series)):
-            counts = f"it has {len(series)} positions, and the reference has {len(self.sizes)}"
-            raise ImageError(counts, "size_mismatch")
-        return _checked(series, self.settings, whole=self.whole)
-
-    def match(self, series: Sequence[Series], place: int) -> list[Estimate]:
-        """For the series of the input in that place among the arguments. Raises ImageError."""
-        try:
-            views = [View(each, self.settings.channel(place), self.masks[1]) for each in series]
-            return [self._estimate(view, number if len(views) > 1 else None) for number, view in enumerate(views)]
-        except ImageError:
-            raise
-        except InputError as error:
-            raise ImageError(str(error), "no_channel") from error
-
-    def _estimate(self, moving: View, number: int | None) -> Estimate:
-        settings, header, depths = self.settings, moving.series.header, None
-        own = (number or 0) if len(self.sizes) > 1 else 0
-        if self.is_flat and moving.step == 1:
-            verdict = register_images(
-                self.first, moving.overview(1), settings.transform, settings.stiffness, settings.hints
-            )
+def register_pairs(command: RegisterCommand, moving: Sequence[Path], options: RunOptions) -> Summary:
+    """Register every moving image to the command's reference, and write the output folder."""
+    assert command.reference is not None
+    how = command.reading("Z" if command.settings.z_drift else "T")
+    how = replace(how, unnamed="") if command.merge and not command.settings.z_drift else how
+    references, (mask, moving_mask) = command.open_reference(how), command.masks()
+    first, several = Subject(references[0], command.channel_of(0), mask), len(references) > 1
+    with suppress(*[BlankReferenceError] * several):  # One empty position does not stop the others.
+        require_reference(first, command.settings, command.reference)
+    if several and command.settings.canvas != "reference":
+        raise InputError(
+            f"{command.reference} has several positions, and each keeps its own canvas; leave out --canvas"
+        )
+    sources = without_found(list_inputs(moving, options.out, microscopy=True), command.reference, moving)
+    # A slide's tiles fill the cores, and take long enough to need a progress bar of their own.
+    size, alone = first.image.header.size, first.step > 1 or first.image.header.is_slide
+    writer, places = ImageWriter(options.out.absolute(), command.output), _places(command, sources, moving)
+    job = _Job(command, how, references, first, moving_mask, places, writer, options.progress if alone else SILENT)
+    settings = {"input": sources[0].root.resolve(), **stored(command)}
+    inputs, workers = (*moving, command.reference, command.mask, command.moving_mask), 1 if alone else workers_for(size)
+    with start_run(options, "register", settings, inputs, sources) as runner:
+        if command.settings.canvas == "reference":
+            runner.folder.found = _found(command.reference, size, frame("reference", size, []))
+            runner.folder.begin()
         else:
-            reference = View(self.reference.series[own], settings.channel(0), self.masks[0])
-            matching = Matching(settings.transform, settings.stiffness, settings.hints, settings.z_drift)
-            prepared = reference.overview(reference.step) if own else self.first
-            verdict = matching.register(reference, prepared, moving, self.progress)
-            depths = (header.counts.z, output_depth(reference.series, moving.series)) if settings.z_drift else None
-        verdict = verdict.noting(_FIRST_TIME_POINT) if verdict.ok and header.counts.time > 1 else verdict
-        return Estimate(verdict, header.size, self.sizes[own], number, depths)
+            planned: dict[str, list[Record]] = defaultdict(list)
+            for record in runner.begin_with_plan(sources, partial(_plan, runner, job, sources, workers)):
+                planned[record.file].append(record)
+            job = replace(job, planned=planned)
+            name, format = writer.name_and_format(command.reference.name, placed := _on_canvas(runner, job))
+            runner.folder.add(
+                Entry("", "", [], writer.write_images(f"{REFERENCE}/{name}", placed, format, job.progress))
+            )
+        runner.process(job, sources, workers)
+        if command.merge:
+            merge_rounds(runner, command.reference.name, _on_canvas(runner, job), sources, how, writer)
+        runner.finish(sources)
+        return _report(options.out, job, sources[0].root, named(moving))
 
 
-def _checked(series: list[Series], settings: RegisterSettings, *, whole: bool) -> list[Series]:
-    for each in series:
-        if whole and isinstance(each, PictureSeries) and (pages := each.whole.metadata.pages) > 1:
-            raise unknown_axes_error([pages])
-        if settings.z_drift:
-            require_depth(each.volume(None), "it")
-    return series
+@dataclass(frozen=True)
+class _Job(Job):
+    """Registers and writes inputs. Where the canvas depends on all of them, their records are `planned` first."""
+
+    command: RegisterCommand
+    how: Reading
+    references: list[Image]
+    first: Subject  # The first of those, which is prepared only once.
+    moving_mask: Mask | None
+    places: dict[str, int]
+    writer: ImageWriter
+    progress: Progress
+    planned: dict[str, list[Record]] | None = None
+
+    task = "Registering"
+
+    def stamp(self, source: Source) -> str:
+        return stamp_of(source.path) if self.planned is None else joint_stamp(source, len(self.planned))
+
+    def process(self, source: Source) -> Outputs:
+        if self.planned is not None and self.planned[source.name][0].status == "error":
+            return Outputs(self.planned[source.name], {})
+        images = open_images(source.path, self.how)
+        records = self.planned[source.name] if self.planned else self.records(source, self._results(source, images))
+        if self.command.transforms_only:
+            return Outputs(records, {})
+        guessing = self.command.rejected == "best-guess"
+        return deliver_positions(self.writer, source, images, records, guessing=guessing, progress=self.progress)
+
+    def estimate(self, source: Source) -> list[Result] | ImageError:
+        try:
+            return self._results(source, open_images(source.path, self.how))
+        except ImageError as error:
+            return error.with_traceback(None)  # A traceback would keep the pixels in memory.
+
+    def records(self, source: Source, results: Sequence[Result], size: Size | None = None) -> list[Record]:
+        """One for each stage position, on a canvas of `size` or else on its reference's."""
+        records = []
+        for number, result in enumerate(results):
+            canvas = size or reference_for(number, len(results), self.references).header.size
+            record = record_of(source.name, result.verdict, result.input_size, canvas)
+            series, (input_depth, depth) = number if len(results) > 1 else None, result.depths or (None, None)
+            records.append(replace(record, series=series, input_depth=input_depth, depth=depth))
+        return records
+
+    def _results(self, source: Source, images: Sequence[Image]) -> list[Result]:
+        channel, results = self.command.channel_of(self.places.get(source.name, 0)), []
+        for number, image in enumerate(images):
+            own = reference_for(number, len(images), self.references)
+            reference = self.first if own is self.first.image else replace(self.first, image=own)
+            results.append(
+                register(reference, Subject(image, channel, self.moving_mask), self.command.settings, self.progress)
+            )
+        return results
+
+
+def _places(command: RegisterCommand, sources: Sequence[Source], moving: Sequence[Path]) -> dict[str, int]:
+    """Where among the arguments each input was given, if that chooses its channel. The reference has place 0."""
+    if not isinstance(command.channel, tuple):
+        return {}
+    given = {absolute(path): place for place, path in enumerate(moving, 1)}
+    paths = ((source.name, absolute(source.path)) for source in sources)
+    return {name: next(given[each] for each in (path, *path.parents) if each in given) for name, path in paths}
+
+
+def _plan(runner: Runner, job: _Job, sources: Sequence[Source], workers: int) -> list[Record]:
+    """Register every image, and find the canvas that they share."""
+    runner.progress.begin("Finding the canvas", len(sources))
+    estimates, header = [], job.first.image.header
+    for estimate in runner.map(job.estimate, sources, workers):
+        estimates.append(estimate)
+        runner.progress.advance()
+    found = [(each.verdict, each.input_size) for results in estimates if isinstance(results, list) for each in results]
+    framing = frame(job.command.settings.canvas, header.size, found, tiled=header.is_slide)
+    assert job.command.reference is not None
+    runner.folder.found, records = _found(job.command.reference, header.size, framing), []
+    for source, results in zip(sources, estimates, strict=True):
+        if isinstance(results, ImageError):
+            records.append(Record.failed(source.name, results))
+        else:
+            records += job.records(source, [each.placed(framing) for each in results], framing.size)
+    return records
+
+
+def _found(reference: Path, size: Size, framing: Framing) -> dict[str, Any]:
+    origin = framing.from_reference.shift
+    return {"reference": {"file": reference.name, "size": size, "origin": origin}, "size": framing.size}
+
+
+def _on_canvas(runner: Runner, job: _Job) -> list[Moved]:
+    """Each position of the reference on its canvas."""
+    found = runner.folder.found
+    sizes = [tuple(found["size"]), *(each.header.size for each in job.references[1:])]
+    shift = Transform.translation(*found["reference"]["origin"])
+    return [
+        Moved(image, Moves([shift], size), job.writer.settings)
+        for image, size in zip(job.references, sizes, strict=True)
+    ]
+
+
+def _report(out: Path, job: _Job, folder: Path, name: str) -> Summary:
+    """It shows the channels that were matched."""
+    command = job.command
+    assert command.reference is not None
+
+    def picture_of(record: Record) -> LazyPicture:
+        channel = command.channel_of(job.places.get(record.file, 0))
+        return LazyPicture.of_file(folder / record.file, record.series, job.how, channel)
+
+    references = [
+        (LazyPicture.of_file(command.reference, number, job.how, command.channel_of(0)), image.header.size)
+        for number, image in enumerate(job.references)
+    ]
+    return write_pairs_report(out, name, picture_of, references, written=not command.transforms_only)

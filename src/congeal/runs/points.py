@@ -6,9 +6,11 @@ from functools import cache
 from pathlib import Path
 
 from congeal.errors import ImageError, InputError
+from congeal.image.lazy import Header
 from congeal.io.atomic import write_whole
 from congeal.io.listing import identity
 from congeal.io.points import POINT_SUFFIXES, Point, PointTable, read_points
+from congeal.io.reading import open_images
 from congeal.io.results.records import Record
 from congeal.progress import log
 from congeal.runs.earlier import EarlierRun, reversed_record
@@ -44,13 +46,15 @@ def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrit
         raise InputError(f"{path}: the run has {len(earlier.files)} files, so the table needs a column named file")
     if earlier.is_stack and "frame" not in table.columns:
         raise InputError(f"{path}: the run is of a stack, so the table needs a column named frame, counted from 0")
-    frames = {(each.series, each.frame): each for each in records} if earlier.is_sequence else {}
+    frames = {(each.series, each.frame): each for each in records} if has["frame"] and "frame" in table.columns else {}
 
     require_pixels(table, path, earlier, list(earlier.files)[:1])
 
     @cache
     def named(cell: str) -> list[Record]:
-        return earlier.records_for(earlier.name_in(cell), alone=len(earlier.files) > 1 or not cell)
+        if (reference := earlier.reference(name := earlier.name_in(cell))) is not None:
+            return [reference]
+        return earlier.records_for(name, alone=len(earlier.files) > 1 or not cell)
 
     def record_for(point: Point) -> Record:
         by_frame = earlier.is_stack or (frames and point.file is None)
@@ -71,8 +75,9 @@ def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrit
             record = reversed_record(record_for(point)) if inverse else record_for(point)
             if record.mapping is None:
                 raise ImageError(f"the run has no transform for it: {record.reason}")
-            z = [] if point.z is None else [point.z + (record.shift_z or 0)]
-            moved[-1] = None if point.xy is None else [*record.mapping.apply(point.xy), *z]
+            if point.xy is not None:
+                z = [] if point.z is None or record.shift_z is None else [point.z]
+                moved[-1] = record.mapping.apply([*point.xy, *z]).tolist()
         except ImageError as error:
             faults[point.line] = f"{point.file}: {error}" if point.file else str(error)
     return MovedPoints(write_table(table.encode(moved), path, out, overwrite=overwrite), len(moved), faults)
@@ -84,18 +89,21 @@ def require_pixels(table: PointTable, path: Path, earlier: EarlierRun, files: li
         if earlier.is_sequence and "Frame" in table.above[-1] and all(point.frame for point in table.points):
             log.warning("Frame is counted from 0. If this table counts from 1, subtract 1 from that column.")
         return
-    from congeal.io.formats.tiff.pixels import open_tiff_file
-    from congeal.io.formats.tiff.layout import is_calibrated
-
     root = Path(earlier.settings.get("input", ""))
     for image in (root if earlier.is_stack else root / file for file in files):
-        with suppress(ImageError), open_tiff_file(image) as file:
-            if is_calibrated(file):
+        with suppress(ImageError):
+            if _has_scale(open_images(image)[0].header):
                 raise InputError(
                     f"{path} is from ImageJ, and {image.name} has a pixel size, so X and Y may not be pixels; measure "
                     "without the scale, then name the columns x, y and frame, with frames counted from 0"
                 )
     log.warning("The table is read as ImageJ's: X and Y are taken as pixels, and frames count from 1.")
+
+
+def _has_scale(header: Header) -> bool:
+    """Whether ImageJ would measure in other units than pixels. It ignores the dpi of formats other than TIFF."""
+    resolution = header.metadata.resolution if header.metadata.format == "TIFF" else None
+    return bool(header.description.calibration.x) or (resolution is not None and resolution[:2] != (1, 1))
 
 
 def write_table(content: bytes, path: Path, out: Path, *, overwrite: bool) -> Path:

@@ -1,15 +1,14 @@
 """The checks that keep a run from replacing or removing an input, or a file that congeal did not write."""
 
-import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from congeal.errors import ImageError, InputError
+from congeal.image.lazy import Box, Image, Index
 from congeal.io.atomic import size_of
-from congeal.io.formats.pillow import read_picture
-from congeal.io.formats.pillow_writing import ADDED_SUFFIXES
-from congeal.io.listing import STATE_FOLDER, Source, identity, walk, without_suffix
+from congeal.io.listing import Source, identity, walk, without_suffix
+from congeal.io.reading import open_images
 from congeal.io.results.journal import Journal
 from congeal.io.results.layout import (
     CHANGES,
@@ -23,9 +22,9 @@ from congeal.io.results.layout import (
     read_records,
     read_run,
 )
+from congeal.io.writing import ADDED_SUFFIXES
 
 IMAGE_FOLDERS = (IMAGES, VALID, REFERENCE, CHANGES, MAPS, FIELDS, DISPLACEMENTS, MERGED)
-BEGUN = f"{STATE_FOLDER}/begun.json"  # The inputs of an unfinished run, whose outputs the journal may not list yet.
 
 
 def require_inputs_outside(out: Path, inputs: Iterable[Path]) -> None:
@@ -49,7 +48,7 @@ def require_own_images(out: Path, inputs: Sequence[Path], sources: Sequence[Sour
         name: each.size for entry in filter(None, map(journal.get, journal)) for name, each in entry.outputs.items()
     }
     wanted, references = {source.name.casefold() for source in sources}, {path.name.casefold() for path in inputs}
-    begun = _begun(out, sources, journal)
+    begun = _begun(out, journal)
     for name in present:
         folder, names = name.partition("/")[0], _input_names(name)
         if name in sizes:
@@ -73,20 +72,24 @@ def _is_another_image(path: Path, size: int) -> bool:
     try:
         if path.is_dir():
             return size_of(path) > size
-        return path.stat().st_size != size and read_picture(path, all_pages=True) is not None
+        return path.stat().st_size != size and all(map(_is_readable, open_images(path)))
     except (OSError, ImageError):
         return False
 
 
-def _begun(out: Path, sources: Sequence[Source], journal: Journal) -> set[str]:
+def _is_readable(image: Image) -> bool:
+    """Whether its last pixel can be read, which a file that was cut short has lost."""
+    (width, height), last = image.header.size, Index(*(count - 1 for count in image.header.counts))
+    return bool(image.read(last, Box(width - 1, height - 1, width, height)).size)
+
+
+def _begun(out: Path, journal: Journal) -> set[str]:
     """The inputs whose outputs congeal may have written, although the journal does not list them."""
     if (run := read_run(out)) is None:
         return set()
     if run["counts"] is not None:  # A folder that was copied without its hidden files has no journal.
         return set() if any(True for _ in journal) else {record.file for record in read_records(out)}
-    if (out / BEGUN).exists():
-        return set(json.loads((out / BEGUN).read_bytes()))
-    return {source.name for source in sources}  # An earlier release kept no such list.
+    return set(run["begun"])
 
 
 def _input_names(output: str) -> tuple[str, ...]:

@@ -1,175 +1,165 @@
-"""`congeal register` on a sequence."""
+"""`congeal register` on a sequence. It has two passes: find every frame's motion, and then write."""
 
-import math
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from congeal.errors import BlankReferenceError, ImageError, InputError
 from congeal.geometry.arrays import Size
-from congeal.geometry.mapping import Moves
 from congeal.geometry.transform import Transform
 from congeal.geometry.warp import check_size
-from congeal.image.description import ChannelChoice
-from congeal.image.picture import Picture
-from congeal.image.depth import Volume
-from congeal.io.listing import Source, is_folder
-from congeal.io.reading import ImageFile
-from congeal.io.results.images import ImageWriter, OutputSettings
+from congeal.image.lazy import Image
+from congeal.image.moved import Moves
+from congeal.image.views import Timeline
+from congeal.io.formats.table import Reading
+from congeal.io.listing import Source, is_folder, list_inputs
+from congeal.io.reading import open_frame, open_images, timeline_of_files, timelines_of
+from congeal.io.results.images import ImageWriter
 from congeal.io.results.records import Record
-from congeal.io.sequences.formats import Reading, open_sequence
-from congeal.io.sequences.frames import FrameSink, FrameSource, file_of
-from congeal.io.sequences.series import SeriesSource
+from congeal.io.writing import output_format, writable_size
 from congeal.parallel import workers_for
-from congeal.progress import Progress
-from congeal.registration.engine import frame_family, register_frames
+from congeal.progress import SILENT, Progress
 from congeal.registration.framing import frame
-from congeal.registration.sequence.frames import Frames
-from congeal.registration.sequence.smoothing import smooth_sequence
-from congeal.registration.sequence.solver import prepare
-from congeal.registration.sequence.tracking import Outcome
-from congeal.registration.volume.sequence import Volumes, along_z
+from congeal.registration.pipeline import Result, Stabilized, stabilize
+from congeal.registration.subject import Subject
 from congeal.report.sequence import write_sequence_report
 from congeal.report.summary import Summary
-from congeal.runs.folder import fingerprint
-from congeal.runs.frames import Rejected, moves_for, moves_of, noted
-from congeal.runs.output import outputs_of, record_of
-from congeal.runs.register_settings import RegisterSettings
+from congeal.runs.frames import moves_for, moves_of, noted
+from congeal.runs.output import record_of, written
+from congeal.runs.register import RegisterCommand, reference_for
 from congeal.runs.runner import Job, Outputs, Runner, RunOptions, joint_stamp, start_run
+from congeal.runs.settings import stored
 from congeal.verdict import BLANK, Verdict
 
 _FRAMES_FOR_PROCESSES = 100  # Fewer are done before the processes have started.
 
 
 @dataclass(frozen=True)
-class SequenceCommand:
-    """A run's settings, and its two passes: find every frame's motion, then write."""
+class _Input:
+    """A folder with a file for each frame, or one file with an image for each stage position."""
 
-    settings: RegisterSettings
-    reference_frame: int | None
-    reference: Path | None
-    rejected: Rejected
-    output: OutputSettings
-    smooth: float | None = None  # Seconds.
+    files: list[Source]
+    how: Reading
+    images: list[Image] | None  # Of the one file.
 
-    def __post_init__(self) -> None:
-        if self.smooth is None:
-            return
-        if not 0 < self.smooth < math.inf:
-            raise InputError(f"--smooth must be a number of seconds over 0, not {self.smooth:g}")
-        pinned = self.reference is not None or self.reference_frame is not None
-        if pinned or self.settings.z_drift or self.settings.transform == "nonrigid":
-            raise InputError("--smooth follows the camera, so it takes no reference, no --z-drift and no nonrigid")
-
-    def run(self, path: Path, options: RunOptions) -> Summary:
-        """Stabilise the frames in a file or a folder, and write the output folder."""
-        if self.reference is not None and is_folder(self.reference):
-            raise InputError(f"the reference must be one image, and {self.reference} is a folder")
-        how = Reading(self.settings.channel(0), self.settings.axes, for_zarr=self.output.format == "zarr")
-        with open_sequence(path, options.out, how) as series:
-            sink, files = series[0].sink(ImageWriter(options.out.absolute(), self.output)), series[0].files
-            inputs = path, self.settings.mask, self.reference
-            with start_run(options, "register", self._stored(path), inputs, files) as runner:
-                records = runner.begin_with_plan(files, partial(self._plan, runner, series, sink))
-                moves = moves_of(records, self.rejected, runner.folder.found)
-                runner.process(_Job(sink, records, moves, options.progress), files, workers_for(moves[0].size))
-                runner.finish(files)
-                given = None if self.reference is None else _Reference(self.reference, self.settings).picture()
-                return write_sequence_report(options.out, path.resolve().name, series, given)
-
-    def _stored(self, path: Path) -> dict[str, Any]:
-        return {
-            "input": path.resolve(),
-            **self.settings.stored(),
-            "reference_frame": self.reference_frame,
-            "reference": fingerprint(self.reference),
-            "rejected": self.rejected,
-            "smooth": self.smooth,
-            **asdict(self.output),
-        }
-
-    def _plan(self, runner: Runner, series: Sequence[FrameSource], sink: FrameSink) -> list[Record]:
-        """Each series is registered by itself, and has its own canvas."""
-        records, canvases, several = [], [], len(series) > 1
-        for number, frames in enumerate(series):
-            with runner.using_processes(__name__, worthwhile=len(frames) >= _FRAMES_FOR_PROCESSES):
-                anchor, size, outcomes = self._outcomes(runner, frames, among=series)
-            framing = frame(self.settings.canvas, size, [(each.verdict, each.size) for each in outcomes])
-            size = framing.size if framing.size == size else sink.canvas(framing.size)
-            canvases.append({"reference_frame": anchor, "origin": framing.from_reference.shift, "size": size})
-            stand_in = frames.stand_in if isinstance(frames, SeriesSource) else None
-            for index, outcome in enumerate(outcomes):
-                name = file_of(frames, index).name
-                if outcome.error is None:
-                    record = record_of(name, framing.placed(outcome.verdict), outcome.size, size, index)
-                    if stand_in:
-                        record = record.noting(f"the file has no time points, so its {stand_in} are the frames")
-                    records.append(replace(record, series=number if several else None))
-                elif len(frames.files) == len(frames) and not several:
-                    records.append(Record.failed(name, outcome.error, index))
-                else:  # A file of many frames cannot be written without one of them.
-                    raise ImageError(f"frame {index}: {outcome.error}")
-        runner.folder.found = canvases[0] | ({"series": canvases} if several else {})
-        return noted(records, self.rejected)
-
-    def _outcomes(
-        self, runner: Runner, source: FrameSource, among: Sequence[FrameSource]
-    ) -> tuple[int | None, Size, list[Outcome]]:
-        """The reference frame, the reference's size, and what was found for each frame."""
-        settings, progress = self.settings, runner.progress
-        frames = Frames(len(source), source.read, settings.ignored(), frame_family(settings.transform), settings.hints)
-        if self.smooth is not None:
-            if source.times is None:
-                raise InputError("--smooth needs a frame rate, as a video has, and this input stores none")
-            outcomes = smooth_sequence(frames, source.times, self.smooth, progress, runner.map)
-            return None, outcomes[0].size, outcomes
-        if len(source) == 1 < max(map(len, among)) and self.reference is None:
-            return 0, (size := source.read(0).size), [Outcome(Verdict(1.0, Transform.identity()), size)]
-        image = None if self.reference is None else _Reference(self.reference, settings)
-        try:
-            given = None if image is None else frames.reference(image.picture(), None)
-            sequence = prepare(frames, self.reference_frame, given, progress)
-        except BlankReferenceError:
-            if len(among) == 1 or image is not None:
-                raise
-            return None, (size := source.read(0).size), [Outcome(BLANK, size)] * len(source)  # An empty position.
-        volumes = Volumes(sequence.frames, source.volume, sequence.anchor, None if image is None else image.volume)
-        if settings.z_drift:
-            volumes.require_depth()
-        outcomes = register_frames(sequence, settings.transform, settings.stiffness, progress, runner.map)
-        outcomes = along_z(outcomes, volumes, progress, runner.map, corrected=settings.z_drift)
-        return sequence.anchor, sequence.first.size, outcomes
+    def timelines(self) -> list[Timeline]:
+        if self.images is None:
+            return [timeline_of_files([each.path for each in self.files], self.how)]
+        return timelines_of(self.images)
 
 
-class _Reference:
-    """An image to lay the frames on. It may be the mean of one channel only."""
+def register_sequence(command: RegisterCommand, path: Path, options: RunOptions) -> Summary:
+    """Stabilise the frames in a file or a folder, and write the output folder."""
+    files = list_inputs([path], options.out, microscopy=True)
+    writer = None if command.transforms_only else ImageWriter(options.out.absolute(), command.output)
+    references = command.open_reference(replace(command.reading("Z" if command.settings.z_drift else "T"), axes=None))
+    mask, _ = command.masks()
+    try:
+        given = _opened(command, path, files)
+        timelines = given.timelines()
+        subjects = [
+            Subject(reference_for(number, len(timelines), references), command.channel_of(0), mask)
+            if references
+            else None
+            for number in range(len(timelines))
+        ]
+        inputs = path, command.mask, command.moving_mask, command.reference
+        with start_run(options, "register", {"input": path.resolve(), **stored(command)}, inputs, files) as runner:
+            records = runner.begin_with_plan(files, partial(_plan, runner, command, given, subjects))
+            moves = moves_of(records, command.rejected or "copy", runner.folder.found)
+            moves = [own._replace(axis=timeline.axis) for own, timeline in zip(moves, timelines, strict=True)]
+            runner.process(_Job(given, records, moves, writer, options.progress), files, workers_for(moves[0].size))
+            runner.finish(files)
+            shown = [each and each.as_reference_for_frames() for each in subjects]
+            return write_sequence_report(
+                options.out,
+                path.resolve().name,
+                timelines,
+                command.channel_of(-1),
+                None if given.images else [each.path for each in files],
+                [(each.image, each.channel) if each else None for each in shown],
+            )
+    except ImageError as error:
+        raise InputError(f"{path}: {error}") from error
 
-    def __init__(self, path: Path, settings: RegisterSettings) -> None:
-        self._file = ImageFile(path, all_pages=settings.z_drift)
-        try:
-            header = self._file.series[0].header
-            check_size(header.size)
-        except ImageError as error:
-            raise InputError(f"{path}: {error}") from error
-        self._channel: ChannelChoice = settings.channel(0) if header.counts.channel * header.samples > 1 else None
 
-    def picture(self) -> Picture:
-        return self._file.series[0].look(self._channel)
+def _opened(command: RegisterCommand, path: Path, files: list[Source]) -> _Input:
+    """Raises ImageError if the one file cannot be read, or written in the chosen format."""
+    if is_folder(path):
+        return _Input(files, command.reading("Z"), None)
+    images = open_images(files[0].path, how := command.reading("T"))
+    output_format([each.header for each in images], command.output.format)
+    for image in images:
+        check_size(image.header.size)
+    return _Input(files, how, images)
 
-    def volume(self) -> Volume:
-        return self._file.series[0].volume(self._channel)
+
+def _plan(
+    runner: Runner, command: RegisterCommand, given: _Input, references: Sequence[Subject | None]
+) -> list[Record]:
+    """Each stage position is registered by itself, and has its own canvas."""
+    records, canvases, timelines = [], [], given.timelines()
+    for number, (timeline, reference) in enumerate(zip(timelines, references, strict=True)):
+        with runner.using_processes(__name__, worthwhile=timeline.count >= _FRAMES_FOR_PROCESSES):
+            found = _stabilized(runner, command, timeline, reference, among=timelines)
+        size = _writable(found.framing.size, command, given)
+        canvases.append({"reference_frame": found.anchor, "origin": found.framing.from_reference.shift, "size": size})
+        for index, result in enumerate(found.results):
+            if given.images and result.verdict.status == "error":  # The file cannot be written without that frame.
+                raise ImageError(f"frame {index}: {result.verdict.reason}")
+            record = record_of(
+                given.files[0 if given.images else index].name, result.verdict, result.input_size, size, index
+            )
+            records.append(replace(record, series=number if len(timelines) > 1 else None))
+    runner.folder.found = canvases[0] | ({"series": canvases} if len(timelines) > 1 else {})
+    return records if command.transforms_only else noted(records, command.rejected or "copy")
+
+
+def _stabilized(
+    runner: Runner, command: RegisterCommand, timeline: Timeline, reference: Subject | None, among: Sequence[Timeline]
+) -> Stabilized:
+    """A position that is empty, or that has one frame, does not stop the others."""
+    (mask, moving_mask), alone = command.masks(), reference is None and len(among) > 1
+
+    def unmoved(verdict: Verdict, anchor: int | None) -> Stabilized:
+        size = timeline.frame(0).header.size
+        return Stabilized([Result(verdict, size)] * timeline.count, frame("reference", size, []), anchor)
+
+    if alone and timeline.count == 1 < max(each.count for each in among):
+        return unmoved(Verdict(1.0, Transform.identity()), 0)
+    ignored, channel = mask if moving_mask is None else moving_mask, command.channel_of(-1)
+    try:
+        return stabilize(timeline, command.settings, channel, ignored, reference, runner.progress, runner.map)
+    except BlankReferenceError:
+        if not alone:
+            raise
+        return unmoved(BLANK, None)
+
+
+def _writable(size: Size, command: RegisterCommand, given: _Input) -> Size:
+    if given.images is None or size == given.images[0].header.size:
+        return size
+    return writable_size(output_format([each.header for each in given.images], command.output.format), size)
 
 
 class _Job(Job):
-    """Writes the frames of each input file."""
+    """Writes the frames of each input file, unless it has no writer."""
 
     task = "Writing the frames"
 
-    def __init__(self, sink: FrameSink, records: list[Record], moves: list[Moves], progress: Progress) -> None:
-        self._sink, self._moves, self._progress = sink, moves, progress
+    def __init__(
+        self, given: _Input, records: list[Record], moves: list[Moves], writer: ImageWriter | None, progress: Progress
+    ) -> None:
+        self._given, self._moves, self._writer, self._progress = (
+            given,
+            moves,
+            writer,
+            progress if given.images else SILENT,
+        )
         self._records: dict[str, list[Record]] = defaultdict(list)
         for record in records:
             self._records[record.file].append(record)
@@ -179,6 +169,7 @@ class _Job(Job):
 
     def process(self, source: Source) -> Outputs:
         records = self._records[source.name]
-        if records[0].status == "error":
+        if self._writer is None or records[0].status == "error":
             return Outputs(records, {})
-        return outputs_of(records, lambda: self._sink.write(source, moves_for(records, self._moves), self._progress))
+        images = self._given.images or [open_frame(source.path, self._given.how)]
+        return written(self._writer, source, images, moves_for(records, self._moves), records, self._progress)

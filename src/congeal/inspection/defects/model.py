@@ -30,7 +30,6 @@ _FOREIGN = 2.0  # Times the furthest example's distance from the others' mean.
 _NO_MATCH = Verdict.rejected(
     "no_match", "as a whole it does not resemble the good parts", "check that a part is in view, and the light"
 )
-_WITHOUT_BACKBONE = "it was judged on pixels and gradients, which suit only rigid parts in steady light"
 
 
 @dataclass(frozen=True)
@@ -113,7 +112,7 @@ class InspectionModel:
             finding = finding._replace(regions=regions_of(finding.heat(), settings.pixel_size))
         elif self.viewer.pose is None and self._is_foreign(patches):
             return _NO_MATCH, None
-        return verdict if self.features.weights_sha256 else verdict.noting(_WITHOUT_BACKBONE), finding
+        return verdict if self.features.weights_sha256 else verdict.noting("no_backbone"), finding
 
     @cached_property
     def _scorer(self) -> Scorer:

@@ -12,15 +12,14 @@ from xml.etree import ElementTree
 import numpy as np
 from pylibCZIrw import czi
 
-from congeal.image.metadata import Metadata
-from congeal.io.formats.table import Reading
 from congeal.geometry.arrays import Pixels
-from congeal.geometry.warp import check_size
 from congeal.image.description import Calibration, Channel, Description
 from congeal.image.lazy import Box, Header, Image, Index
-from congeal.io.formats.damage import decoding
-from congeal.io.formats.units import micrometres, seconds
+from congeal.image.metadata import Metadata
 from congeal.io.formats.axes import Axes
+from congeal.io.formats.damage import decoding
+from congeal.io.formats.table import Reading
+from congeal.io.formats.units import micrometres, seconds
 
 _TYPES = {"Gray8": "u1", "Gray16": "u2", "Gray32Float": "f4", "Bgr24": "u1", "Bgr48": "u2", "Bgr96Float": "f4"}
 

@@ -10,14 +10,14 @@ from typing import Any
 import nd2
 import numpy as np
 
-from congeal.image.metadata import Metadata
-from congeal.io.formats.table import Reading
 from congeal.geometry.arrays import Pixels
 from congeal.image.description import Calibration, Channel, Description
 from congeal.image.lazy import Box, Header, Image, Index
-from congeal.io.formats.damage import decoding
-from congeal.io.formats.units import micrometres, seconds
+from congeal.image.metadata import Metadata
 from congeal.io.formats.axes import Axes
+from congeal.io.formats.damage import decoding
+from congeal.io.formats.table import Reading
+from congeal.io.formats.units import micrometres, seconds
 
 
 class _Frames:

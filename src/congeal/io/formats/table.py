@@ -25,6 +25,11 @@ class Reading:
     labels: bool = False  # Give the values that are stored, whatever they are shown as.
     enough: int | None = None  # Pixels along the longer side that will do, if decoding fewer is quicker.
 
+    @classmethod
+    def guessing(cls, first: Literal["T", "Z"], axes: str | None, *, strict: bool, labels: bool = False) -> Reading:
+        """One unnamed axis is taken as `first`. With `strict`, a file with further unnamed axes is refused."""
+        return cls(axes, first if strict else "TZC"["TZC".index(first) :], labels)
+
 
 @dataclass(frozen=True)
 class Writing:
@@ -53,7 +58,7 @@ class Format:
     extra: str | None = None  # That installs its library.
 
     def function(self, name: str) -> Callable[..., Any]:
-        """Import the reader or the writer. If its library is missing, raise ImageError with the line that installs it."""
+        """Import the reader or the writer. Raises ImageError, with a remedy, if its library is missing."""
         module, _, function = name.partition(":")
         try:
             return getattr(import_module(f"{__package__}.{module}"), function)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,11 +11,10 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from congeal.io.formats.table import Writing
-from congeal.image.picture import Picture
 from congeal.geometry.arrays import Pixels, Size
-from congeal.geometry.warp import cast, resize
 from congeal.image.lazy import Box, Header, Image, Index
+from congeal.image.picture import Picture
+from congeal.io.formats.table import Writing
 from congeal.parallel import in_parallel, workers_for
 from congeal.progress import Progress
 

@@ -12,16 +12,15 @@ from typing import Any
 import numpy as np
 import zarr
 
-from congeal.image.metadata import Metadata
-from congeal.io.formats.table import Reading
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Pixels
-from congeal.geometry.warp import check_size
 from congeal.image.description import Calibration, Channel, Description
 from congeal.image.lazy import Box, Header, Image, Index
-from congeal.io.formats.damage import decoding
-from congeal.io.formats.units import micrometres, seconds
+from congeal.image.metadata import Metadata
 from congeal.io.formats.axes import Axes, named_axes, unknown_axes_error
+from congeal.io.formats.damage import decoding
+from congeal.io.formats.table import Reading
+from congeal.io.formats.units import micrometres, seconds
 
 _LETTERS = {"time": "T", "channel": "C"}
 

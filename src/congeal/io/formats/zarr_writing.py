@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import zarr
 
-from congeal.io.formats.table import Writing
-from congeal.image.views import Joined
 from congeal.image.lazy import Header, Image
-from congeal.io.formats.zarr import ZarrPlace
+from congeal.image.views import Joined
+from congeal.io.formats.table import Writing
 from congeal.io.formats.tiling import Tile, Tiling
+from congeal.io.formats.zarr import ZarrPlace
 from congeal.parallel import in_parallel
 from congeal.progress import log
 

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from congeal.io.results.migration import migrated
 from congeal._version import __version__
 from congeal.errors import InputError
 from congeal.io.atomic import replacing, write_whole
 from congeal.io.listing import STATE_FOLDER
+from congeal.io.results.migration import migrated
 from congeal.io.results.records import CSV_COLUMNS, Record, as_cell
 
 RUN_FORMAT = 3

@@ -1,6 +1,7 @@
 """The `run.json` of an earlier release, in the current format. No other code knows that older formats exist."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,21 @@ def migrated(run: dict[str, Any], folder: Path) -> dict[str, Any]:
     settings = dict(run.get("settings", {}))
     flags = _FLAGS.get(run.get("command", ""), ()) if "from" not in settings else ()
     settings |= {name: False for name in flags or ["strip_metadata"] if settings.get(name) is None}
-    return run | {"settings": settings} | ({"begun": _begun(settings, folder)} if run.get("counts") is None else {})
+    found = dict(run.get("found", {}))
+    if "reference" in found and "size" not in found:
+        found["size"] = _canvas(folder) or found["reference"]["size"]
+    return (
+        run
+        | {"settings": settings, "found": found}
+        | ({"begun": _begun(settings, folder)} if run.get("counts") is None else {})
+    )
+
+
+def _canvas(folder: Path) -> list[int] | None:
+    """The first release stored the size of a pair's canvas only in the records."""
+    with suppress(OSError, ValueError), (folder / "transforms.jsonl").open("rb") as lines:
+        return next((record["size"] for record in map(json.loads, lines) if "size" in record), None)
+    return None
 
 
 def _begun(settings: dict[str, Any], folder: Path) -> list[str]:

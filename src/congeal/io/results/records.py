@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from congeal.geometry.volume import VolumeMap, z_part
-from congeal.notes import Note
-from congeal.verdict import Status
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform
+from congeal.geometry.volume import VolumeMap, z_part
 from congeal.image.region import Region
 from congeal.io.results.fields import StoredDeformation
+from congeal.notes import Note
+from congeal.verdict import Status
 
 CSV_COLUMNS = (
     "file", "frame", "status", "score", "angle", "zoom", "shift_x", "shift_y", "mirrored", "group", "code", "reason",

@@ -10,20 +10,19 @@ import numpy as np
 from congeal.geometry.transform import Transform
 from congeal.progress import log
 from congeal.registration.overlap import Overlap, overlap_of
-from congeal.registration.pair.candidates import WEAK_EVIDENCE, Pair, gap
-from congeal.registration.pair.matrix import APART, MARKS_NOTE
+from congeal.registration.pair.candidates import WEAK_EVIDENCE
+from congeal.registration.problem import Pair
 from congeal.registration.refine.bspline import BSplineFit
-from congeal.registration.refine.matrix import Fit
+from congeal.registration.refine.matrix import Fit, gap
 from congeal.registration.verify.evidence import LEAST_EVIDENCE, NONE, Evidence, levels_to_verify
 from congeal.registration.verify.held_out import examine_held_out
-from congeal.registration.verify.marks import Marks, find_marks
+from congeal.registration.verify.marks import APART, Marks, find_marks
 
 WHOLE = 0.93  # With this share of the texture in agreement, a bend is taken to be in place everywhere.
 
 _RESTARTS = 3
 _PROMISING = LEAST_EVIDENCE / 2
 _NEAR = 0.05  # Of the longer side.
-_PLACES = 500
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Attempt:
     fit: BSplineFit
     overlap: Overlap
     evidence: Evidence
-    note: str | None = None
+    without_marks: bool = False  # The camera's marks were ignored.
 
     @property
     def explained(self) -> float:
@@ -49,12 +48,12 @@ class Attempt:
         return self.explained, self.evidence.significance
 
 
-def attempt_from(pair: Pair, backward: Transform, stiffness: float | None) -> Attempt | None:
+def attempt_from(pair: Pair, backward: Transform, stiffness: float | None, restarts: int = _RESTARTS) -> Attempt | None:
     """None if the matrix is unsound. A start that fitted only one part is replaced by the matrix of its own bend."""
     if (attempt := _attempt_without_marks(pair, backward, stiffness)) is not None:
         return attempt
     attempt = _attempt(pair, backward, stiffness)
-    for _ in range(0 if pair.hints.already_aligned else _RESTARTS):
+    for _ in range(0 if pair.hints.already_aligned else restarts):
         if attempt is None or attempt.evidence.share > WHOLE or attempt.evidence.significance < _PROMISING:
             break
         again = _attempt(pair, Transform(attempt.fit.recentred().field.backward), stiffness)
@@ -81,13 +80,11 @@ def _attempt_without_marks(pair: Pair, backward: Transform, stiffness: float | N
         return None
     if (attempt := _attempt(_without(pair, marks), backward, stiffness)) is None or not attempt.evidence.verified:
         return None
-    places = np.argwhere(marks.still)[:, ::-1] * float(marks.step)
-    places = places[:: max(len(places) // _PLACES, 1)]
-    moves = np.linalg.norm(attempt.fit.field.deformation().inverse().apply(places) - places, axis=1)
-    return replace(attempt, note=MARKS_NOTE) if np.median(moves) > APART * marks.step else None
+    moved = marks.apart(attempt.fit.field.deformation().inverse(), Transform.identity(), marks.still) > APART
+    return replace(attempt, without_marks=True) if moved else None
 
 
-def rest_agrees(pair: Pair, stiffness: float | None) -> bool:
+def rest_deforms(pair: Pair, stiffness: float | None) -> bool:
     """Whether what does not stand still matches under a bend, as when only part of a subject has moved."""
     marks = find_marks(pair.reference, pair.moving)
     attempt = None if marks is None else _attempt(_without(pair, marks), Transform.identity(), stiffness)

@@ -5,22 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
-from congeal.geometry.arrays import Mask
-from congeal.geometry.families import Family, project
-from congeal.geometry.transform import Transform
-from congeal.hints import NO_HINTS, Hints
-from congeal.image.pyramid import Pyramid, structure_energies
-from congeal.registration.refine.matrix import Fit, refine, start
+from congeal.geometry.transform import Transform, global_part
+from congeal.image.pyramid import structure_energies
+from congeal.registration.problem import Pair
+from congeal.registration.refine.matrix import Fit, gap, refine, start
 from congeal.registration.verify.evidence import LEAST_EVIDENCE, NONE, Evidence, examine, levels_to_verify
+from congeal.registration.verify.gate import Claim, fault_of
 from congeal.registration.verify.rivals import preference, repeats
 
-LEAST_OVERLAP = 0.15  # Of the smaller image. With less, the rest of it would be placed by extrapolation.
-_MOST_UNCERTAINTY = 0.005  # Of the reference's longer side.
-_SAME = 0.02  # Of the reference's longer side: transforms closer than this are one answer,
-_SAME_ON_LEVEL = 2.5  # and on a level, those closer than this many of its pixels.
+_SAME_ON_LEVEL = 2.5  # Transforms closer than this many of a level's pixels are one answer on that level.
 _RIVALS = 4
 _FAR_STRONGER = 10  # In energy. The levels of a natural scene differ by less.
 _MOST_SWITCHES = 3  # To a better repeat. Each goes to the best one in sight, so one is usually enough.
@@ -28,36 +25,23 @@ WEAK_EVIDENCE = LEAST_EVIDENCE / 10  # With less on two levels in a row, finer o
 
 
 @dataclass(frozen=True)
-class Pair:
-    """Two images, and what is known of the motion between them."""
-
-    reference: Pyramid
-    moving: Pyramid
-    family: Family
-    hints: Hints = NO_HINTS
-
-    def allows(self, fit: Fit, tolerance: float = 0.5) -> bool:
-        return self.hints.allow(Transform(fit.backward).inverse(), self.moving.size, tolerance)
-
-    def without(self, hidden: Mask) -> Pair:
-        """With the same pixels hidden in both images."""
-        return replace(self, reference=self.reference.without(hidden), moving=self.moving.without(hidden))
-
-    def same(self, first: Fit, second: Fit) -> bool:
-        return gap(first, second) < _SAME * max(self.reference.size)
-
-
-@dataclass(frozen=True)
 class Candidate:
-    """A fit, its evidence, and the code that it would be rejected with."""
+    """A fit, its evidence, and what the gate makes of it."""
 
     fit: Fit
     evidence: Evidence
+    claim: Claim
     fault: str | None
+
+    @classmethod
+    def of(cls, pair: Pair, fit: Fit, evidence: Evidence, **against: Any) -> Candidate:
+        """`against` are further fields of the claim."""
+        claim = Claim(Transform(fit.backward).inverse(), pair.moving.size, evidence.score, evidence.support, **against)
+        return cls(fit, evidence, claim, fault_of(claim, pair.hints))
 
     @property
     def transform(self) -> Transform:
-        return Transform(self.fit.backward).inverse()
+        return global_part(self.claim.mapping)
 
     @property
     def explained(self) -> float:
@@ -69,16 +53,9 @@ class Candidate:
         return self.evidence.area * self.evidence.correlation
 
 
-def gap(first: Fit, second: Fit) -> float:
-    """The mean distance, in the reference's pixels, between where two fits put the first one's overlap."""
-    points = first.overlap.points
-    back = project(np.linalg.inv(second.backward) @ first.backward, points)
-    return float(np.linalg.norm(back - points, axis=1).mean())
-
-
 def evaluate(pair: Pair, fit: Fit, *, unique: bool, switches: int = _MOST_SWITCHES) -> Candidate:
     """Go down the levels until one verifies the fit and prefers it to every repeat; then finish it."""
-    images, best, before = (pair.reference, pair.moving), Candidate(fit, NONE, "no_match"), np.inf
+    images, best, before = (pair.reference, pair.moving), Candidate.of(pair, fit, NONE), np.inf
     rivals: list[Fit] | None = [] if unique else None
     proposed = fit
     for index in levels_to_verify(pair.reference, fit.overlap):
@@ -95,7 +72,7 @@ def evaluate(pair: Pair, fit: Fit, *, unique: bool, switches: int = _MOST_SWITCH
             if evidence.verified and not rivals:
                 return finished(pair, fit, evidence)
         if evidence.strength > best.evidence.strength:
-            best = Candidate(fit, evidence, _fault(evidence, rivals))
+            best = Candidate.of(pair, fit, evidence, rival=bool(rivals))
         if evidence is not NONE and max(before, evidence.significance) < WEAK_EVIDENCE:
             break
         before = np.inf if evidence is NONE else evidence.significance
@@ -104,16 +81,9 @@ def evaluate(pair: Pair, fit: Fit, *, unique: bool, switches: int = _MOST_SWITCH
 
 def finished(pair: Pair, fit: Fit, evidence: Evidence) -> Candidate:
     """Refined to full resolution, and checked for what the cells cannot see."""
-    fit, fault = refine(pair.reference, pair.moving, fit, pair.family), None
-    if not pair.allows(fit):
-        fault = "out_of_range"
-    elif _follows_faint_marks(pair, fit, evidence):
-        fault = "camera_marks"
-    elif fit.overlap.share < LEAST_OVERLAP:
-        fault = "small_overlap"
-    elif fit.uncertainty > _MOST_UNCERTAINTY * max(pair.reference.size):
-        fault = "imprecise"
-    return Candidate(fit, evidence, fault)
+    fit = refine(pair.reference, pair.moving, fit, pair.family)
+    on_marks, uncertainty = _follows_faint_marks(pair, fit, evidence), fit.uncertainty / max(pair.reference.size)
+    return Candidate.of(pair, fit, evidence, on_marks=on_marks, overlap=fit.overlap.share, uncertainty=uncertainty)
 
 
 def _follows_faint_marks(pair: Pair, fit: Fit, evidence: Evidence) -> bool:
@@ -132,12 +102,6 @@ def _follows_faint_marks(pair: Pair, fit: Fit, evidence: Evidence) -> bool:
         return False
     finer = (examine(reference, pair.moving, fit, index) for index in range(strongest, evidence.index))
     return not any(each.verified for each in finer)
-
-
-def _fault(evidence: Evidence, rivals: list[Fit] | None) -> str:
-    if evidence.verified or (evidence.significant and rivals):
-        return "ambiguous"
-    return "partial_match" if evidence.significant else "no_match"
 
 
 def _repeats(pair: Pair, fit: Fit, index: int) -> Iterator[Fit]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import combinations, starmap
 
 import cv2
@@ -12,10 +11,13 @@ import numpy as np
 from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.transform import Transform, centre
 from congeal.image.pyramid import is_featureless
-from congeal.registration.pair.candidates import Candidate, Pair, evaluate, finished
+from congeal.notes import OtherMotion
+from congeal.registration.pair.candidates import Candidate, evaluate, finished
+from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal, Source
 from congeal.registration.refine.matrix import start
+from congeal.registration.verify.gate import judge
 from congeal.registration.verify.reasons import rejection
 from congeal.registration.verify.rivals import preference
 from congeal.verdict import Verdict
@@ -28,7 +30,7 @@ _RIVAL = 0.6  # A transform with less than this share of the best merit fits a s
 _SURROUNDED = 0.8  # A background lies around this share of what moves in front of it.
 
 
-class Search:
+class PairSearch:
     """Tries sources of proposals until the pair is settled."""
 
     def __init__(self, pair: Pair) -> None:
@@ -94,7 +96,7 @@ class Search:
             nearest = max(self.candidates, key=lambda each: (each.fault != "no_match", each.merit), default=None)
             if nearest is None or nearest.fault == "no_match":
                 return rejection("no_match", 0 if nearest is None else nearest.evidence.score, _guess(nearest))
-            return _rejected(nearest)
+            return judge(nearest.claim, self.pair.hints)
         best, second_motion = max(found, key=lambda candidate: candidate.merit), None
         others = [each for each in self.candidates if each.evidence.significant and self.pair.allows(each.fit)]
         others.sort(key=lambda candidate: -candidate.merit)
@@ -107,15 +109,16 @@ class Search:
                 if second_motion is None:
                     best, second_motion = self._background_first(best, other, outcome.first, outcome.second)
             elif outcome.winner != 0 and other.evidence.verified and other.merit > _RIVAL * best.merit:
-                best = other if outcome.winner == 1 else replace(best, fault="ambiguous")
+                best = other if outcome.winner == 1 else Candidate.of(self.pair, best.fit, best.evidence, rival=True)
         if second_motion is None and others and not others[0].evidence.verified and others[0].merit > best.merit:
             # A small match must not beat a larger one.
             best = best if self.pair.same(best.fit, others[0].fit) else others[0]
-        if best.fault:
-            return _rejected(best)
+        if not (verdict := judge(best.claim, self.pair.hints)).ok:
+            return verdict
         self.answer = best
-        note = None if second_motion is None else other_motion(second_motion.transform, self.pair.moving.size)
-        return Verdict(best.evidence.score, best.transform, note=note)
+        return (
+            verdict if second_motion is None else with_other_motion(verdict, second_motion.transform, best.claim.size)
+        )
 
     def _background_first(
         self, best: Candidate, other: Candidate, best_places: Matrix, other_places: Matrix
@@ -128,13 +131,11 @@ class Search:
         return best, other
 
 
-def other_motion(transform: Transform, size: Size) -> str:
-    """A note that names a second motion, as the shift and turn of the image's centre that would follow it."""
+def with_other_motion(verdict: Verdict, transform: Transform, size: Size) -> Verdict:
+    """The verdict, with a note of the second motion in an image of `size`."""
     local = transform @ Transform.translation(*centre(size))
-    x, y = np.round(local.shift - centre(size)).astype(int).tolist()
-    turn = f" and a turn of {local.angle:.0f} degrees" if round(local.angle) else ""
-    moves = f"needs a shift of ({x}, {y}) pixels{turn}" if x or y or turn else "hardly moves"
-    return f"another part of the picture {moves}; to follow that part, --mask the rest"
+    x, y = (local.shift - centre(size)).tolist()
+    return verdict.noting("other_motion", motion=OtherMotion(x, y, local.angle))
 
 
 def _surrounds(outer: Matrix, inner: Matrix) -> bool:
@@ -149,7 +150,3 @@ def _surrounds(outer: Matrix, inner: Matrix) -> bool:
 
 def _guess(candidate: Candidate | None) -> Transform | None:
     return candidate.transform if candidate is not None and candidate.evidence.significance > 0 else None
-
-
-def _rejected(candidate: Candidate) -> Verdict:
-    return rejection(str(candidate.fault), candidate.evidence.score, candidate.transform)

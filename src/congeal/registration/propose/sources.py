@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from congeal.geometry.arrays import Matrix
-from congeal.registration.pair.candidates import Pair
-from congeal.registration.propose.correlation import propose_shifts
+from congeal.registration.correlation import propose_shifts
+from congeal.registration.problem import Pair
 from congeal.registration.propose.keypoints import consistent_transforms, keypoints, tilted_keypoints
 
 _SMALL, _LARGE = 512, 1400  # The longer sides of the levels that keypoints are sought on,
@@ -19,7 +19,7 @@ class Proposal(NamedTuple):
 
     backward: Matrix
     within: float
-    unique: bool = False  # A like image was found here and nowhere else, as the frame before is.
+    unique: bool = False  # Skip the check for a repeated pattern, since the frame before passed it here.
 
 
 Source = Callable[[Pair], Iterator[Proposal]]
@@ -93,5 +93,6 @@ ALL: tuple[Source, ...] = (
     by_correlation, by_keypoints, unmoved, by_finer_correlation,
     by_inverted_keypoints, by_tilts, by_finer_keypoints, by_network,
 )  # fmt: skip
+WITHOUT_NETWORK = ALL[:-1]
 # Correlation tries every shift, with either contrast, so the slow sources add nothing to it.
 FOR_SHIFTS = (*PLAIN, unmoved, by_finer_correlation)

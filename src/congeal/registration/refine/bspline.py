@@ -13,17 +13,15 @@ from congeal.geometry.families import project
 from congeal.image.pyramid import Pyramid
 from congeal.progress import log
 from congeal.registration.refine.grid import ControlGrid, Field, positions
-from congeal.registration.refine.shifts import Shifts, measure, zoom_of
+from congeal.registration.refine.level import MOST_PIXELS, MOST_SPANS, SQUARE, fit_level
+from congeal.registration.refine.shifts import Shifts, zoom_of
 from congeal.registration.refine.spline import Stiffness, fitted, without_outliers
 from congeal.registration.refine.stiffness import MIN_GAIN, CrossValidation
 
-_SPAN = 8  # Pixels of a level between control points,
-MOST_SPANS = 40  # and the most along a square image's side. The solver's time grows with the fourth power.
-MOST_PIXELS = 6_500_000  # Of the finest level. That is thousands for each control point.
-_MOST_STEPS = 8
+_SPAN = 8  # Pixels of a level between control points.
+_STEPS = range(2, 9)
 _VALIDATED_STEPS = (0, 3)
 _SETTLED = 0.03  # Pixels of the level, as a root mean square.
-SQUARE = 12  # Pixels of the level. Noise is not correlated this far.
 # With less r_squared, a Gauss-Newton step falls so short that cross-validation only confirms the field that it has.
 _ALIKE = 0.85
 _FADING = 0.15  # Where the r_squared has fallen to this, a finer level shows noise or different cells.
@@ -66,26 +64,24 @@ class BSplineFit:
 
     def finer(self) -> BSplineFit:
         """After Gauss-Newton steps on the next level."""
-        index, field, state = self.index - 1, self.field, self
+        index, state = self.index - 1, self
         step = self.reference.levels[index].step
-        flat = Field.flat(field.backward, ControlGrid.of(self.reference.size, _SPAN * step, MOST_SPANS))
-        coarser, local_r_squared = [without_outliers(each, field) for each in self.measured], []
-        for number in range(_MOST_STEPS):
-            shifts, before = measure(self.reference, self.moving, field, index), field
-            local_r_squared.append(shifts.r_squared)
+        flat = Field.flat(self.field.backward, ControlGrid.of(self.reference.size, _SPAN * step, MOST_SPANS))
+        coarser = [without_outliers(each, self.field) for each in self.measured]
+
+        def solve(number: int, field: Field, shifts: Shifts) -> Field:
+            nonlocal state
             if number in _VALIDATED_STEPS:
                 state = state._validated(field, flat.grid, shifts, step)
             robust = [*coarser, without_outliers(shifts, field)]
-            # A plate swings wide for chance matches in a hole. On the first levels, those may be finding their place.
+            # Thin-plate fits overshoot on outliers in gaps. On the first levels, those may still be converging.
             strict = state.stiffnesses[0].plate and len(self.measured) > 1
-            field = fitted(flat, [each.where_alike() for each in robust] if strict else robust, state.stiffnesses[0])
-            if number and change_between(before, field, shifts) < _SETTLED * step:
-                break
-        log.debug(
-            "bend: level %d, %d steps, r_squared %.2f, %s", index, number + 1, shifts.best_r_squared, state.stiffnesses
-        )
-        faded = bool(self.measured) and local_r_squared[0] < min(_FADING, self.measured[-1].r_squared / 1.5)
-        return replace(state, field=field, measured=(*self.measured, shifts), faded=faded)
+            return fitted(flat, [each.where_alike() for each in robust] if strict else robust, state.stiffnesses[0])
+
+        field, steps = fit_level((self.reference, self.moving), self.field, index, solve, _STEPS, _SETTLED)
+        log.debug("B-spline: level %d, R squared %.2f, %s", index, steps[-1].best_r_squared, state.stiffnesses)
+        faded = bool(self.measured) and steps[0].r_squared < min(_FADING, self.measured[-1].r_squared / 1.5)
+        return replace(state, field=field, measured=(*self.measured, steps[-1]), faded=faded)
 
     def recentred(self) -> BSplineFit:
         """With the matrix that fits the whole map best, so that the bend is only what no matrix can do."""
@@ -116,9 +112,3 @@ class BSplineFit:
         kinds = tuple(sorted(map(test.best_near, kinds), key=test.loss))
         kinds = tuple(each for each in kinds if each.plate or test.loss(each) < _BEATEN * test.loss(kinds[0]))
         return replace(self, stiffnesses=kinds, deformed=test.loss(None) > MIN_GAIN * test.loss(kinds[0]))
-
-
-def change_between(before: Field, after: Field, shifts: Shifts) -> float:
-    """The root mean square change of the displacement, where there is texture."""
-    moved = np.square(after.at(shifts.columns, shifts.rows) - before.at(shifts.columns, shifts.rows)).sum(0)
-    return float(np.sqrt(np.average(moved, weights=np.sqrt(shifts.strength) + 1e-12)))

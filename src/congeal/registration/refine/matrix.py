@@ -1,4 +1,4 @@
-"""The one refiner: robust, coarse to fine, to a fraction of a pixel.
+"""Refining a matrix by robust Lucas-Kanade steps, from coarse to fine, to a fraction of a pixel.
 
 In each cell the moving image is modelled as the reference, slightly shifted, times a gain of either sign,
 plus a sloping offset. That takes out changed light, and inverted or locally different contrast. A cell
@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from congeal.geometry.arrays import Mask, Matrix
-from congeal.geometry.families import FREEDOMS, SMALL_MOVES, Family, flows, nearest_member
+from congeal.geometry.families import FREEDOMS, SMALL_MOVES, Family, flows, nearest_member, project
 from congeal.image.filters import Plane
 from congeal.image.pyramid import Level, Pyramid
 from congeal.registration.cells import Cells, is_small, spread_out, tiling, tiling_of
@@ -40,6 +40,30 @@ class Fit:
     overlap: Overlap
     index: int
     uncertainty: float = np.inf  # A standard error in the reference's pixels, at the overlap's worst corner.
+
+
+def gap(first: Fit, second: Fit) -> float:
+    """The mean distance, in the reference's pixels, between where two fits put the first one's overlap."""
+    points = first.overlap.points
+    back = project(np.linalg.inv(second.backward) @ first.backward, points)
+    return float(np.linalg.norm(back - points, axis=1).mean())
+
+
+class Increments:
+    """A family's small moves, in coordinates centred on a place, which keeps their equations well conditioned."""
+
+    def __init__(self, family: Family, middle: Matrix, radius: float) -> None:
+        self._family, self._middle, self._radius = family, middle, radius
+        from_units = np.array([[radius, 0, middle[0]], [0, radius, middle[1]], [0, 0, 1]])
+        self._moves = from_units @ SMALL_MOVES[: FREEDOMS[family]] @ np.linalg.inv(from_units) / radius
+
+    def at(self, points: Matrix) -> Matrix:
+        """How many pixels each move shifts points (N, 2) by; (N, 2, freedoms)."""
+        return flows((points - self._middle) / self._radius, self._family)
+
+    def before(self, backward: Matrix, amounts: Matrix) -> Matrix:
+        """A backward matrix that first makes those amounts of the moves."""
+        return backward + backward @ (self._moves.T @ amounts).T
 
 
 def start(reference: Pyramid, moving: Pyramid, backward: Matrix, family: Family, within: float) -> Fit | None:
@@ -101,7 +125,7 @@ def _whole_patterns(reference: Pyramid, index: int, side: int) -> _Patterns:
 
 
 def _textured_patterns(reference: Pyramid, index: int, side: int) -> _Patterns:
-    """A shift needs no cells far apart, so those on a plain ground, which only add noise, are left out."""
+    """A shift needs no cells far apart, so those on a plain background, which only add noise, are left out."""
     whole = reference.cached(_whole_patterns, index, side)
     strength = whole.information.trace(axis1=1, axis2=2)
     least = min(_PLAIN * np.quantile(strength, 0.95), np.sort(strength)[-min(len(strength), 8 * _FEWEST_CELLS)])
@@ -140,26 +164,22 @@ def _refine_level(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family,
     if (patterns := _patterns_for(reference, index, overlap, other, matrix, family)) is None:
         return None
 
-    # The unknowns act on coordinates centred on the overlap, which keeps the equations well conditioned.
-    middle, radius = overlap.middle / level.step, overlap.extent.max() / (2 * level.step)
-    from_units = np.array([[radius, 0, middle[0]], [0, radius, middle[1]], [0, 0, 1]])
-    moves_in_pixels = from_units @ SMALL_MOVES[: FREEDOMS[family]] @ np.linalg.inv(from_units) / radius
-    at_cells = flows((patterns.cells.centres - middle) / radius, family)
-    at_points = flows((overlap.points / level.step - middle) / radius, family)
+    increments = Increments(family, overlap.middle / level.step, overlap.extent.max() / (2 * level.step))
+    at_cells, at_points = increments.at(patterns.cells.centres), increments.at(overlap.points / level.step)
     uncertainty, previous, stride = np.inf, None, 1.0
     for _ in range(_MOST_STEPS):
         shown = patterns.cells.within(other, matrix)
         if np.count_nonzero(shown) < _FEWEST_CELLS:
             return None
         information, rhs = _read_cells(patterns, patterns.cells.patches(other.plane, matrix), shown)
-        amounts, covariance = _solve(information, rhs, at_cells)
+        amounts, covariance = robust_step(information, rhs, at_cells)
         moves = at_points @ amounts
         # Noise in the reference makes steps fall short, which shows as one step repeating the last.
         if previous is not None:
             repeated = float(np.vdot(moves, previous) / (np.vdot(previous, previous) + 1e-18))
             stride = min(max(stride / max(1 - repeated, 0.25), 1.0), 6.0)
         previous, longest = moves, float(np.abs(moves).max())
-        matrix = matrix + matrix @ (moves_in_pixels.T @ amounts).T * min(stride, _LONGEST_STEP / (longest + 1e-12))
+        matrix = increments.before(matrix, amounts * min(stride, _LONGEST_STEP / (longest + 1e-12)))
         uncertainty = stride * float(((at_points @ covariance) * at_points).sum((1, 2)).max()) ** 0.5
         if stride * longest < max(_SETTLED * uncertainty, _SHORTEST_STEP * (4 if index else 1)):
             break
@@ -182,7 +202,7 @@ def _read_cells(patterns: _Patterns, patches: Plane, shown: Mask) -> tuple[Matri
     return (gain * weight)[:, None, None] * patterns.information, -weight[:, None] * read[:, 1:]
 
 
-def _solve(information: Matrix, rhs: Matrix, at_cells: Matrix) -> tuple[Matrix, Matrix]:
+def robust_step(information: Matrix, rhs: Matrix, at_cells: Matrix) -> tuple[Matrix, Matrix]:
     """The robust least-squares update in pixels, and its covariance from the scatter of the cells."""
     count, _, freedoms = at_cells.shape
     strength = information[:, 0, 0] + information[:, 1, 1] + 1e-12
@@ -194,7 +214,7 @@ def _solve(information: Matrix, rhs: Matrix, at_cells: Matrix) -> tuple[Matrix, 
     left = pulled
     for _ in range(2):
         misfit = (left[::2] ** 2 + left[1::2] ** 2) / strength**2  # Roughly the squared shift that is left.
-        # When the scene bends, no cell's shift can be trusted past that, however sharp the cell is.
+        # When the scene deforms, no cell's shift can be trusted past that, however sharp the cell is.
         variance = 1 / strength + np.sort(misfit[sure])[len(sure) // 2]
         weighted = design.T / (strength * (variance + misfit / 4)).repeat(2)
         normal = weighted @ weighted_shifts

@@ -16,8 +16,8 @@ from congeal.geometry.deformation import displaced_grid
 from congeal.geometry.families import local_zooms
 from congeal.image.filters import Plane, blur, filled
 from congeal.image.pyramid import Level, Pyramid
+from congeal.registration.cells import structure
 from congeal.registration.refine.grid import Field, Lattice, positions
-from congeal.registration.verify.evidence import structure
 
 _DETAIL = 7.0  # Pixels of the level. Broader structure is left to the coarser levels.
 _BLOCK, _MOST_BLOCKS = 4, 160**2
@@ -136,6 +136,26 @@ def shown(other: Level, grid: tuple[Plane, Plane], margin: float) -> Plane:
     if other.valid is not None:
         inside &= cv2.remap(other.valid, x, y, cv2.INTER_LINEAR) > 0.95
     return inside.astype(np.float32)
+
+
+def resampled(reference: Pyramid, moving: Pyramid, field: Field, finest: int = 0) -> Pyramid:
+    """The moving image resampled onto the reference, on every level from `finest`. Finer ones are left blank."""
+    levels = []
+    for index, level in enumerate(reference.levels):
+        if index < finest:
+            blank = np.broadcast_to(np.float32(0), level.plane.shape)
+            levels.append(Level(blank, blank, level.step))
+            continue
+        other = moving.levels[moving_index(moving, level, field)]
+        grid = sampling_grid(field, other, *lattices_of(level))
+        plane = cv2.remap(other.plane, *grid, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        levels.append(Level(plane, shown(other, grid, 0), level.step))
+    return Pyramid(levels)
+
+
+def lattices_of(level: Level) -> tuple[Lattice, Lattice]:
+    """The columns and the rows of a level, in full pixels."""
+    return (0, level.step, level.size[0]), (0, level.step, level.size[1])
 
 
 def measure(reference: Pyramid, moving: Pyramid, field: Field, index: int) -> Shifts:

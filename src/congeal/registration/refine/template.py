@@ -12,12 +12,11 @@ from congeal.image.filters import Plane
 from congeal.image.pyramid import Level, Pyramid
 from congeal.parallel import in_parallel, workers_for
 from congeal.progress import log
-from congeal.registration.refine.bspline import MOST_PIXELS, MOST_SPANS, SQUARE, change_between
 from congeal.registration.refine.grid import ControlGrid, Field
-from congeal.registration.refine.shifts import Shifts, measure
+from congeal.registration.refine.level import MOST_PIXELS, MOST_SPANS, SQUARE, fit_level
+from congeal.registration.refine.shifts import Shifts, resampled
 from congeal.registration.refine.spline import Stiffness, fitted, without_outliers
 from congeal.registration.refine.stiffness import MIN_GAIN, CrossValidation
-from congeal.registration.verify.held_out import resampled
 
 Member = tuple[Callable[[], Pyramid], Matrix]
 """A way to read an image, and its backward matrix."""
@@ -25,7 +24,7 @@ Member = tuple[Callable[[], Pyramid], Matrix]
 _FEWEST_SPANS = 8  # Along a side, unless the images need more. Each image costs the fourth power of this.
 _LEAST_SPACING = 8
 _COARSEST = 128  # The longer side of the level that a fit starts on.
-_MOST_STEPS = 6
+_STEPS = range(1, 7)
 _SETTLED = 0.25  # Pixels of the level. The next step would be a small part of this.
 _PROBES = 4
 
@@ -45,15 +44,15 @@ class Template:
         measured: list[Shifts] = []
         robust: list[Shifts] = []
         coarsest = self.mean.index_within(_COARSEST) if coarsest is None else max(coarsest, self._finest)
+
+        def solve(number: int, field: Field, shifts: Shifts) -> Field:
+            robust[len(measured) :] = [without_outliers(shifts, field)]
+            stiffness = self.stiffness or Stiffness.passing(4 * self.grid.spacing, self.grid, robust, plate=False)
+            return fitted(field, robust, stiffness)
+
         for index in range(coarsest, self._finest - 1, -1):
-            for _ in range(_MOST_STEPS):
-                shifts, before = measure(self.mean, image, field, index), field
-                evidence = [*robust, without_outliers(shifts, field)]
-                stiffness = self.stiffness or Stiffness.passing(4 * self.grid.spacing, self.grid, evidence, plate=False)
-                field = fitted(field, evidence, stiffness)
-                if change_between(before, field, shifts) < _SETTLED * self.mean.levels[index].step:
-                    break
-            measured, robust = [*measured, shifts], evidence
+            field, steps = fit_level((self.mean, image), field, index, solve, _STEPS, _SETTLED)
+            measured.append(steps[-1])
         return field, measured
 
     @property

@@ -10,14 +10,14 @@ import numpy as np
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.interpolation import interpolate
-from congeal.geometry.transform import Transform
+from congeal.geometry.transform import Transform, largest_move
 from congeal.image.filters import Plane
 from congeal.image.pyramid import Pyramid, despeckled
 from congeal.parallel import in_parallel, workers_for
-from congeal.registration.pair.matrix import largest_move
+from congeal.registration.pair.matrix import CHANGED
 from congeal.registration.sequence.coherence import shift_between
 from congeal.registration.sequence.frames import Frames
-from congeal.registration.sequence.links import motion_between
+from congeal.registration.sequence.links import measured_motion
 from congeal.registration.verify.marks import find_marks
 
 _PAIRS = 4  # At each of two gaps.
@@ -33,27 +33,30 @@ _PASSES, _ROUNDS = 3, 5  # Of finding the shifts, and for each, of separating th
 def without_camera(frames: Frames) -> Frames:
     """The same frames, set to leave out what stays at the same pixels while the specimen moves."""
     frames = replace(frames, pattern=_sensor_pattern(frames))
-    return replace(frames, marks=_marks(frames))
+    marks, mislead = _marks(frames)
+    return replace(frames, marks=marks, marks_mislead=mislead)
 
 
-def _marks(frames: Frames) -> Mask | None:
-    """What is still in pairs of frames whose remainder moves as one. A camera that stood still has no such pairs."""
+def _marks(frames: Frames) -> tuple[Mask | None, bool]:
+    """What is still in pairs of frames whose remainder moves as one. A camera that stood still has no such pairs.
 
-    def marks_in(indices: tuple[int, int]) -> Mask | None:
+    Also gives whether ignoring it changed the answer for any pair.
+    """
+
+    def marks_in(indices: tuple[int, int]) -> tuple[Mask, bool] | None:
         first, second = map(frames.usable, indices)
         if first is None or second is None or first.size != second.size:
             return None
         if (marks := find_marks(first, second)) is None or marks.solid:
             return None
         hidden = marks.at_full_size(first.size)
-        if (motion := motion_between(first.without(hidden), second.without(hidden), frames.family)) is None:
+        if (motion := measured_motion(first.without(hidden), second.without(hidden), frames.family)) is None:
             return None
         distance = largest_move(motion.transform, first.size)
-        return (
-            hidden
-            if distance > _MOVED + 3 * motion.error and marks.contradict(first, second, motion.transform)
-            else None
-        )
+        if distance <= _MOVED + 3 * motion.error or not marks.contradict(first, second, motion.transform):
+            return None
+        unaware = measured_motion(first, second, frames.family)
+        return hidden, unaware is None or marks.apart(unaware.transform, motion.transform, marks.rest) > CHANGED
 
     # Frames far apart show a slow drift, and neighbours a specimen that changes.
     starts = frames.spread(2 * _PAIRS)
@@ -62,11 +65,11 @@ def _marks(frames: Frames) -> Mask | None:
     sample = next(filter(None, map(frames.usable, starts)), None)
     workers = 1 if sample is None else max(workers_for(sample.size) // 2, 2 if max(sample.size) < 2048 else 1)
     found = [each for each in in_parallel(marks_in, pairs, workers) if each is not None]
-    found = [each for each in found if each.shape == found[0].shape]
-    if len(found) < min(2, len(pairs)):
-        return None
-    marks = np.asarray(np.sum(found, axis=0, dtype=np.uint8) >= _IN_MOST * len(found))
-    return marks if marks.mean() > _LEAST_MARKS else None
+    masks = [mask for mask, _ in found if mask.shape == found[0][0].shape]
+    if len(masks) < min(2, len(pairs)):
+        return None, False
+    marks = np.asarray(np.sum(masks, axis=0, dtype=np.uint8) >= _IN_MOST * len(masks))
+    return (marks, any(changed for _, changed in found)) if marks.mean() > _LEAST_MARKS else (None, False)
 
 
 def _sensor_pattern(frames: Frames) -> Plane | None:

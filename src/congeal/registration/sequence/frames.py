@@ -11,9 +11,8 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Mask
 from congeal.geometry.families import Family
 from congeal.hints import Hints
-from congeal.image.description import ChannelChoice
 from congeal.image.filters import Plane
-from congeal.image.masks import has_proportions, usable
+from congeal.image.masks import usable
 from congeal.image.picture import Picture
 from congeal.image.pyramid import Pyramid
 
@@ -27,8 +26,9 @@ class Frames:
     ignored: Mask | None
     family: Family
     hints: Hints
-    marks: Mask | None = None  # The camera's own, at the frames' size,
-    pattern: Plane | None = None  # and its sensor's fixed-pattern noise, in the frames' own units.
+    marks: Mask | None = None  # The camera's own, at the frames' size.
+    marks_mislead: bool = False  # Whether frames that are matched with their marks get another answer.
+    pattern: Plane | None = None  # The sensor's fixed-pattern noise, in the frames' own units.
 
     def __call__(self, index: int) -> Pyramid:
         return self.prepared(self.read(index))
@@ -41,12 +41,6 @@ class Frames:
 
     def without_marks(self, image: Pyramid) -> Pyramid:
         return image if self.marks is None or self.marks.shape != image.size[::-1] else image.without(self.marks)
-
-    def reference(self, picture: Picture, channel: ChannelChoice) -> Pyramid:
-        """An image to lay the frames on. It may be the mean of one channel only, and of a wider field than the mask."""
-        picture = picture.channel(channel if picture.pixels.shape[2] - picture.alpha > 1 else None)
-        fits = self.ignored is not None and has_proportions(self.ignored, picture.size)
-        return Pyramid.of(picture, self.ignored if fits else None)
 
     def usable(self, index: int) -> Pyramid | None:
         """The frame, or None if it is unreadable or blank."""

@@ -93,29 +93,15 @@ def _spanning_tree(fixed: Mapping[int, Transform], links: Sequence[Link]) -> dic
 def _corrections(
     links: Sequence[Link], weights: Matrix, moves: Matrix, fixed: Mapping[int, Transform]
 ) -> dict[int, Matrix]:
-    """Each free frame's small move, so that a source's less its target's is the link's, by weighted least squares.
+    """Each free frame's small move, so that a source's less its target's is the link's, by weighted least squares."""
+    from scipy import sparse  # Importing it takes longer than a short sequence that needs no graph.
+    from scipy.sparse.linalg import splu
 
-    The matrix is the graph's Laplacian. Links are short, so Gaussian elimination in order of time keeps it sparse.
-    """
-    rows: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-    sides: dict[int, Matrix] = defaultdict(lambda: np.zeros((3, 3)))
-    for link, weight, move in zip(links, weights.tolist(), moves, strict=True):
-        for own, other, sign in (link.source, link.target, 1), (link.target, link.source, -1):
-            if own not in fixed:
-                rows[own][own] += weight
-                sides[own] += sign * weight * move
-                if other not in fixed:
-                    rows[own][other] -= weight
-    order = sorted(rows)
-    for index in order:
-        later = {other: value for other, value in rows[index].items() if other > index}
-        for other, value in later.items():
-            factor = value / rows[index][index]
-            sides[other] -= factor * sides[index]
-            for column, entry in later.items():
-                rows[other][column] -= factor * entry
-    solved: dict[int, Matrix] = {}
-    for index in reversed(order):
-        known = sum(value * solved[other] for other, value in rows[index].items() if other > index)
-        solved[index] = (sides[index] - known) / rows[index][index]
-    return solved
+    ends = np.array([(link.source, link.target) for link in links])
+    frames, columns = np.unique(ends, return_inverse=True)
+    rows, signs = np.arange(len(links)).repeat(2), np.tile([1.0, -1.0], len(links))
+    free = np.flatnonzero([index not in fixed for index in frames.tolist()])
+    incidence = sparse.csc_array((signs, (rows, columns.ravel())))[:, free]
+    weighted = incidence.T @ sparse.diags_array(weights)
+    solved = splu((weighted @ incidence).tocsc()).solve(weighted @ moves.reshape(-1, 9))
+    return dict(zip(frames[free].tolist(), solved.reshape(-1, 3, 3), strict=True))

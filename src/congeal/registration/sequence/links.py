@@ -11,11 +11,12 @@ import numpy as np
 from congeal.geometry.families import Family
 from congeal.geometry.transform import Transform
 from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
-from congeal.registration.pair.candidates import Pair
-from congeal.registration.pair.search import Search
+from congeal.registration.pair.search import PairSearch
+from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal, Source
 from congeal.registration.sequence.coherence import Shift, shift_between
+from congeal.registration.verify.marks import marks_behind
 
 REFERENCE = -1  # In place of a frame's index.
 
@@ -54,7 +55,24 @@ def motion_between(
     max_shift: float | None = None,
     sources: Sequence[Source] = proposals.PLAIN,
 ) -> Motion | None:
-    """A shift comes from cross-correlation. A freer motion has to pass the verifier, which also checks the turn."""
+    """The motion of the specimen. One that only the camera's marks support is measured again without them."""
+    if (motion := measured_motion(target, source, family, max_shift, sources)) is None:
+        return None
+    marks = marks_behind(target, source, motion.transform)
+    if marks is None or not marks.doubted or marks.rest_agrees(target, source, motion.transform):
+        return motion
+    hidden = marks.at_full_size(target.size)
+    return measured_motion(target.without(hidden), source.without(hidden), family, max_shift, sources)
+
+
+def measured_motion(
+    target: Pyramid,
+    source: Pyramid,
+    family: Family,
+    max_shift: float | None = None,
+    sources: Sequence[Source] = proposals.PLAIN,
+) -> Motion | None:
+    """A shift comes from cross-correlation. A freer motion has to pass the verifier, which also checks the rotation."""
     if min(*target.size, *source.size) < SMALLEST_SIDE or target.uniform or source.uniform:
         return None
     shift = shift_between(target, source, max_shift)
@@ -63,12 +81,12 @@ def motion_between(
     guesses = (
         [] if shift is None else [Proposal(Transform.translation(*-shift.pixels).matrix, max(source.size) / 50, True)]
     )
-    search = Search(Pair(target, source, family))
+    search = PairSearch(Pair(target, source, family))
     search.run(sources, guesses)
     return verified_motion(search)
 
 
-def verified_motion(search: Search) -> Motion | None:
+def verified_motion(search: PairSearch) -> Motion | None:
     if (found := search.answer) is None:
         return None
     return Motion(found.transform, float(np.maximum(found.fit.uncertainty, 1e-3)), found.evidence.score)

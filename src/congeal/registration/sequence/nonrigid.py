@@ -1,4 +1,4 @@
-"""Bending a sequence's frames onto their own mean. It is streamed: only control points are kept."""
+"""Deforming a sequence's frames onto their own mean. It is streamed: only control points are kept."""
 
 from __future__ import annotations
 
@@ -9,52 +9,79 @@ from functools import partial
 import numpy as np
 
 from congeal.blas import one_blas_thread
-from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
+from congeal.geometry.families import Family
+from congeal.geometry.transform import Transform, global_part
+from congeal.image.pyramid import SMALLEST_SIDE, Level, Pyramid
 from congeal.parallel import ParallelMap, in_parallel, workers_for
 from congeal.progress import Progress
-from congeal.registration.pair.nonrigid import register_nonrigid_near
+from congeal.registration.pair.nonrigid import register_nonrigid_near, without_deformation
+from congeal.registration.pair.retries import TOO_LITTLE
+from congeal.registration.problem import Pair
 from congeal.registration.refine.grid import Field
 from congeal.registration.refine.template import Member, Template, learn_template
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import motion_between
-from congeal.registration.sequence.solver import Prepared, concluded, register_sequence, runs_of
-from congeal.registration.sequence.tracking import Outcome
-from congeal.registration.verify.reasons import NOT_BENT
-from congeal.verdict import Verdict
+from congeal.registration.sequence.solver import Prepared, register_sequence, runs_of
+from congeal.registration.sequence.tracking import Outcome, tracked
+from congeal.registration.verify.gate import Claim, judge
+from congeal.registration.verify.marks import marks_behind
 
 _AVERAGED = 16  # Frames in the template.
 _AVERAGED_PIXELS = 40_000_000
-_USUAL = 0.7  # A frame with this share of the usual r_squared is bent as well as those on which the bend was validated.
-_LEAST_LIKENESS = 0.25  # Bending raises the r_squared of unrelated frames too, so less is left to the verifier.
-_MAY_BE_BENT = ("no_match", "partial_match", "imprecise", "inconsistent")
+_USUAL = 0.7  # Of the R squared of the frames that validated the template. A frame with this much fits as well.
+_OVER_CHANCE = 3  # Times the R squared that a mirrored frame reaches. A frame with less is left to the verifier.
+_MAY_DEFORM = (*TOO_LITTLE, "inconsistent")
+_FAMILIES: tuple[Family, ...] = ("rigid", "homography")  # Tried in turn. Each falls back on those below it.
 
 
 @one_blas_thread()
-def bend_sequence(
+def deform_sequence(
     sequence: Prepared, length: float | None, progress: Progress, parallel_map: ParallelMap
 ) -> list[Outcome]:
     """Each frame's deformation into the frames' mean shape, or into that of a reference that the user chose."""
-    frames, anchor, workers = sequence.frames, sequence.anchor, workers_for(sequence.first.size)
-    first = sequence.first
-    bender = _Bender(frames, learn_template(first, _members(sequence), length, pinned=sequence.pinned), length)
-    tracked: list[Outcome | None] = []
-    for done in parallel_map(bender.track, runs_of(frames.count), workers):
-        tracked += done
+    frames, anchor, first = sequence.frames, sequence.anchor, sequence.first
+    template, workers = (
+        learn_template(first, _members(sequence), length, pinned=sequence.pinned),
+        workers_for(first.size),
+    )
+    least = max(_USUAL * template.r_squared, _OVER_CHANCE * _r_squared_by_chance(template, first))
+    fitter, quick = _Fitter(frames, template, length, least), list[Outcome | None]()
+    for done in parallel_map(fitter.track, runs_of(frames.count), workers):
+        quick += done
         progress.advance(len(done))
-    outcomes = {index: each for index, each in enumerate(tracked) if each is not None}
-    if lost := [index for index, each in enumerate(tracked) if each is None]:
-        progress.begin("Finding the motion of the other frames", frames.count)
-        straight = register_sequence(sequence, progress, parallel_map)
-        progress.begin("Bending the other frames", len(lost))
+    outcomes = {index: each for index, each in enumerate(quick) if each is not None}
+    if lost := [index for index, each in enumerate(quick) if each is None]:
+        matrices = _matrices(sequence, lost, progress, parallel_map)
+        progress.begin("Deforming the other frames", len(lost))
         for index, outcome in zip(
-            lost, parallel_map(bender.alone, [(i, straight[i]) for i in lost], workers), strict=True
+            lost, parallel_map(fitter.alone, [(i, matrices[i]) for i in lost], workers), strict=True
         ):
             outcomes[index] = outcome
             progress.advance()
     if sequence.pinned and anchor is not None:
-        unmoved = Field.flat(np.eye(3), bender.template.grid).deformation()
-        outcomes[anchor] = Outcome(Verdict(outcomes[anchor].verdict.score, unmoved), first.size)
-    return [concluded(outcomes[index], frames, is_anchor=index == anchor) for index in range(frames.count)]
+        claim = Claim(Field.flat(np.eye(3), template.grid).deformation(), first.size, outcomes[anchor].verdict.score)
+        outcomes[anchor] = Outcome(judge(claim, frames.hints), first.size)
+    return [outcomes[index] for index in range(frames.count)]
+
+
+def _matrices(sequence: Prepared, lost: list[int], progress: Progress, parallel_map: ParallelMap) -> list[Outcome]:
+    """The matrices of the first family that places the most of the `lost` frames."""
+    passes = []
+    for family in _FAMILIES:
+        progress.begin("Finding the motion of the other frames", sequence.frames.count)
+        passes.append(outcomes := register_sequence(sequence.with_family(family), progress, parallel_map))
+        if not any(outcomes[index].verdict.code in TOO_LITTLE for index in lost):
+            break
+    return max(passes, key=lambda outcomes: sum(outcomes[index].verdict.ok for index in lost))
+
+
+def _r_squared_by_chance(template: Template, frame: Pyramid) -> float:
+    """The R squared of a mirrored frame. It has the same texture but no true match, so it shows what chance gives."""
+    levels = (
+        Level(each.plane[::-1].copy(), None if each.valid is None else each.valid[::-1].copy(), each.step)
+        for each in frame.levels
+    )
+    return template.fit(Pyramid(list(levels)), Field.flat(np.eye(3), template.grid))[1][-1].r_squared
 
 
 def _members(sequence: Prepared) -> list[Member]:
@@ -67,6 +94,8 @@ def _members(sequence: Prepared) -> list[Member]:
     def member(reference: Pyramid, index: int) -> Member | None:
         if (frame := frames.usable(index)) is None:
             return None
+        if frames.hints.already_aligned:
+            return partial(frames, index), np.eye(3)
         motion = motion_between(reference, frame, "translation", frames.hints.max_shift)
         return None if motion is None else (partial(frames, index), motion.transform.inverse().matrix)
 
@@ -77,53 +106,61 @@ def _members(sequence: Prepared) -> list[Member]:
 
 
 @dataclass(frozen=True)
-class _Bender:
+class _Fitter:
     frames: Frames
     template: Template
     length: float | None
+    least_r_squared: float
 
     def track(self, indices: range) -> list[Outcome | None]:
-        """Bend frames quickly, each starting from the one before. None for a frame that needs more care."""
+        """Fit frames quickly, each starting from the one before. None for a frame that needs more care."""
         outcomes: list[Outcome | None] = []
         before: Field | None = None
         for index in indices:
-            if (frame := self.frames.usable(index)) is None or min(frame.size) < SMALLEST_SIDE:
-                outcomes.append(None)
-                continue
-            found = (before and self._fitted(frame, before)) or self._from_correlation(frame)
+            frame, found = self.frames.usable(index), None
+            if (
+                frame is not None
+                and min(frame.size) >= SMALLEST_SIDE
+                and self.template.r_squared > self.least_r_squared
+            ):
+                found = (before and self._fitted(frame, before)) or self._from_matrix(frame)
             before = found[0] if found else before
-            outcomes.append(found and Outcome(Verdict(found[1], self._kept(found[0]).deformation()), frame.size))
+            outcomes.append(found and found[1])
         return outcomes
 
     def alone(self, item: tuple[int, Outcome]) -> Outcome:
         """A frame that must pass the verifier by itself, given its index and the outcome for its matrix."""
         index, outcome = item
-        verdict = outcome.verdict
-        if not (verdict.ok or verdict.code in _MAY_BE_BENT) or (frame := self.frames.usable(index)) is None:
+        matrix = outcome.verdict
+        if not (matrix.ok or matrix.code in _MAY_DEFORM) or (frame := self.frames.usable(index)) is None:
             return outcome
-        guess = verdict.transform or verdict.best_guess
-        bent = register_nonrigid_near(self.template.mean, frame, guess, self.length, self.frames.hints)
-        if bent.ok or verdict.transform is None:
-            return replace(outcome, verdict=bent if bent.ok else verdict)
-        flat = Field.flat(verdict.transform.inverse().matrix, self.template.grid)
-        return replace(outcome, verdict=replace(verdict, transform=flat.deformation()).noting(NOT_BENT))
+        verdict = register_nonrigid_near(self._pair(frame), matrix.transform or matrix.best_guess, self.length)
+        if not verdict.ok:
+            verdict = without_deformation(matrix, self.template.mean.size) if matrix.ok else matrix
+        return replace(outcome, verdict=verdict)
 
-    def _from_correlation(self, frame: Pyramid) -> tuple[Field, float] | None:
-        if self.template.r_squared < _LEAST_LIKENESS:
+    def _from_matrix(self, frame: Pyramid) -> tuple[Field, Outcome] | None:
+        """A frame with no predecessor must have a start that no repeat of a pattern rivals."""
+        matrix = tracked(self._pair(frame), None).verdict
+        if matrix.code in TOO_LITTLE:
+            matrix = register_nonrigid_near(self._pair(frame), matrix.best_guess, self.length)
+        if matrix.transform is None:
             return None
-        motion = motion_between(self.template.mean, frame, "translation", self.frames.hints.max_shift)
-        if motion is None:
-            return None
-        return self._fitted(frame, Field.flat(motion.transform.inverse().matrix, self.template.grid))
+        return self._fitted(frame, Field.flat(global_part(matrix.transform).inverse().matrix, self.template.grid))
 
-    def _fitted(self, frame: Pyramid, start: Field) -> tuple[Field, float] | None:
-        """The bend and its score, if the frame then matches as frames usually do."""
-        field, measured = self.template.fit(frame, start)
-        if (r_squared := measured[-1].r_squared) < max(_USUAL * self.template.r_squared, _LEAST_LIKENESS):
+    def _fitted(self, frame: Pyramid, start: Field) -> tuple[Field, Outcome] | None:
+        """The field and the outcome, if the frame then matches as frames usually do."""
+        mean, hints = self.template.mean, self.frames.hints
+        field, (*_, shifts) = self.template.fit(frame, start)
+        if shifts.r_squared < self.least_r_squared:
             return None
-        return field.shifted_to_mean(measured[-1].columns, measured[-1].rows, measured[-1].strength), math.sqrt(
-            r_squared
-        )
+        if not hints.already_aligned:
+            field = field.shifted_to_mean(shifts.columns, shifts.rows, shifts.strength)
+        deformation = (field if self.template.deformed else field.matrix_only()).deformation()
+        marks = None if hints.already_aligned else marks_behind(mean, frame, Transform(deformation.matrix))
+        on_marks = marks is not None and marks.doubted and not marks.rest_agrees(mean, frame, deformation)
+        verdict = judge(Claim(deformation, frame.size, math.sqrt(shifts.r_squared), on_marks=on_marks), hints)
+        return (field, Outcome(verdict, frame.size)) if verdict.ok else None
 
-    def _kept(self, field: Field) -> Field:
-        return field if self.template.deformed else field.matrix_only()
+    def _pair(self, frame: Pyramid) -> Pair:
+        return Pair(self.template.mean, frame, "translation", self.frames.hints)

@@ -13,15 +13,11 @@ from congeal.geometry.transform import Transform, global_part
 from congeal.image.filters import Plane
 from congeal.image.pyramid import Level, Pyramid, is_featureless
 from congeal.parallel import in_parallel, workers_for
-from congeal.registration.pair.candidates import Pair
-from congeal.registration.pair.search import Search
-from congeal.registration.propose import sources as proposals
-from congeal.registration.propose.sources import Proposal
+from congeal.registration.problem import Pair
 from congeal.registration.sequence.coherence import Grid, correlated, spectrum
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import motion_between
-
-STEP = 3  # Pixels that a frame is expected to have moved since the one before.
+from congeal.registration.sequence.tracking import tracked
 
 _NEIGHBOURS = 3  # A candidate for the reference is checked against this many frames.
 _AVERAGED = 16  # The mean of this many frames has little of their noise.
@@ -51,12 +47,12 @@ def choose_anchor(frames: Frames) -> int:
 def steady_reference(frames: Frames, anchor: Pyramid, index: int) -> Pyramid:
     """The mean of the anchor, which is frame `index`, and of those frames near it that lie on it."""
     most = _AVERAGED_PIXELS // anchor.levels[0].plane.size
-    still = Proposal(np.eye(3), STEP, unique=True)  # A wrong repeat of a pattern does the mean no harm.
 
     def placed(other: int) -> tuple[Pyramid, Transform] | None:
         if (frame := frames.usable(other)) is None or frame.size != anchor.size:
             return None
-        found = Search(Pair(anchor, frame, frames.family, frames.hints)).run(proposals.QUICK, [still]).transform
+        # It starts as if the frame before lay on the anchor. A wrong repeat of a pattern does the mean no harm.
+        found = tracked(Pair(anchor, frame, frames.family, frames.hints), Transform.identity()).verdict.transform
         return None if found is None else (frame, global_part(found))
 
     others = frames.nearest(index, min(_AVERAGED - 1, most))

@@ -9,20 +9,22 @@ from functools import partial
 import cv2
 import numpy as np
 
+from congeal.errors import BlankReferenceError, ImageError
 from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.families import Family, nearest_member
-from congeal.geometry.transform import Transform, corners
+from congeal.geometry.transform import Transform, corners, global_part
 from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
 from congeal.parallel import ParallelMap, workers_for
 from congeal.progress import Progress
-from congeal.registration.pair.candidates import Pair
-from congeal.registration.pair.search import Search
+from congeal.registration.pair.matrix import register_pair
+from congeal.registration.pair.search import PairSearch
+from congeal.registration.problem import Pair
 from congeal.registration.propose.sources import PLAIN, Proposal
-from congeal.registration.sequence.camera import without_camera
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import Link, Motion, motion_between, verified_motion, without_cuts
-from congeal.registration.sequence.solver import concluded, runs_of
+from congeal.registration.sequence.solver import runs_of
 from congeal.registration.sequence.tracking import NEIGHBOURS, Outcome
+from congeal.registration.verify.gate import Claim, judge
 from congeal.registration.verify.reasons import rejection
 from congeal.verdict import Verdict
 
@@ -35,20 +37,29 @@ def smooth_sequence(
 ) -> list[Outcome]:
     """Each shot is smoothed by itself. Only neighbours are matched, so the scene may change completely."""
     progress.begin("Finding the motion", frames.count)
-    size, frames, links = frames.read(0).size, without_camera(frames), list[Link]()
+    if (first := next(filter(None, map(frames.usable, range(frames.count))), None)) is None:
+        raise BlankReferenceError("every frame is blank or unreadable")
+    size, links = first.size, list[Link]()
     runs = runs_of(frames.count)
     for run, found in zip(runs, parallel_map(partial(_links, frames), runs, workers_for(size)), strict=True):
         links += found
         progress.advance(len(run))
-    outcomes = [Outcome(replace(rejection("no_match"), reason=_ALONE), size)] * frames.count
+    placed = {}
     for shot in _shots(without_cuts(links)):
         indices = [shot[0].target, *(link.source for link in shot)]
         steps = np.array([link.motion.transform.matrix for link in shot])
         smoothed = _smoothed_corners(steps, times[indices], seconds / _SIGMAS, size)
         for index, link, moved in zip(indices, [shot[0], *shot], smoothed, strict=True):
-            verdict = Verdict(link.motion.score, _through(moved, size, frames.family))
-            outcomes[index] = concluded(Outcome(verdict, size), frames, is_anchor=False)
-    return outcomes
+            claim = Claim(_through(moved, size, frames.family), size, link.motion.score)
+            placed[index] = Outcome(judge(claim, frames.hints), size)
+    return [placed.get(index) or _unplaced(frames, index) for index in range(frames.count)]
+
+
+def _unplaced(frames: Frames, index: int) -> Outcome:
+    try:
+        return Outcome(replace(rejection("no_match"), reason=_ALONE), frames.read(index).size)
+    except ImageError as error:
+        return Outcome(Verdict.failed(error))
 
 
 def _links(frames: Frames, run: range) -> list[Link]:
@@ -59,7 +70,7 @@ def _links(frames: Frames, run: range) -> list[Link]:
         if (frame := frames.usable(index)) is None:
             continue
         for other, earlier in reversed(recent) if index in run else ():
-            if motion := _motion(earlier, frame, frames.family):
+            if earlier.size == frame.size and (motion := _motion(earlier, frame, frames.family)):
                 links.append(Link(other, index, motion))
                 break
         recent.append((index, frame))
@@ -71,11 +82,11 @@ def _motion(earlier: Pyramid, frame: Pyramid, family: Family) -> Motion | None:
     motion = motion_between(earlier, frame, family)
     if family != "translation" or min(frame.size) < SMALLEST_SIDE:
         return motion
-    search = Search(Pair(earlier, frame, family))
+    pair = Pair(earlier, frame, family)
     if motion is None:
-        search.run(PLAIN, [])
-    else:
-        search.run((), [Proposal(motion.transform.inverse().matrix, 1, unique=True)])
+        verdict = register_pair(pair, PLAIN)
+        return None if verdict.transform is None else Motion(global_part(verdict.transform), 1, verdict.score)
+    (search := PairSearch(pair)).run((), [Proposal(motion.transform.inverse().matrix, 1, unique=True)])
     return verified_motion(search) or motion
 
 

@@ -9,25 +9,29 @@ from functools import cached_property, partial
 import numpy as np
 
 from congeal.errors import InputError
-from congeal.geometry.transform import Transform, global_part
+from congeal.geometry.families import FAMILIES, Family, nearest_member
+from congeal.geometry.transform import Transform, corners, global_part, largest_move
 from congeal.image.pyramid import Pyramid
 from congeal.parallel import ParallelMap, workers_for
 from congeal.progress import Progress
-from congeal.registration.pair.matrix import MARKS_NOTE, check_reference, register_pair
+from congeal.registration.pair.matrix import check_reference, register_pair
+from congeal.registration.pair.retries import TOO_LITTLE
+from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.sequence import graph
-from congeal.registration.sequence.camera import without_camera
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import REFERENCE, Link, Motion, corroborated, without_cuts, without_stale
 from congeal.registration.sequence.reference import choose_anchor, steady_reference
 from congeal.registration.sequence.tracking import NEIGHBOURS, Outcome, among_neighbours, on_reference
+from congeal.registration.verify.gate import Claim, judge
 from congeal.registration.verify.reasons import rejection
 from congeal.verdict import Verdict
 
 _RUN = 24  # Frames that one worker takes in a row. Fixed, so that the cores do not change the result.
 _SEARCHES = 3  # Full searches that may fail in a row before only quick ones are tried.
 _SEARCH_ERROR = 0.5  # Pixels. It only weighs a link that no other competes with.
-CHAINED = "the frame no longer matches the reference and was placed through its neighbours, so small errors may add up"
+_CURABLE = (*TOO_LITTLE, "blank")  # A frame that seems to be noise may still correlate.
+_AGREE = 1.0  # Pixels within which a simpler transform describes a freer one.
 
 
 @dataclass(frozen=True)
@@ -44,18 +48,18 @@ class Prepared:
         """An anchor is averaged with the frames near it."""
         return self.first if self.anchor is None else steady_reference(self.frames, self.first, self.anchor)
 
+    def with_family(self, family: Family) -> Prepared:
+        return self if family == self.frames.family else replace(self, frames=replace(self.frames, family=family))
+
 
 def prepare(frames: Frames, anchor: int | None, given: Pyramid | None, progress: Progress) -> Prepared:
     """The reference is a `given` one, or else the frame `anchor`, or else the first good one."""
     if given is not None and anchor is not None:
-        raise InputError("a sequence is laid on a reference image or on a reference frame; give only one")
-    if frames.count < 2 and given is None:
-        raise InputError("a sequence needs at least 2 frames; to lay one image on another, give both")
+        raise InputError("a sequence is registered to a reference image or to a reference frame; give only one")
     if anchor is not None and not 0 <= anchor < frames.count:
         raise InputError(f"the reference frame must be from 0 to {frames.count - 1}, not {anchor}")
     progress.begin("Finding the motion", frames.count)
     pinned = given is not None or anchor is not None
-    frames = frames if frames.hints.already_aligned else without_camera(frames)
     if given is None:
         anchor = choose_anchor(frames) if anchor is None else anchor
         check_reference(first := frames(anchor), f"the reference frame ({anchor})")
@@ -66,12 +70,33 @@ def prepare(frames: Frames, anchor: int | None, given: Pyramid | None, progress:
 
 
 def register_sequence(sequence: Prepared, progress: Progress, parallel_map: ParallelMap) -> list[Outcome]:
-    """Each frame's matrix."""
+    """Each frame's matrix. A simpler transform places the frames that the chosen one cannot, if it suits the others."""
+    outcomes = _solved(sequence, progress, parallel_map)
+    for family in reversed(FAMILIES[: FAMILIES.index(sequence.frames.family)]):
+        lost = {index for index, each in enumerate(outcomes) if each.needs_links and each.verdict.code in _CURABLE}
+        if not lost or not all(_is_nearly(each, family) for each in outcomes):
+            break
+        progress.begin(f"Trying a {family} transform", len(outcomes))
+        for index, outcome in enumerate(_solved(sequence.with_family(family), progress, parallel_map)):
+            if index in lost and outcome.verdict.ok:
+                outcomes[index] = replace(outcome, verdict=outcome.verdict.noting("simpler", family=family))
+    return outcomes
+
+
+def _solved(sequence: Prepared, progress: Progress, parallel_map: ParallelMap) -> list[Outcome]:
     solver = _Solver(sequence.frames, sequence.reference, sequence.anchor, progress, parallel_map)
     outcomes = solver.first_pass()
     if any(outcome.needs_links for outcome in outcomes):
         outcomes = solver.through_neighbours(outcomes)
-    return _finished(outcomes, sequence.frames, sequence.anchor)
+    return _from_anchor(outcomes, sequence.anchor)
+
+
+def _is_nearly(outcome: Outcome, family: Family) -> bool:
+    """Whether a frame's transform, if it has one, is nearly of a family."""
+    if (transform := outcome.verdict.transform) is None:
+        return True
+    nearest = Transform(nearest_member(transform.matrix, family, corners(outcome.size)))
+    return largest_move(nearest.inverse() @ transform, outcome.size) < _AGREE
 
 
 @dataclass(frozen=True)
@@ -116,12 +141,14 @@ class _Solver:
         dropped = Counter(end for link in solution.dropped for end in (link.source, link.target))
         for index in loose:
             verdict, placement = outcomes[index].verdict, solution.placements.get(index)
-            if dropped[index] and (placement is None or dropped[index] > len(kept[index])):
-                verdict = rejection("inconsistent", verdict.score, placement or verdict.best_guess)
-            elif placement is not None:
-                chained = all(link.target != REFERENCE for link in kept[index])
+            if placement is not None:
                 score = float(np.median([link.motion.score for link in kept[index]]))
-                verdict = Verdict(score, placement, note=CHAINED if chained else None)
+                claim = Claim(placement, outcomes[index].size, score, contradicted=dropped[index] > len(kept[index]))
+                verdict = judge(claim, self.frames.hints)
+                chained = verdict.ok and all(link.target != REFERENCE for link in kept[index])
+                verdict = verdict.noting("chained") if chained else verdict
+            elif dropped[index]:
+                verdict = rejection("inconsistent", verdict.score, verdict.best_guess)
             outcomes[index] = replace(outcomes[index], verdict=verdict)
         return outcomes
 
@@ -169,12 +196,10 @@ class _Solver:
         sources = proposals.ALL if thorough else proposals.PLAIN
         if last is not None and abs(index - last) > NEIGHBOURS:
             # Across a gap, cross-correlation has no neighbours to be checked against.
-            across = register_pair(frames(last), frame, frames.family, proposals.PLAIN)
+            across = register_pair(Pair(frames(last), frame, frames.family), proposals.PLAIN)
             if across.transform is not None:
                 return Link(last, index, Motion(global_part(across.transform), _SEARCH_ERROR, across.score))
-        verdict = register_pair(
-            self.reference, frame, frames.family, sources, hints=replace(frames.hints, min_score=None)
-        )
+        verdict = register_pair(Pair(self.reference, frame, frames.family, frames.hints), sources)
         if verdict.transform is None:
             return verdict
         return Link(REFERENCE, index, Motion(global_part(verdict.transform), _SEARCH_ERROR, verdict.score))
@@ -198,25 +223,13 @@ def _reachable(start: set[int], neighbours: dict[int, list[int]]) -> set[int]:
     return reached
 
 
-def _finished(outcomes: list[Outcome], frames: Frames, anchor: int | None) -> list[Outcome]:
-    """The anchor itself does not move at all, and the user's limits hold."""
-    own = None if anchor is None else outcomes[anchor].verdict.transform
-    undo = (own or Transform.identity()).inverse()
-    for index, outcome in enumerate(outcomes):
-        verdict = (
-            outcome.verdict if outcome.verdict.transform is outcome.verdict.best_guess else outcome.verdict.then(undo)
-        )
-        if verdict.ok and index == anchor:
-            verdict = replace(verdict, transform=Transform.identity())
-        outcomes[index] = concluded(replace(outcome, verdict=verdict), frames, is_anchor=index == anchor)
+def _from_anchor(outcomes: list[Outcome], anchor: int | None) -> list[Outcome]:
+    """Measured from the anchor, which does not move at all, and not from the mean that stood in for it."""
+    if anchor is None or (own := outcomes[anchor].verdict.transform) is None:
+        return outcomes
+    undo = own.inverse()
+    outcomes = [replace(each, verdict=each.verdict.then(undo)) for each in outcomes]
+    outcomes[anchor] = replace(
+        outcomes[anchor], verdict=replace(outcomes[anchor].verdict, transform=Transform.identity())
+    )
     return outcomes
-
-
-def concluded(outcome: Outcome, frames: Frames, *, is_anchor: bool) -> Outcome:
-    """With a note of the camera's marks, and within the user's limits."""
-    verdict = outcome.verdict
-    if verdict.ok and frames.marks is not None and not is_anchor:
-        verdict = replace(verdict, note=verdict.note or MARKS_NOTE)
-    if verdict.transform is not None and not frames.hints.allow(verdict.transform, outcome.size):
-        verdict = rejection("out_of_range", verdict.score, verdict.transform)
-    return replace(outcome, verdict=frames.hints.scored(verdict))

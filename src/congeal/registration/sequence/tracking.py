@@ -4,68 +4,76 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
+from congeal.geometry.mapping import Mapping
+from congeal.geometry.transform import largest_move
 from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
-from congeal.registration.pair.candidates import Pair
-from congeal.registration.pair.matrix import register_pair
-from congeal.registration.pair.search import Search
+from congeal.registration.pair.matrix import register_pair, register_with_marks
+from congeal.registration.pair.search import PairSearch
+from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal
 from congeal.registration.sequence.coherence import Grid, Spectrum, correlated, spectrum
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import REFERENCE, Link, Motion, motion_between, verified_motion
-from congeal.registration.sequence.reference import STEP
+from congeal.registration.verify.marks import marks_behind
 from congeal.verdict import BLANK, Verdict
 
 NEIGHBOURS = 3
+STEP = 3  # Pixels that a frame is expected to have moved since the one before.
 
 _SURE = 0.2  # Pixels. Links to its neighbours would add little to a verified frame with a smaller standard error.
-_SUDDEN_DROP = 0.75  # Of the score of the frame before.
 _RUNNING = 0.9  # The weight that a running mean keeps from one frame to the next.
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One frame's verdict and size, or the error that reading it gave."""
+    """One frame's verdict and size."""
 
     verdict: Verdict
     size: Size = (0, 0)
-    error: ImageError | None = None
     unsure: Motion | None = None  # Onto the reference, if that was verified but leaves room for improvement.
 
     @property
     def needs_links(self) -> bool:
-        hopeless = self.error is not None or self.verdict == BLANK or min(self.size) < SMALLEST_SIDE
+        hopeless = self.verdict.status == "error" or self.verdict == BLANK or min(self.size) < SMALLEST_SIDE
         return not hopeless and (not self.verdict.ok or self.unsure is not None)
 
 
 def on_reference(frames: Frames, reference: Pyramid, indices: Sequence[int]) -> list[Outcome]:
-    """Register frames quickly, each starting from where the one before lay."""
+    """Register frames quickly, each starting from where the one before was found."""
     outcomes, before = [], BLANK
     for index in indices:
         try:
             frame = frames(index)
         except ImageError as error:
-            outcomes.append(Outcome(BLANK, error=error))
+            outcomes.append(Outcome(Verdict.failed(error)))
             continue
-        if frame.uniform or min(frame.size) < SMALLEST_SIDE or frames.hints.already_aligned:
-            outcomes.append(Outcome(register_pair(reference, frame, frames.family, hints=frames.hints), frame.size))
-            continue
-        guesses = [Proposal(before.transform.inverse().matrix, STEP, unique=True)] if before.transform else []
-        search = Search(Pair(reference, frame, frames.family, frames.hints))
-        verdict, unsure = search.run(proposals.QUICK, guesses), None
-        if search.answer is not None and not search.answer.evidence.clear and search.answer.fit.uncertainty > _SURE:
-            unsure = verified_motion(search)
-        elif verdict.ok and verdict.score < _SUDDEN_DROP * before.score:
-            # The specimen may have moved for the first time, behind marks that no sampled pair revealed.
-            hints = replace(frames.hints, min_score=None)
-            verdict = register_pair(reference, frame, frames.family, proposals.QUICK, guesses, hints)
-        before = verdict if verdict.ok else before
-        outcomes.append(Outcome(verdict, frame.size, unsure=unsure))
+        outcomes.append(tracked(Pair(reference, frame, frames.family, frames.hints), before.transform))
+        before = outcomes[-1].verdict if outcomes[-1].verdict.ok else before
     return outcomes
+
+
+def tracked(pair: Pair, before: Mapping | None) -> Outcome:
+    """Register one frame as a pair would be, but with the quick sources and the transform of the frame `before`."""
+    frame = pair.moving
+    if frame.uniform or min(frame.size) < SMALLEST_SIDE or pair.hints.already_aligned:
+        return Outcome(register_pair(pair), frame.size)
+    guesses = [] if before is None else [Proposal(before.inverse().matrix, STEP, unique=True)]
+    verdict = (search := PairSearch(pair)).run(proposals.QUICK, guesses)
+    if (answer := search.answer) is None:
+        return Outcome(verdict, frame.size)
+    # Looking for marks takes as long as the search, so it is done only for an answer that may have followed them.
+    if (marks := marks_behind(pair.reference, frame, answer.transform)) is not None:
+        verdict = register_with_marks(pair, marks, proposals.QUICK, guesses)
+    unchanged = (
+        verdict.transform is not None and largest_move(verdict.transform.inverse() @ answer.transform, frame.size) < 1
+    )
+    unsure = unchanged and not answer.evidence.clear and answer.fit.uncertainty > _SURE
+    return Outcome(verdict, frame.size, verified_motion(search) if unsure else None)
 
 
 def among_neighbours(frames: Frames, reference: Pyramid, run: tuple[range, frozenset[int]]) -> list[Link]:

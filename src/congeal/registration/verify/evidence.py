@@ -8,6 +8,7 @@ a nearby shift that fits as well, as along a row of text, and structure that the
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,9 +18,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from congeal.geometry.arrays import Matrix
 from congeal.image.filters import Plane
 from congeal.image.pyramid import Pyramid, detail
-from congeal.registration.cells import Cells, spread_out, tiling_of
+from congeal.registration.cells import Cells, spread_out, structure, tiling_of
 from congeal.registration.overlap import Overlap
 from congeal.registration.refine.matrix import Fit
+from congeal.registration.verify.gate import Support
 
 _REACH = 6
 _MOST_CELLS = 128
@@ -31,8 +33,9 @@ _OTHER_SHIFTS = np.flatnonzero(np.hypot(*(np.indices((2 * _REACH + 1,) * 2) - _R
 _DISTINCT = 0.2  # A cell that correlates this much better than at all those shifts shows texture, and not one edge.
 _ABSENT = 0.01  # The ratio of two variances below which one image shows nothing of the other's structure.
 
-# Unrelated images, after a full search and refinement, stay under about half of this evidence.
-LEAST_EVIDENCE = 20.0
+FALSE_MATCHES = 1e-6  # The share of unrelated pairs that may be taken for a match.
+_TRIES = 500  # A search's proposals, times the levels and the refinement steps that each is given.
+LEAST_EVIDENCE = math.log(_TRIES / FALSE_MATCHES)
 _LEAST_MARGIN = 4.0  # Standard errors.
 _LEAST_DROP = 0.06  # Rows of text that share only their spacing lose half of this or less along the rows.
 _LEAST_SHARE = 0.4
@@ -61,6 +64,10 @@ class Evidence:
     @property
     def verified(self) -> bool:
         return self.significant and self.share >= _LEAST_SHARE and self.missing < _MOST_MISSING
+
+    @property
+    def support(self) -> Support:
+        return "whole" if self.verified else "partial" if self.significant else "none"
 
     @property
     def clear(self) -> bool:
@@ -103,11 +110,6 @@ def moving_patches(moving: Pyramid, cells: Cells, fit: Fit, margin: int = 0) -> 
     return cells.patches(moving.cached(detail, index), matrix, margin)
 
 
-def structure(variances: Plane) -> Plane:
-    """From 0 for a plain cell to 1 for one that varies as much as most do."""
-    return variances / (variances + 0.2 * variances.mean() + 1e-12)
-
-
 def examine(reference: Pyramid, moving: Pyramid, fit: Fit, index: int) -> Evidence:
     """The evidence on one level."""
     shared, texture = shared_cells(reference, moving, fit, index)
@@ -119,7 +121,7 @@ def examine(reference: Pyramid, moving: Pyramid, fit: Fit, index: int) -> Eviden
 def evidence_of(
     reference: Pyramid, index: int, shared: Cells, texture: Plane, seen: Callable[[Cells, int], Plane]
 ) -> Evidence:
-    """The same for any map. `seen` gives the moving image's detail at some cells, with a margin."""
+    """The evidence for any map. `seen` gives the moving image's detail at some cells, with a margin."""
     if len(shared) < _FEWEST_CELLS:
         return NONE
     cells = shared[spread_out(shared, texture, _MOST_CELLS)]

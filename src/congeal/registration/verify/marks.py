@@ -13,6 +13,8 @@ import cv2
 import numpy as np
 
 from congeal.geometry.arrays import Mask, Size
+from congeal.geometry.interpolation import interpolate
+from congeal.geometry.mapping import Mapping, as_shift
 from congeal.geometry.transform import Transform
 from congeal.image.filters import Plane, blur, pieces
 from congeal.image.flow import LucasKanade, gradients
@@ -20,6 +22,7 @@ from congeal.image.pyramid import Pyramid, detail
 
 _SIDE = 512  # Of the level that is looked at.
 _WINDOW = (9, 9)
+_PLACES = 500
 _ALIKE = 0.8  # A window is still if it correlates this well at zero motion,
 _UNMOVED = 0.15  # and its Lucas-Kanade shift is under this many pixels,
 _BY_NOISE = 0.5  # or explains less than this share of the difference, as it may of noise.
@@ -34,6 +37,8 @@ _SOLID_SIDE = 1 / 7  # Of the picture. Marks are thinner than this,
 _SOLID_SHARE = 0.1  # and a still scene has such patches over this share of the picture.
 _FAINT = 0.1  # The share of one structure's energy under which another is faint beside it. Faint marks need no mask.
 _CONTRADICTING = 0.25  # Of the still structure.
+_RELATED = 0.2  # A mean correlation that unrelated structure does not reach, even beside the marks.
+APART = 2  # Pixels of the level. A smaller motion is not told from none.
 _GUARD = np.ones((7, 7), np.uint8)
 
 
@@ -49,6 +54,11 @@ class Marks:
     solid: bool  # The still structure fills areas, as a background does and marks do not.
     in_place: bool  # The rest correlates at zero motion too, so it has moved little if at all.
 
+    @property
+    def doubted(self) -> bool:
+        """Whether an answer that only the still structure supports is to be rejected."""
+        return self.outweighed and not self.solid
+
     def at_full_size(self, size: Size) -> Mask:
         rows, columns = (np.minimum((np.arange(n) + self.step // 2) // self.step, most - 1)
                          for n, most in zip(size[::-1], self.mask.shape, strict=True))  # fmt: skip
@@ -59,9 +69,27 @@ class Marks:
         unmoved, moved = (1.001 - _matches(first, second, each)[self.still] for each in (None, first_from_second))
         return bool(np.mean(moved > 3 * unmoved) > _CONTRADICTING)
 
-    def rest_matches(self, first: Pyramid, second: Pyramid, first_from_second: Transform) -> float:
+    def rest_matches(self, first: Pyramid, second: Pyramid, first_from_second: Mapping) -> float:
         """The mean local correlation, under a motion, of the structure that is not still. Unrelated ones give 0."""
         return float(_matches(first, second, first_from_second)[self.rest].mean())
+
+    def rest_agrees(self, first: Pyramid, second: Pyramid, first_from_second: Mapping) -> bool:
+        """Whether the structure that is not still matches under a motion, better than unrelated structure would."""
+        return self.rest_matches(first, second, first_from_second) > _RELATED
+
+    def apart(self, first: Mapping, second: Mapping, mask: Mask) -> float:
+        """How far apart two mappings put the places of one of the masks, as a median in pixels of the masks' level."""
+        places = np.argwhere(mask)[:: max(int(mask.sum()) // _PLACES, 1), ::-1] * float(self.step)
+        return float(np.median(np.linalg.norm(first.apply(places) - second.apply(places), axis=1))) / self.step
+
+
+def marks_behind(first: Pyramid, second: Pyramid, motion: Transform) -> Marks | None:
+    """The marks that an answer may have followed, if it was found without looking for any. Most answers have none."""
+    step = first.levels[first.index_within(_SIDE)].step
+    if first.size != second.size or ((shift := as_shift(motion)) is not None and np.hypot(*shift) > APART * step):
+        return None
+    marks = find_marks(first, second)
+    return None if marks is None or marks.solid or marks.contradict(first, second, motion) else marks
 
 
 def find_marks(first: Pyramid, second: Pyramid) -> Marks | None:
@@ -132,12 +160,13 @@ def _noise(plane: Plane) -> float:
     return _ABOVE_NOISE * _NOISE_RATIO * float(np.quantile(fine, 0.25)) if len(fine) else 0.0
 
 
-def _matches(first: Pyramid, second: Pyramid, first_from_second: Transform | None) -> Plane:
+def _matches(first: Pyramid, second: Pyramid, first_from_second: Mapping | None) -> Plane:
     """Each window's correlation."""
     index = first.index_within(_SIDE)
     level, (a, b) = first.levels[index], (each.cached(detail, index) for each in (first, second))
     if first_from_second is not None:
-        b = cv2.warpPerspective(b, level.from_full @ first_from_second.matrix @ level.to_full, level.size)
+        on_level = Transform(level.from_full) @ first_from_second @ Transform(level.to_full)
+        b = interpolate(b, on_level, level.size, cv2.INTER_LINEAR, cv2.BORDER_CONSTANT)
     return _mean(a * b) / np.sqrt(np.abs(_mean(a * a) * _mean(b * b)) + 1e-24)
 
 

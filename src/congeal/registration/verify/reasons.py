@@ -4,8 +4,6 @@ from congeal.geometry.mapping import Mapping
 from congeal.image.pyramid import SMALLEST_SIDE
 from congeal.verdict import Verdict
 
-NOT_BENT = "no bend could be verified, so it is moved by its matrix alone"
-
 _REASONS = {
     "too_small": (
         f"the image is under {SMALLEST_SIDE} pixels a side, too small for a match to be verified",
@@ -13,24 +11,24 @@ _REASONS = {
     ),
     "blank": ("the image shows nothing but noise", "average several frames, or choose a brighter --channel"),
     "no_match": (
-        "no transform lays it on the reference",
+        "no transform aligns it with the reference",
         "check that both show the same place; if they do, try a freer --transform, or --mask what differs; "
-        "if they lie in place already, give --max-shift 0",
+        "if they are aligned already, give --max-shift 0",
     ),
     "camera_marks": (
-        "only what stays fixed in the picture matches, such as a rim, dust or a caption, and the rest does not",
+        "only what stays fixed in the image matches, such as a rim, dust or a caption, and the rest does not",
         "check that both show the same place; if the camera did stand still, add --max-shift 0",
     ),
     "partial_match": (
-        "only part of it can be laid on the reference",
+        "only part of it can be aligned with the reference",
         "--mask what differs, or try a freer --transform, such as nonrigid",
     ),
     "small_overlap": ("it barely overlaps the reference", "choose a reference that shows more of it"),
     "ambiguous": (
         "several different transforms fit equally well, as with a repeating or symmetric pattern",
-        "if the motion is small, give --max-shift or --max-angle, under half of the pattern's step",
+        "if the motion is small, give --max-shift or --max-angle, under half of the pattern's period",
     ),
-    "imprecise": ("what matches is too little or too faint to fix the transform", "try a simpler --transform"),
+    "imprecise": ("what matches is too little or too faint to determine the transform", "try a simpler --transform"),
     "inconsistent": (
         "its matches with the neighbouring frames contradict each other",
         "give --max-shift, or --mask what moves by itself",

@@ -13,11 +13,11 @@ from congeal.geometry.families import Family
 from congeal.geometry.transform import Transform
 from congeal.image.filters import Plane
 from congeal.image.pyramid import Pyramid, detail
-from congeal.registration.cells import spread_out
+from congeal.registration.cells import spread_out, structure
+from congeal.registration.correlation import correlate, peaks
 from congeal.registration.overlap import overlap_of
-from congeal.registration.propose.correlation import correlate, peaks
 from congeal.registration.refine.matrix import Fit
-from congeal.registration.verify.evidence import moving_patches, shared_cells, structure
+from congeal.registration.verify.evidence import moving_patches, shared_cells
 
 _WINDOW = 640  # Pixels of the level. Only a small overlap in a large image needs more than 256.
 _NEAR = 5  # Pixels around the answer that belong to its own peak,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,26 +11,26 @@ import cv2
 import numpy as np
 
 from congeal.blas import one_blas_thread
+from congeal.errors import ImageError
 from congeal.geometry.arrays import Matrix, Pixels, Size
 from congeal.geometry.families import Family
 from congeal.geometry.mapping import Mapping, is_projective
 from congeal.geometry.transform import Transform
+from congeal.geometry.volume import VolumeMap
 from congeal.geometry.warp import resize, warp
+from congeal.image.description import ChannelChoice
 from congeal.image.filters import Plane, blur
+from congeal.image.lazy import Header, Image, reduced_size, step_for
 from congeal.image.picture import Picture
 from congeal.image.pyramid import Pyramid
-from congeal.image.lazy import reduced_size, step_for
-from congeal.image.depth import Volume
-from congeal.registration.pair.candidates import Pair
-from congeal.registration.pair.search import Search
+from congeal.registration.pair.search import PairSearch
+from congeal.registration.problem import Pair
 from congeal.registration.propose.sources import Proposal
 from congeal.registration.verify.reasons import rejection
 from congeal.registration.volume.depth import DepthShift, depth_shift
 from congeal.verdict import Verdict
 
 LEAST_DEPTH = 3
-Z_NOTE = "the specimen also moved along Z, which was not corrected; add --z-drift"
-
 _MOST_PIXELS, _MOST_SIDE = 300**2, 2048  # Of a plane, when the shift along Z is measured.
 _FINE, _BROAD = 0.8, 4  # Pixels: the Gaussian against noise, and the side of the blocks whose shading is taken out.
 _VISIBLE = 0.5  # Planes.
@@ -39,27 +40,36 @@ Prepare = Callable[[Picture], Pyramid]
 
 
 @dataclass(frozen=True)
-class Stack:
-    """A volume, ready to be matched."""
+class Planes:
+    """The Z planes of an image's chosen channel, reduced by `step`, and ready to be matched."""
 
-    volume: Volume
+    image: Image
+    channel: ChannelChoice
     prepare: Prepare
+    step: int = 1
 
-    @cached_property
+    @property
+    def depth(self) -> int:
+        return self.image.header.counts.z
+
+    @property
     def size(self) -> Size:
-        return self.volume.plane(0).size
+        return reduced_size(self.image.header.size, self.step)
+
+    def plane(self, z: int) -> Picture:
+        return self.image.projection(self.channel, self.step, z=z)
 
     @cached_property
     def reduced(self) -> Pixels:
         """(Z, H, W), and NaN where there is no data."""
         size = reduced_size(self.size, step_for(self.size, _MOST_PIXELS, _MOST_SIDE))
-        greys = (_grey(self.volume.plane(z)) for z in range(self.volume.depth))
+        greys = (self.plane(z).masked_grey() for z in range(self.depth))
         return np.array([grey if size == self.size else resize(grey, size) for grey in greys])
 
     @cached_property
     def usable(self) -> Plane:
         """1 where the reduced planes have data and are not masked."""
-        valid = self.prepare(self.volume.plane(0)).levels[0].valid
+        valid = self.prepare(self.plane(0)).levels[0].valid
         known = np.isfinite(self.reduced).all(0)
         return np.asarray(known if valid is None else known & (resize(valid, self._reduced_size) > 0.99), np.float32)
 
@@ -79,16 +89,16 @@ class Stack:
         """The weighted mean of the planes."""
         whole = self._reduced_size == self.size
         planes = (
-            (self.reduced[z] if whole else _grey(self.volume.plane(z)), weight)
+            (self.reduced[z] if whole else self.plane(z).masked_grey(), weight)
             for z, weight in enumerate(weights.tolist())
             if weight > 1e-6
         )
         return self.prepare(Picture(np.atleast_3d(sum(plane * weight for plane, weight in planes))))
 
 
-def shift_between(reference: Stack, moving: Stack, mapping: Mapping) -> DepthShift | None:
+def shift_between(reference: Planes, moving: Planes, mapping: Mapping) -> DepthShift | None:
     """The shift along Z, given the `mapping` that lays the moving planes on the reference's."""
-    if min(reference.volume.depth, moving.volume.depth) < LEAST_DEPTH:
+    if min(reference.depth, moving.depth) < LEAST_DEPTH:
         return None
     between, (_, height, width) = reference.to_reduced @ mapping @ moving.to_reduced.inverse(), reference.detail.shape
     if min(width, height) < 8:
@@ -97,16 +107,33 @@ def shift_between(reference: Stack, moving: Stack, mapping: Mapping) -> DepthShi
     x, y = between.sampling_grid(np.arange(width), np.arange(height))
     laid = np.array([cv2.remap(plane, x, y, cv2.INTER_LINEAR) for plane in moving.detail])
     with one_blas_thread():
-        return depth_shift(reference.detail * shown, laid * shown, spacing_ratio(reference.volume, moving.volume))
+        return depth_shift(
+            reference.detail * shown, laid * shown, spacing_ratio(reference.image.header, moving.image.header)
+        )
 
 
-def spacing_ratio(reference: Volume, moving: Volume) -> float:
+def spacing_ratio(reference: Header, moving: Header) -> float:
     """The reference's step between planes, in the moving volume's. An unknown spacing is taken to be the other's."""
-    ratio = reference.spacing / moving.spacing if reference.spacing and moving.spacing else 1.0
-    return 1.0 if abs(ratio - 1) * reference.depth < 0.05 else ratio
+    ours, theirs = reference.description.calibration.z, moving.description.calibration.z
+    ratio = ours / theirs if ours and theirs else 1.0
+    return 1.0 if abs(ratio - 1) * reference.counts.z < 0.05 else ratio
 
 
-def with_depth(verdict: Verdict, reference: Stack, moving: Stack, family: Family | None) -> Verdict:
+def output_depth(reference: Header, moving: Header) -> int:
+    """How many of the moving stack's planes span the reference's."""
+    return math.floor((reference.counts.z - 1) * spacing_ratio(reference, moving) + 0.5) + 1
+
+
+def require_depth(header: Header, name: str) -> None:
+    if header.counts.z < LEAST_DEPTH:
+        raise ImageError(
+            f"following Z needs stacks of at least {LEAST_DEPTH} planes, and {name} has {header.counts.z}; "
+            "if its axes are named wrongly, give them with --axes",
+            "no_planes",
+        )
+
+
+def with_depth(verdict: Verdict, reference: Planes, moving: Planes, family: Family | None) -> Verdict:
     """An ok verdict with its shift along Z, or else rejected.
 
     What left the stack along Z is in only one projection, and biases the matrix. So unless `family` is None, the matrix
@@ -119,19 +146,17 @@ def with_depth(verdict: Verdict, reference: Stack, moving: Stack, family: Family
     if family is not None and is_projective(mapping):
         pair = Pair(reference.slab(shift.reference_slab), moving.slab(shift.moving_slab), family)
         if not (pair.reference.uniform or pair.moving.uniform):
-            mapping = Search(pair).run((), [Proposal(mapping.inverse().matrix, 1, unique=True)]).transform or mapping
-    return replace(verdict, transform=mapping, shift_z=round(shift.planes, 4) + 0.0)
+            mapping = (
+                PairSearch(pair).run((), [Proposal(mapping.inverse().matrix, 1, unique=True)]).transform or mapping
+            )
+    return replace(verdict, transform=VolumeMap(mapping, round(shift.planes, 4) + 0.0))
 
 
-def with_z_note(verdict: Verdict, reference: Stack, moving: Stack) -> Verdict:
+def with_z_note(verdict: Verdict, reference: Planes, moving: Planes) -> Verdict:
     """For a run that does not correct Z: with a note, if it is ok and the planes have clearly moved."""
     shift = None if verdict.transform is None else shift_between(reference, moving, verdict.transform)
     moved = shift is not None and abs(shift.planes) > _VISIBLE + 2 * shift.error
-    return verdict.noting(Z_NOTE) if moved else verdict
-
-
-def _grey(picture: Picture) -> Plane:
-    return picture.grey() if (seen := picture.visible()) is None else np.where(seen, picture.grey(), np.float32("nan"))
+    return verdict.noting("z_drift") if moved else verdict
 
 
 def _band_passed(plane: Plane, usable: Plane) -> Plane:

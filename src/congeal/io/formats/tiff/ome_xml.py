@@ -48,7 +48,7 @@ def ome_xml(headers: Sequence[Header], origins: Sequence[OmeImage | None], *, st
         _set_plane(pixels, header, planar=planar)
         pixels.attrib |= {"SizeZ": str(depth), "SizeC": str(channels * header.samples), "SizeT": str(times)}
         pixels.set("DimensionOrder", "XY" + header.order[::-1])
-        pixels[:] = [child for child in pixels if int(child.get("TheZ", 0)) < depth]
+        pixels[:] = [each for each in pixels if int(each.get("TheZ", 0)) < depth and int(each.get("TheT", 0)) < times]
         pages = Element("TiffData", IFD=str(first_page), PlaneCount=str(header.planes))
         pixels.insert(len(pixels.findall("Channel")), pages)
         first_page += header.planes
@@ -60,7 +60,9 @@ def _encoded(root: Element) -> bytes:
     return b'<?xml version="1.0" encoding="UTF-8"?>' + tostring(root, "unicode").encode()
 
 
-def _copied(document: Element, images: Sequence[Element | None], without: Sequence[str]) -> tuple[Element, list[Element]]:
+def _copied(
+    document: Element, images: Sequence[Element | None], without: Sequence[str]
+) -> tuple[Element, list[Element]]:
     """A copy of a document without some kinds of element, and the copies of some of its images."""
     root, *copies = deepcopy([document, *(each for each in images if each is not None)])
     namespace = root.tag.removesuffix("OME")
@@ -78,8 +80,9 @@ def _inherited(origins: Sequence[OmeImage], headers: Sequence[Header]) -> tuple[
     root[:] = [child for child in root if child.tag != "Image" or child in images]
     root.attrib.pop("UUID", None)
     for number, (origin, image, header) in enumerate(zip(origins, images, headers, strict=True)):
-        if origin.renamed:
-            image.findall("Pixels")[0][:] = _channels(header, number)
+        (pixels,) = image.findall("Pixels")
+        if origin.renamed or len(pixels.findall("Channel")) > header.counts.channel * header.samples:
+            pixels[:] = _channels(header, number)
     return root, images
 
 
@@ -95,7 +98,9 @@ def _made(headers: Sequence[Header], *, stripped: bool) -> tuple[Element, list[E
 def _channels(header: Header, image: int) -> list[Element]:
     elements = []
     for place, channel in enumerate(header.description.listed(header.counts.channel)):
-        elements.append(element := Element("Channel", ID=f"Channel:{image}:{place}", SamplesPerPixel=str(header.samples)))
+        elements.append(
+            element := Element("Channel", ID=f"Channel:{image}:{place}", SamplesPerPixel=str(header.samples))
+        )
         if channel.name:
             element.set("Name", printable(channel.name))
         if channel.colour and header.samples == 1:

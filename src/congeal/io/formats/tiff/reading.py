@@ -143,7 +143,9 @@ def _header(file: Any, pages: _Pages, format: str, *, several: bool, labels: boo
     check_size(sizes[0], tiled=True)
     check_values(min(math.prod(sizes[0]), MAX_PIXELS) * key.samplesperpixel)
     if key.imagedepth > 1 or key.dtype is None or key.dtype.kind not in "buif":
-        raise ImageError(f"its pages must be flat and hold real numbers, and they hold {key.dtype} of shape {key.shape}")
+        raise ImageError(
+            f"its pages must be flat and hold real numbers, and they hold {key.dtype} of shape {key.shape}"
+        )
     if not key.is_final and math.prod(key.chunks[:2]) > MAX_PIXELS:
         raise ImageError("it is compressed in pieces that are too large to be read; save it in tiles", "too_large")
     element = None if pages.ome is None else pages.ome.described
@@ -168,7 +170,9 @@ def _positions(pages: _Pages, header: Header, layout: TiffLayout, how: Reading) 
     letters = named_axes(pages.axes, pages.shape, how.axes, how.unnamed)
     places, ome = Axes.each(letters, pages.shape), pages.ome
     named = pages.axes if how.axes is None else letters
-    if ome is not None and any(old != new and n > 1 for old, new, n in zip(pages.axes, letters, pages.shape, strict=True)):
+    if ome is not None and any(
+        old != new and n > 1 for old, new, n in zip(pages.axes, letters, pages.shape, strict=True)
+    ):
         ome = ome._replace(renamed=True)
     layout = replace(layout, axes=named, meaning=letters, ome=ome if len(places) == 1 else None)
     header = replace(header, metadata=replace(header.metadata, native=layout))

@@ -77,13 +77,17 @@ def write_ome_tiff(path: Path, images: Sequence[Image], how: Writing) -> None:
     how.progress.begin("Writing the OME-TIFF", sum(each.steps for each in tilings))
     big = tiled or sum(map(_bytes, headers)) + len(xml or b"") > _CLASSIC_BYTES
     with tifffile.TiffWriter(path, bigtiff=big, byteorder="<", ome=False) as writer:
-        for image, tiling, layout in zip(images, tilings, (replace(each, planar=planar) for each in layouts), strict=True):
+        for image, tiling, layout in zip(
+            images, tilings, (replace(each, planar=planar) for each in layouts), strict=True
+        ):
             with tiling.levels(image, path.parent, how) as levels:
                 for number, (size, tiles) in enumerate(zip(tiling.sizes, levels, strict=True)):
                     options = _options(tiling, layout, how, 2**number)
                     options |= {"subfiletype": 1} if number else {"subifds": len(levels) - 1 or None}
                     shape, pages = _page_shape(image.header, layout, size)[0], _stored(tiles, tiling, layout)
-                    writer.write(pages, shape=(image.header.planes, *shape), dtype=image.header.dtype, description=xml, **options)
+                    writer.write(
+                        pages, shape=(image.header.planes, *shape), dtype=image.header.dtype, description=xml, **options
+                    )
                     xml = None
 
 

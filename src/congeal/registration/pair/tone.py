@@ -19,7 +19,7 @@ _ALIKE = 0.9  # Cells that correlate less say little about the tone curve.
 
 
 def refine_in_tone(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family) -> Fit:
-    """Refine a fit's own level again, with the moving image's levels bent by the parabola that matches them best."""
+    """Refine a fit's own level again, with the moving image's grey values mapped by the best-fitting parabola."""
     cells, texture = shared_cells(reference, moving, fit, fit.index)
     if not len(cells):
         return fit
@@ -35,7 +35,7 @@ def refine_in_tone(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family
     squared = (squared - linear * (np.vecdot(squared, linear) / energy)[:, None])[alike]
     # Within a cell the parabola also changes the gain, which is free. What is left of it must explain the rest.
     gains = energy[alike] / overlap[alike]
-    bend = float(gains @ np.vecdot(wanted[alike], squared) / (np.square(squared).sum() + 1e-12))
-    bent = replace(level, plane=level.plane + np.float32(bend) * np.square(level.plane))
-    levels = [bent if number == index else each for number, each in enumerate(moving.levels)]
+    curvature = float(gains @ np.vecdot(wanted[alike], squared) / (np.square(squared).sum() + 1e-12))
+    mapped = replace(level, plane=level.plane + np.float32(curvature) * np.square(level.plane))
+    levels = [mapped if number == index else each for number, each in enumerate(moving.levels)]
     return refine(reference, Pyramid(levels), replace(fit, index=fit.index + 1, uncertainty=np.inf), family, fit.index)

@@ -1,0 +1,66 @@
+"""Drawing a result's image on its canvas: into the caller's kind of array, or into a file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from congeal.api.arguments import Opener
+from congeal.errors import InputError
+from congeal.geometry.arrays import Mask, Size
+from congeal.geometry.mapping import Mapping
+from congeal.geometry.warp import is_within_limits
+from congeal.image.lazy import Box
+from congeal.image.moved import Moved, Moves, Resampling
+from congeal.io.arrays import Given
+from congeal.io.atomic import replacing
+from congeal.io.formats.table import OME_TIFF, Writing, format_named
+from congeal.io.writing import FormatChoice, output_format, write_images
+
+_CHOICES: dict[str, FormatChoice] = {"TIFF": "tiff", "OME-Zarr": "zarr", "PNG": "png", "JPEG": "jpeg", "WEBP": "webp"}
+
+
+@dataclass(frozen=True)
+class Rendering:
+    source: Given | Opener  # A copy that the caller cannot change, or a way to read the image.
+    input_size: Size
+    size: Size
+    resampling: Resampling = field(default_factory=Resampling)
+    depth: int | None = None  # The output's planes, if they need not be the input's.
+    kept: bool = True  # Whether the result keeps its image once it is drawn.
+
+    @classmethod
+    def of(cls, given: Given, size: Size, resampling: Resampling | None = None, depth: int | None = None) -> Rendering:
+        return cls(given, given.image.header.size, size, resampling or Resampling(), depth)
+
+    def drawn(self, mapping: Mapping) -> tuple[Any, Mask]:
+        """The moved image, and where all of its planes show the input."""
+        if not is_within_limits(self.size):
+            raise InputError("the aligned image is too large to be held in memory; write it to a file with save()")
+        given, moved = self._moved(mapping)
+        header, whole = moved.header, Box(0, 0, *self.size)
+        array = np.empty((*header.counts, *self.size[::-1], header.samples), header.dtype)
+        valid = np.ones(self.size[::-1], bool)
+        for index in header.indices():
+            array[index], shown = moved.resampled(index, whole)
+            if moved.shows_plane(index):
+                valid &= shown
+        return given.restored(array), valid
+
+    def save(self, mapping: Mapping, path: Path) -> None:
+        if (named := format_named(path.name)) is None or named.name not in _CHOICES:
+            raise InputError(f"name the file with .tif, .ome.tif, .zarr, .png, .jpg or .webp, and not {path.name}")
+        if path.is_dir():
+            raise InputError(f"{path} is an existing folder; remove it, or choose another name")
+        _, moved = self._moved(mapping)
+        format = OME_TIFF if ".ome.tif" in path.name.lower() else output_format([moved.header], _CHOICES[named.name])
+        with replacing(path) as partial:
+            write_images(partial, [moved], format, Writing(labels=self.resampling.interpolation == "nearest"))
+
+    def _moved(self, mapping: Mapping) -> tuple[Given, Moved]:
+        given = self.source if isinstance(self.source, Given) else self.source()
+        depth = self.depth if given.image.header.counts.z > 1 else None
+        return given, Moved(given.image, Moves([mapping], self.size, depth), self.resampling)

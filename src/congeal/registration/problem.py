@@ -1,0 +1,34 @@
+"""Two images in memory that are to be registered."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from congeal.geometry.arrays import Mask
+from congeal.geometry.families import Family
+from congeal.geometry.transform import Transform
+from congeal.hints import NO_HINTS, Hints
+from congeal.image.pyramid import Pyramid
+from congeal.registration.refine.matrix import Fit, gap
+
+_SAME = 0.02  # Of the reference's longer side: transforms closer than this are one answer.
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two images, and what is known of the motion between them."""
+
+    reference: Pyramid
+    moving: Pyramid
+    family: Family
+    hints: Hints = NO_HINTS
+
+    def allows(self, fit: Fit, tolerance: float = 0.5) -> bool:
+        return self.hints.allow(Transform(fit.backward).inverse(), self.moving.size, tolerance)
+
+    def without(self, hidden: Mask) -> Pair:
+        """With the same pixels hidden in both images."""
+        return replace(self, reference=self.reference.without(hidden), moving=self.moving.without(hidden))
+
+    def same(self, first: Fit, second: Fit) -> bool:
+        return gap(first, second) < _SAME * max(self.reference.size)

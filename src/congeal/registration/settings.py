@@ -1,0 +1,41 @@
+"""What a user asks of a registration, from the command, Python or napari."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import get_args
+
+from congeal.errors import InputError, require_choice
+from congeal.geometry.families import TransformChoice
+from congeal.hints import NO_HINTS, Hints
+from congeal.registration.framing import Canvas
+from congeal.registration.models import TransformModel, model_named
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Raises InputError if a value is wrong, or if two do not go together."""
+
+    transform: TransformChoice
+    stiffness: float | None = None
+    canvas: Canvas = "reference"
+    hints: Hints = NO_HINTS
+    z_drift: bool = False
+    reference_frame: int | None = None
+    smooth: float | None = None  # Seconds.
+    frame_rate: float | None = None  # Frames a second, in place of the input's own.
+
+    def __post_init__(self) -> None:
+        require_choice("canvas", self.canvas, get_args(Canvas))
+        for name, value in ("--smooth", self.smooth), ("--frame-rate", self.frame_rate):
+            if value is not None and not (isinstance(value, Real) and 0 < value < math.inf):
+                raise InputError(f"{name} must be a number over 0, not {value!r}")
+        deforms = self.model.deforms
+        if self.smooth is not None and (self.reference_frame is not None or self.z_drift or deforms):
+            raise InputError("--smooth follows the camera, so it takes no reference, no --z-drift and no nonrigid")
+        if self.frame_rate is not None and self.smooth is None:
+            raise InputError("--frame-rate is used only by --smooth")
+
+    @property
+    def model(self) -> TransformModel:
+        return model_named(self.transform, self.stiffness)

@@ -1,0 +1,63 @@
+"""What is matched of an image: one channel or all, without what is masked."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from congeal.geometry.arrays import Mask
+from congeal.image.description import ChannelChoice
+from congeal.image.lazy import Image, step_for
+from congeal.image.masks import has_proportions
+from congeal.image.pyramid import Pyramid
+from congeal.registration.tiles import Slide
+from congeal.registration.volume.pair import Planes
+
+_WHOLE_PIXELS, _WHOLE_SIDE = 2**26, 32_000  # A larger image is matched on an overview, and then on tiles,
+_OVERVIEW_PIXELS, _OVERVIEW_SIDE = 2**22, 16_000  # and that overview is at most this large.
+
+
+@dataclass(frozen=True)
+class Subject:
+    """It keeps its overviews, so that one reference serves many images. Threads may share it."""
+
+    image: Image
+    channel: ChannelChoice = None
+    ignored: Mask | None = None
+    _overviews: dict[int, Pyramid] = field(default_factory=dict, init=False, repr=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
+
+    @property
+    def step(self) -> int:
+        """By which its overview is reduced. That depends on its size alone, and not on the format that it came in."""
+        size = self.image.header.size
+        return 1 if self.fits(_WHOLE_PIXELS) else step_for(size, _OVERVIEW_PIXELS, _OVERVIEW_SIDE)
+
+    def fits(self, pixels: int) -> bool:
+        width, height = self.image.header.size
+        return width * height <= pixels and max(width, height) <= _WHOLE_SIDE
+
+    def overview(self, step: int) -> Pyramid:
+        with self._lock:
+            if step not in self._overviews:
+                self._overviews[step] = Pyramid.of(self.image.projection(self.channel, step), self.ignored)
+            return self._overviews[step]
+
+    def planes(self, step: int = 1) -> Planes:
+        return Planes(self.image, self.channel, partial(Pyramid.of, ignored=self.ignored), step)
+
+    def slide(self, step: int) -> Slide:
+        return Slide(self.image.header.size, partial(self.image.projection, self.channel), self.overview(step), step)
+
+    def as_reference_for_frames(self) -> Subject:
+        """A sequence's reference may be the mean of one channel only, and of a wider field than the frames' mask."""
+        header = self.image.header
+        fits = self.ignored is not None and has_proportions(self.ignored, header.size)
+        return replace(
+            self, channel=self.channel if header.has_channels else None, ignored=self.ignored if fits else None
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Subject, (self.image, self.channel, self.ignored)
