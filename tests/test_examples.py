@@ -33,15 +33,8 @@ def public():
 
 
 PUBLIC = {each.__qualname__: each for each in public()}
-RESULTS = (
-    "Aligner",
-    "Alignment",
-    "Comparison",
-    "Deformation",
-    "Inspection",
-    "Inspector",
-    "Region",
-)  # Users get these, and do not construct them.
+# Users get these, and do not construct them.
+RESULTS = ("Aligner", "Alignment", "Comparison", "Deformation", "Inspection", "Inspector", "Region")
 
 
 @pytest.mark.parametrize("name", [name for name in PUBLIC if name not in RESULTS])

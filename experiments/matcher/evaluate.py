@@ -15,6 +15,7 @@ from congeal.geometry.units import pixels_from_units
 from congeal.image.filters import flatten
 from congeal.image.pyramid import Pyramid
 from congeal.io.arrays import as_picture
+from congeal.registration import problem
 from congeal.registration.pair.matrix import register_pair
 from congeal.registration.propose import learned
 from congeal.registration.propose import sources as proposals
@@ -57,7 +58,7 @@ def hard_pairs(photo: Matrix, rng: np.random.Generator) -> Iterator[Pair]:
 
 def error(pair: Pair, family: Family, sources: tuple[Source, ...], *guesses: Proposal) -> float:
     pyramids = (Pyramid.of(as_picture(image)) for image in pair[:2])
-    found = register_pair(*pyramids, family, sources, guesses).transform
+    found = register_pair(problem.Pair(*pyramids, family), sources, guesses).transform
     return pair.error(None if found is None else found.matrix)
 
 

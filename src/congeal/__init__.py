@@ -27,7 +27,7 @@ _HOMES = {
     "Inspection": "api.inspector",
     "Inspector": "api.inspector",
     "Part": "api.finding",
-    "Region": "imaging.region",
+    "Region": "image.region",
     "Transform": "geometry.transform",
     "compare": "api.comparison",
     "find": "api.finding",

@@ -53,10 +53,12 @@ class Verdict:
         """All notes as one text."""
         return "; ".join(map(str, self.notes)) or None
 
+    def has_note(self, code: str) -> bool:
+        return any(note.code == code for note in self.notes)
+
     def noting(self, code: str, **values: Any) -> Verdict:
         """The verdict with one more note, unless it has one with that code."""
-        known = any(note.code == code for note in self.notes)
-        return self if known else replace(self, notes=(*self.notes, Note(code, values)))
+        return self if self.has_note(code) else replace(self, notes=(*self.notes, Note(code, values)))
 
     def with_notes(self, notes: Iterable[Note]) -> Verdict:
         return replace(self, notes=(*self.notes, *notes))

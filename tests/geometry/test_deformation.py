@@ -8,7 +8,7 @@ from scipy import interpolate
 from congeal import Deformation, Transform
 from congeal.geometry import splines
 from congeal.geometry.fields import displacement, jacobian_determinant
-from congeal.geometry.spline_map import Bend
+from congeal.geometry.spline_map import SplineMap
 
 TILTED = Transform([[1.1, 0.2, -4], [-0.15, 0.9, 7], [4e-4, -3e-4, 1]])
 POINTS = np.random.default_rng(0).uniform(-30, 150, (300, 2))
@@ -16,7 +16,7 @@ POINTS = np.random.default_rng(0).uniform(-30, 150, (300, 2))
 
 def random_deformation(seed, roughness=0.2, motion=TILTED):
     controls = splines.unfolded(np.random.default_rng(seed).normal(0, roughness, (7, 8, 2)))
-    return Deformation(motion, [Bend(controls, Transform(np.diag([1 / 24, 1 / 24, 1])), inverted=True)])
+    return Deformation(motion, [SplineMap(controls, Transform(np.diag([1 / 24, 1 / 24, 1])), inverted=True)])
 
 
 def test_the_spline_is_scipys():

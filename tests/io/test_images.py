@@ -1,5 +1,7 @@
+import shutil
 import struct
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -10,8 +12,9 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from congeal.errors import ImageError
 from congeal.io.arrays import as_picture
-from congeal.io.formats.pillow_writing import encode
-from congeal.io.reading import read_picture
+from congeal.io.formats.table import Writing
+from congeal.io.reading import open_image, read_picture
+from congeal.io.writing import output_format, output_name, write_images
 
 RGB = np.dstack([clouds(seed, (48, 32), sigma=6) for seed in range(3)])
 DEEP = RGB.astype(np.uint16) * 251 + 7
@@ -20,9 +23,11 @@ TAKEN = "2021:03:04 05:06:07"
 
 
 def copied(path, format="same"):
-    name, content = encode(read_picture(path), f"copy{path.suffix}", format)
-    (path.parent / name).write_bytes(content)
-    return path.parent / name
+    image = open_image(path)
+    chosen = output_format([image.header], format)
+    copy = path.parent / output_name(f"copy{path.suffix}", image.header, chosen, format)
+    write_images(copy, [image], chosen, Writing())
+    return copy
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".tif"])
@@ -86,10 +91,10 @@ def test_each_mode_keeps_its_look(tmp_path, mode, name, expected):
 
 def test_phone_formats_open_and_become_png(tmp_path, samples):
     Image.fromarray(RGB).save(tmp_path / "a.avif", quality=95)
-    for path in tmp_path / "a.avif", samples / "clouds.heic":
+    for path in tmp_path / "a.avif", Path(shutil.copy(samples / "clouds.heic", tmp_path)):
         picture = read_picture(path)
         assert np.abs(picture.pixels - RGB.astype(float)).mean() < 4
-        assert encode(picture, path.name)[0] == path.name + ".png"
+        assert copied(path).name == f"copy{path.suffix}.png"
 
 
 def test_content_decides_the_format(tmp_path):

@@ -11,6 +11,7 @@ import congeal
 from congeal.image.pyramid import Pyramid
 from congeal.io.arrays import as_picture
 from congeal.registration.pair.matrix import register_pair
+from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 
 LIGHT = scene()
@@ -155,7 +156,7 @@ def test_an_image_comes_back_as_what_it_was(kind):
 def test_the_network_alone_solves_a_noisy_inverted_pair(degrees):
     truth = about_centre(degrees, 1.1, (8, -5))
     pair = view(LIGHT, noise=20), 255 - view(LIGHT, truth, noise=20, seed=1)
-    verdict = register_pair(*(Pyramid.of(as_picture(each)) for each in pair), "affine", [proposals.by_network])
+    verdict = register_pair(Pair(*(Pyramid.of(as_picture(each)) for each in pair), "affine"), [proposals.by_network])
     assert miss(verdict.transform, truth) < 0.6
 
 

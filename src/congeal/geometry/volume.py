@@ -36,7 +36,7 @@ class VolumeMap:
     def __matmul__(self, other: Mapping) -> VolumeMap:
         return VolumeMap(self.planar @ planar_part(other), self.shift_z + (z_part(other) or 0))
 
-    def __rmatmul__(self, other: Mapping) -> VolumeMap:  # type: ignore[misc]
+    def __rmatmul__(self, other: Mapping) -> VolumeMap:
         return replace(self, planar=other @ self.planar)
 
 

@@ -128,4 +128,4 @@ def separate_channels(header: Header) -> tuple[Channel, ...]:
 
 
 def _with(index: Index, axis: int, value: int) -> Index:
-    return Index(*index[:axis], value, *index[axis + 1 :])
+    return index._replace(**{Index._fields[axis]: value})

@@ -14,6 +14,7 @@ from congeal.errors import ImageError
 from congeal.geometry.deformation import Deformation, splines_of
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.spline_map import SplineMap
+from congeal.geometry.splines import may_fold
 from congeal.geometry.transform import Transform
 
 
@@ -36,7 +37,7 @@ def decode_field(file: IO[bytes]) -> tuple[SplineMap, ...]:
     shapes = [spline.controls.shape for spline in splines]
     if not splines or any(shape[2:] != (2,) or min(shape[:2]) < 4 for shape in shapes):
         raise ValueError("it holds no grid of control points")
-    if any(splines.may_fold(spline.controls) for spline in splines):
+    if any(may_fold(spline.controls) for spline in splines):
         raise ValueError("its control points fold the image")
     return splines
 

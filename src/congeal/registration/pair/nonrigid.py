@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from congeal.blas import one_blas_thread
-from congeal.geometry.arrays import Size
+from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.families import Family
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, global_part, largest_move
+from congeal.geometry.warp import resize
 from congeal.hints import NO_HINTS, Hints
 from congeal.image.pyramid import Pyramid
 from congeal.registration.overlap import overlap_of
@@ -27,6 +28,7 @@ from congeal.registration.refine.grid import ControlGrid, Field
 from congeal.registration.refine.matrix import Fit
 from congeal.registration.refine.shifts import resampled
 from congeal.registration.verify.gate import Claim, fault_of, judge
+from congeal.registration.verify.marks import ALIKE, local_correlation
 from congeal.registration.verify.reasons import rejection
 from congeal.verdict import Verdict
 
@@ -59,11 +61,11 @@ def register_nonrigid(reference: Pyramid, moving: Pyramid, stiffness: float | No
     matrix = register_pair(pair, proposals.PLAIN)
     if matrix.code not in _MAY_DEFORM or (matrix.code == "camera_marks" and not rest_deforms(pair, stiffness)):
         return matrix
-    if matrix.ok and any(note.code == "other_motion" for note in matrix.notes):
-        return deformed_from(matrix, pair, stiffness)  # Other starts would lead to the part that is not the background.
     starts = _starts(pair, matrix.transform or matrix.best_guess, () if hints.already_aligned else _SOURCES)
     if (verdict := _best_from(starts, pair, matrix.transform, stiffness)).ok:
-        return verdict
+        if not matrix.has_note("other_motion") or (foreground := _foreground(pair, matrix, verdict)) is None:
+            return verdict
+        return deformed_from(matrix, replace(pair, reference=reference.without(foreground)), stiffness)
     if not matrix.ok and verdict.code in TOO_LITTLE:
         matrix = register_matrix(replace(pair, family="homography"), proposals.WITHOUT_NETWORK)
     return deformed_from(matrix, pair, stiffness) if matrix.ok else verdict
@@ -90,6 +92,21 @@ def without_deformation(matrix: Verdict, size: Size) -> Verdict:
     assert matrix.transform is not None
     flat = Field.flat(matrix.transform.inverse().matrix, ControlGrid(size, max(size)))
     return replace(matrix, transform=flat.deformation()).noting("matrix_only")
+
+
+def _foreground(pair: Pair, background: Verdict, deformed: Verdict) -> Mask | None:
+    """What a deformation matches in the reference, if it has given up most of the background to do so.
+
+    It is smooth, so it cannot follow both sides of an object's edge. It then follows the larger side.
+    """
+    assert background.transform is not None and deformed.transform is not None
+    behind, followed = (
+        local_correlation(pair.reference, pair.moving, each) > ALIKE
+        for each in (background.transform, deformed.transform)
+    )
+    if 2 * (behind & followed).sum() > behind.sum():
+        return None
+    return resize((followed & ~behind).astype(np.float32), pair.reference.size) > 0
 
 
 def _best_from(

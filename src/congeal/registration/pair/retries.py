@@ -41,7 +41,7 @@ def register_matrix(pair: Pair, sources: Sequence[Source] = proposals.ALL) -> Ve
 def _in_other_order(pair: Pair, verdict: Verdict) -> Verdict:
     swapped = replace(pair, reference=pair.moving, moving=pair.reference)
     back = register_pair(swapped, proposals.PLAIN, _guesses(verdict.best_guess, swapped))
-    if back.transform is None or any(note.code == "other_motion" for note in back.notes):
+    if back.transform is None or back.has_note("other_motion"):
         return verdict
     return replace(judge(Claim(back.transform.inverse(), pair.moving.size, back.score), pair.hints), notes=back.notes)
 

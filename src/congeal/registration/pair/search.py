@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import combinations, starmap
 
-import cv2
-import numpy as np
-
 from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.transform import Transform, centre
 from congeal.image.pyramid import is_featureless
@@ -19,7 +16,7 @@ from congeal.registration.propose.sources import Proposal, Source
 from congeal.registration.refine.matrix import start
 from congeal.registration.verify.gate import judge
 from congeal.registration.verify.reasons import rejection
-from congeal.registration.verify.rivals import preference
+from congeal.registration.verify.rivals import preference, share_within
 from congeal.verdict import Verdict
 
 _DECISIVE = 0.55  # A transform that explains this share of the smaller image leaves no room for a better one,
@@ -140,12 +137,7 @@ def with_other_motion(verdict: Verdict, transform: Transform, size: Size) -> Ver
 
 def _surrounds(outer: Matrix, inner: Matrix) -> bool:
     """Whether the convex hull of some places holds most others, and theirs does not hold most of the first."""
-
-    def held(around: Matrix, places: Matrix) -> float:
-        hull = cv2.convexHull(around.astype(np.float32))
-        return float(np.mean([cv2.pointPolygonTest(hull, place, False) >= 0 for place in places.tolist()]))
-
-    return held(outer, inner) >= _SURROUNDED and held(inner, outer) < 0.5
+    return share_within(outer, inner) >= _SURROUNDED and share_within(inner, outer) < 0.5
 
 
 def _guess(candidate: Candidate | None) -> Transform | None:

@@ -16,7 +16,7 @@ from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal, Source
 from congeal.registration.sequence.coherence import Shift, shift_between
-from congeal.registration.verify.marks import marks_behind
+from congeal.registration.verify.marks import followed_marks
 
 REFERENCE = -1  # In place of a frame's index.
 
@@ -58,8 +58,7 @@ def motion_between(
     """The motion of the specimen. One that only the camera's marks support is measured again without them."""
     if (motion := measured_motion(target, source, family, max_shift, sources)) is None:
         return None
-    marks = marks_behind(target, source, motion.transform)
-    if marks is None or not marks.doubted or marks.rest_agrees(target, source, motion.transform):
+    if (marks := followed_marks(target, source, motion.transform)) is None:
         return motion
     hidden = marks.at_full_size(target.size)
     return measured_motion(target.without(hidden), source.without(hidden), family, max_shift, sources)

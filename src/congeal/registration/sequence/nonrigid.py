@@ -10,7 +10,7 @@ import numpy as np
 
 from congeal.blas import one_blas_thread
 from congeal.geometry.families import Family
-from congeal.geometry.transform import Transform, global_part
+from congeal.geometry.transform import global_part
 from congeal.image.pyramid import SMALLEST_SIDE, Level, Pyramid
 from congeal.parallel import ParallelMap, in_parallel, workers_for
 from congeal.progress import Progress
@@ -24,7 +24,7 @@ from congeal.registration.sequence.links import motion_between
 from congeal.registration.sequence.solver import Prepared, register_sequence, runs_of
 from congeal.registration.sequence.tracking import Outcome, tracked
 from congeal.registration.verify.gate import Claim, judge
-from congeal.registration.verify.marks import marks_behind
+from congeal.registration.verify.marks import followed_marks
 
 _AVERAGED = 16  # Frames in the template.
 _AVERAGED_PIXELS = 40_000_000
@@ -157,8 +157,7 @@ class _Fitter:
         if not hints.already_aligned:
             field = field.shifted_to_mean(shifts.columns, shifts.rows, shifts.strength)
         deformation = (field if self.template.deformed else field.matrix_only()).deformation()
-        marks = None if hints.already_aligned else marks_behind(mean, frame, Transform(deformation.matrix))
-        on_marks = marks is not None and marks.doubted and not marks.rest_agrees(mean, frame, deformation)
+        on_marks = not hints.already_aligned and followed_marks(mean, frame, deformation) is not None
         verdict = judge(Claim(deformation, frame.size, math.sqrt(shifts.r_squared), on_marks=on_marks), hints)
         return (field, Outcome(verdict, frame.size)) if verdict.ok else None
 

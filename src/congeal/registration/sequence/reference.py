@@ -18,6 +18,7 @@ from congeal.registration.sequence.coherence import Grid, correlated, spectrum
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import motion_between
 from congeal.registration.sequence.tracking import tracked
+from congeal.registration.verify.marks import followed_marks
 
 _NEIGHBOURS = 3  # A candidate for the reference is checked against this many frames.
 _AVERAGED = 16  # The mean of this many frames has little of their noise.
@@ -60,7 +61,8 @@ def steady_reference(frames: Frames, anchor: Pyramid, index: int) -> Pyramid:
     if 2 * count >= len(others) or frames.family != "translation":
         return mean
     shifts = _dim_placements(frames, anchor, frames.nearest(index, min(_AVERAGED_WHEN_DIM - 1, most)))
-    return _mean(anchor, ((frames(other), shift) for other, shift in shifts.items()))[0] if shifts else mean
+    dim = ((frames(other), shift) for other, shift in shifts.items())
+    return _mean(anchor, (each for each in dim if followed_marks(anchor, *each) is None))[0] if shifts else mean
 
 
 def _dim_placements(frames: Frames, anchor: Pyramid, others: list[int]) -> dict[int, Transform]:

@@ -19,7 +19,7 @@ from congeal.registration.propose.sources import Proposal
 from congeal.registration.sequence.coherence import Grid, Spectrum, correlated, spectrum
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import REFERENCE, Link, Motion, motion_between, verified_motion
-from congeal.registration.verify.marks import marks_behind
+from congeal.registration.verify.marks import followed_marks, marks_behind
 from congeal.verdict import BLANK, Verdict
 
 NEIGHBOURS = 3
@@ -107,22 +107,23 @@ class _RunningMean:
     """The spectrum of the last few frames, laid on the newest. It links a frame that no single one of them can."""
 
     def __init__(self) -> None:
-        self._state: tuple[int, Grid, Spectrum] | None = None
+        self._state: tuple[int, Pyramid, Grid, Spectrum] | None = None  # The newest frame, and the mean.
 
     def add(self, index: int, frame: Pyramid, links: Sequence[Link], limit: float | None) -> list[Link]:
         """Take in a frame and its `links`. Gives one more, to the newest frame of the mean, if those lack it."""
         grid = Grid.of(frame, frame)
         own = frame.cached(spectrum, grid)
-        if self._state is None or self._state[1] != grid:
-            self._state = index, grid, own
+        if self._state is None or self._state[2] != grid:
+            self._state = index, frame, grid, own
             return []
-        newest, _, mean = self._state
+        newest, earlier, _, mean = self._state
         motion, more = next((link.motion for link in links if link.target == newest), None), []
-        if motion is None and (shift := correlated(mean, own, grid, limit)):
-            more = [Link(newest, index, motion := Motion.of(shift))]
+        shift = correlated(mean, own, grid, limit) if motion is None else None
+        if shift and followed_marks(earlier, frame, (found := Motion.of(shift)).transform) is None:
+            more = [Link(newest, index, motion := found)]
         if motion is not None:
             laid = mean.values * grid.phases(-motion.transform.matrix[:2, 2])
-            self._state = index, grid, own._replace(values=own.values + _RUNNING * laid)
+            self._state = index, frame, grid, own._replace(values=own.values + _RUNNING * laid)
         elif index - newest > NEIGHBOURS:
-            self._state = index, grid, own
+            self._state = index, frame, grid, own
         return more

@@ -15,7 +15,7 @@ import numpy as np
 from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.interpolation import interpolate
 from congeal.geometry.mapping import Mapping, as_shift
-from congeal.geometry.transform import Transform
+from congeal.geometry.transform import Transform, global_part
 from congeal.image.filters import Plane, blur, pieces
 from congeal.image.flow import LucasKanade, gradients
 from congeal.image.pyramid import Pyramid, detail
@@ -23,7 +23,7 @@ from congeal.image.pyramid import Pyramid, detail
 _SIDE = 512  # Of the level that is looked at.
 _WINDOW = (9, 9)
 _PLACES = 500
-_ALIKE = 0.8  # A window is still if it correlates this well at zero motion,
+ALIKE = 0.8  # A window is still if it correlates this well at zero motion,
 _UNMOVED = 0.15  # and its Lucas-Kanade shift is under this many pixels,
 _BY_NOISE = 0.5  # or explains less than this share of the difference, as it may of noise.
 _ABOVE_NOISE = 4.0  # Structure has this many times the energy that the window's finest detail predicts for noise,
@@ -66,12 +66,15 @@ class Marks:
 
     def contradict(self, first: Pyramid, second: Pyramid, first_from_second: Transform) -> bool:
         """Whether the still structure rules a motion out. An edge that runs along the motion only seems still."""
-        unmoved, moved = (1.001 - _matches(first, second, each)[self.still] for each in (None, first_from_second))
+        unmoved, moved = (
+            1.001 - local_correlation(first, second, each)[self.still]
+            for each in (Transform.identity(), first_from_second)
+        )
         return bool(np.mean(moved > 3 * unmoved) > _CONTRADICTING)
 
     def rest_matches(self, first: Pyramid, second: Pyramid, first_from_second: Mapping) -> float:
         """The mean local correlation, under a motion, of the structure that is not still. Unrelated ones give 0."""
-        return float(_matches(first, second, first_from_second)[self.rest].mean())
+        return float(local_correlation(first, second, first_from_second)[self.rest].mean())
 
     def rest_agrees(self, first: Pyramid, second: Pyramid, first_from_second: Mapping) -> bool:
         """Whether the structure that is not still matches under a motion, better than unrelated structure would."""
@@ -90,6 +93,12 @@ def marks_behind(first: Pyramid, second: Pyramid, motion: Transform) -> Marks | 
         return None
     marks = find_marks(first, second)
     return None if marks is None or marks.solid or marks.contradict(first, second, motion) else marks
+
+
+def followed_marks(first: Pyramid, second: Pyramid, mapping: Mapping) -> Marks | None:
+    """The marks, if they alone support an answer and the rest of the images does not."""
+    marks = marks_behind(first, second, global_part(mapping))
+    return marks if marks is not None and marks.doubted and not marks.rest_agrees(first, second, mapping) else None
 
 
 def find_marks(first: Pyramid, second: Pyramid) -> Marks | None:
@@ -137,7 +146,7 @@ def _compared(first: Pyramid, second: Pyramid, index: int) -> _Maps:
     right, down = equations.shifts()
     explained = right * equations.x + down * equations.y  # The part of the squared difference that the shift removes.
     unmoved = (explained < _UNMOVED**2 * equations.strength / 2) | (explained < _BY_NOISE * _mean(miss * miss))
-    agrees = unmoved & (ab > _ALIKE * np.sqrt(aa * bb))
+    agrees = unmoved & (ab > ALIKE * np.sqrt(aa * bb))
     ours, theirs = (each.cached(_structured, index) for each in (first, second))
     valid = np.ones(a.shape, bool)
     for level in first.levels[index], second.levels[index]:
@@ -160,13 +169,13 @@ def _noise(plane: Plane) -> float:
     return _ABOVE_NOISE * _NOISE_RATIO * float(np.quantile(fine, 0.25)) if len(fine) else 0.0
 
 
-def _matches(first: Pyramid, second: Pyramid, first_from_second: Mapping | None) -> Plane:
-    """Each window's correlation."""
-    index = first.index_within(_SIDE)
-    level, (a, b) = first.levels[index], (each.cached(detail, index) for each in (first, second))
-    if first_from_second is not None:
-        on_level = Transform(level.from_full) @ first_from_second @ Transform(level.to_full)
-        b = interpolate(b, on_level, level.size, cv2.INTER_LINEAR, cv2.BORDER_CONSTANT)
+def local_correlation(first: Pyramid, second: Pyramid, first_from_second: Mapping) -> Plane:
+    """Each window's correlation under a mapping, on a reduced level of the first image."""
+    level = first.levels[index := first.index_within(_SIDE)]
+    other = second.index_for(level.step / global_part(first_from_second).zoom)
+    on_level = Transform(level.from_full) @ first_from_second @ Transform(second.levels[other].to_full)
+    a = first.cached(detail, index)
+    b = interpolate(second.cached(detail, other), on_level, level.size, cv2.INTER_LINEAR, cv2.BORDER_CONSTANT)
     return _mean(a * b) / np.sqrt(np.abs(_mean(a * a) * _mean(b * b)) + 1e-24)
 
 

@@ -98,10 +98,19 @@ class Preference:
         """Whether each is the motion of its own part of the picture, and not another answer for the same part."""
         if min(len(self.first), len(self.second)) <= max(self.both, 3):
             return False
-        # Chance matches lie among the other fit's cells. Those of a part have their own kind as nearest neighbours.
-        fewer, more = sorted((self.first @ [1, 1j], self.second @ [1, 1j]), key=len)
-        to_own = np.partition(np.abs(fewer[:, None] - fewer), 2, axis=1)[:, 2]
-        return bool(np.mean(to_own <= np.abs(fewer[:, None] - more).min(axis=1)) > _CLUSTERED)
+        # Chance matches lie among the other fit's cells. Those of a part lie around them, or next to each other.
+        fewer, more = sorted((self.first, self.second), key=len)
+        if share_within(more, fewer) < 1 - _CLUSTERED:
+            return True
+        ours, theirs = fewer @ [1, 1j], more @ [1, 1j]
+        to_own = np.partition(np.abs(ours[:, None] - ours), 2, axis=1)[:, 2]
+        return bool(np.mean(to_own <= np.abs(ours[:, None] - theirs).min(axis=1)) > _CLUSTERED)
+
+
+def share_within(around: Matrix, places: Matrix) -> float:
+    """The share of `places` that lie in the convex hull of the points `around`."""
+    hull = cv2.convexHull(around.astype(np.float32))
+    return float(np.mean([cv2.pointPolygonTest(hull, place, False) >= 0 for place in places.tolist()]))
 
 
 def preference(reference: Pyramid, moving: Pyramid, first: Fit, second: Fit, index: int) -> Preference:

@@ -97,7 +97,7 @@ def open_tiff(path: Path, how: Reading) -> list[Image]:
 
 def _open(path: Path, **flags: Any) -> Any:
     """Other files that OME-XML names are not opened. Micro-Manager's files are read by their OME-XML."""
-    return tifffile.TiffFile(path, _multifile=False, **flags | {"is_mmstack": False})
+    return tifffile.TiffFile(path, _multifile=False, is_mmstack=False, **flags)
 
 
 def _series(file: Any) -> list[_Pages]:

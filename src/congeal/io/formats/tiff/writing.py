@@ -44,7 +44,8 @@ def write_tiff(path: Path, images: Sequence[Image], how: Writing) -> None:
         extras.pop("Labels", None)  # There is one for each page, and the pages are no longer the same.
     description, big = first_description(layout, header, stripped=how.stripped), _bytes(header) > _CLASSIC_BYTES
     shape, axes = _page_shape(header, layout, header.size)
-    options = _options(Tiling(header), layout, how) | {"shape": (*layout.shape(header), *shape), "dtype": header.dtype}
+    options = _options(Tiling(header), layout, how)
+    options.update(shape=(*layout.shape(header), *shape), dtype=header.dtype)
     # tifffile's ImageJ mode takes fewer kinds of pixel than ImageJ does, so it is used only where it is needed.
     by_tifffile = imagej and (big or not description)
     if by_tifffile or layout.dialect == "shaped":
@@ -59,8 +60,9 @@ def write_tiff(path: Path, images: Sequence[Image], how: Writing) -> None:
     ):
         pages = _stored(tiles, Tiling(header), layout)
         if len(layout.descriptions) == header.planes > 1 and not how.stripped:
+            options["shape"] = shape
             for page, text in zip(pages, layout.descriptions, strict=True):
-                writer.write(page, description=text or None, **options | {"shape": shape})
+                writer.write(page, description=text or None, **options)
             return None
         writer.write(pages, description=None if by_tifffile else description or None, **options)
         if by_tifffile and description:
