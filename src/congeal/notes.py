@@ -9,6 +9,7 @@ from typing import Any
 _TEXTS = {
     # About the motion.
     "camera_marks": "a part of the image that stays still while the rest moves was ignored, as a mark of the camera",
+    "border": "a border that moves differently from the picture inside it was ignored",
     "other_motion": "another part of the image {motion}; to follow that part, --mask the rest",
     "chained": (
         "the frame no longer matches the reference and was placed through its neighbours, so small errors may add up"

@@ -11,7 +11,7 @@ from congeal.hints import NO_HINTS, Hints
 from congeal.image.pyramid import Pyramid
 from congeal.registration.refine.matrix import Fit, gap
 
-_SAME = 0.02  # Of the reference's longer side: transforms closer than this are one answer.
+SAME = 0.02  # Of the reference's longer side: transforms closer than this are one answer.
 
 
 @dataclass(frozen=True)
@@ -31,4 +31,4 @@ class Pair:
         return replace(self, reference=self.reference.without(hidden), moving=self.moving.without(hidden))
 
     def same(self, first: Fit, second: Fit) -> bool:
-        return gap(first, second) < _SAME * max(self.reference.size)
+        return gap(first, second) < SAME * max(self.reference.size)

@@ -9,20 +9,24 @@ import numpy as np
 
 from congeal.errors import BlankReferenceError, InputError
 from congeal.geometry.transform import Transform, global_part, largest_move
+from congeal.geometry.warp import warp
 from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
 from congeal.registration.overlap import overlap_of
 from congeal.registration.pair.search import PairSearch, with_other_motion
 from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal, Source
+from congeal.registration.refine.grid import ControlGrid, Field
 from congeal.registration.refine.matrix import Fit
+from congeal.registration.refine.shifts import resampled
 from congeal.registration.verify.evidence import examine, levels_to_verify
 from congeal.registration.verify.gate import Claim, judge
-from congeal.registration.verify.marks import APART, Marks, find_marks
+from congeal.registration.verify.marks import APART, SIDE, Marks, find_marks
 from congeal.registration.verify.reasons import rejection
 from congeal.verdict import BLANK, Verdict
 
 _BETTER = 0.1  # In mean correlation.
+_TEXTURE_TOO = 0.8  # A border alone does not reach this score, since the picture inside it then disagrees.
 CHANGED = 0.5  # Pixels of the marks' level by which ignoring them must change an answer to be worth a note.
 
 
@@ -44,8 +48,8 @@ def register_pair(pair: Pair, sources: Sequence[Source] = proposals.ALL, guesses
     if pair.hints.already_aligned:
         return _unmoved(pair)
     if reference.size == moving.size and (marks := find_marks(reference, moving)) is not None:
-        return register_with_marks(pair, marks, sources, guesses)
-    return PairSearch(pair).run(sources, guesses)
+        return _inside_border(register_with_marks(pair, marks, sources, guesses), pair)
+    return _inside_border(PairSearch(pair).run(sources, guesses), pair)
 
 
 def register_with_marks(pair: Pair, marks: Marks, sources: Sequence[Source], guesses: Sequence[Proposal]) -> Verdict:
@@ -70,6 +74,28 @@ def register_with_marks(pair: Pair, marks: Marks, sources: Sequence[Source], gue
     unaware = PairSearch(pair).run(plain, guesses).transform
     changed = unaware is None or marks.apart(unaware, motion, marks.rest) > CHANGED
     return rest.noting("camera_marks") if changed else rest
+
+
+def _inside_border(verdict: Verdict, pair: Pair) -> Verdict:
+    """The motion of the picture, if a verdict has followed only a border around it, such as the edge of a glass plate.
+
+    Once the images are aligned by that border, it is a mark like any other.
+    """
+    followed = verdict.transform or (verdict.best_guess if verdict.code in ("partial_match", "ambiguous") else None)
+    if followed is None or verdict.score > _TEXTURE_TOO or verdict.has_note("camera_marks"):
+        return verdict
+    reference, backward = pair.reference, global_part(followed).inverse()
+    flat = Field.flat(backward.matrix, ControlGrid(reference.size, max(reference.size)))
+    marks = find_marks(reference, resampled(reference, pair.moving, flat, reference.index_within(SIDE)))
+    if marks is None or not (marks.border and marks.doubted) or marks.rest_agrees(reference, pair.moving, followed):
+        return verdict
+    hidden = marks.at_full_size(reference.size)
+    theirs = warp(hidden.view(np.uint8)[..., None], backward, pair.moving.size, "nearest", "edge")[0][..., 0] > 0
+    inside = replace(pair, reference=reference.without(hidden), moving=pair.moving.without(theirs))
+    rest = BLANK if inside.reference.uniform or inside.moving.uniform else PairSearch(inside).run(proposals.PLAIN)
+    if rest.ok:
+        return rest.noting("border")
+    return judge(Claim(followed, pair.moving.size, rest.score, on_marks=True), pair.hints) if verdict.ok else verdict
 
 
 def _unmoved(pair: Pair) -> Verdict:

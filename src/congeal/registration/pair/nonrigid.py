@@ -20,7 +20,7 @@ from congeal.registration.pair.attempts import WHOLE, Attempt, attempt_from, bes
 from congeal.registration.pair.matrix import register_pair
 from congeal.registration.pair.retries import TOO_LITTLE, register_matrix
 from congeal.registration.pair.search import PairSearch
-from congeal.registration.problem import Pair
+from congeal.registration.problem import SAME, Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal, Source
 from congeal.registration.refine.bspline import BSplineFit
@@ -130,7 +130,7 @@ def _starts(pair: Pair, first: Mapping | None, sources: Iterable[tuple[Family, S
         if (overlap := overlap_of(pair.reference.size, pair.moving.size, backward.matrix)) is None:
             return False
         fit = Fit(backward.matrix, overlap, 0)
-        if any(pair.same(each, fit) for each in tried) or not pair.allows(fit, 0.02 * max(pair.moving.size)):
+        if any(pair.same(each, fit) for each in tried) or not pair.allows(fit, SAME * max(pair.moving.size)):
             return False
         tried.append(fit)
         return True
@@ -163,5 +163,5 @@ def _has_rival(fit: BSplineFit, hints: Hints) -> bool:
     laid = resampled(reference, fit.moving, fit.field, reference.index_within(_MOST_PIXELS))
     here = Proposal(np.eye(3), reference.levels[fit.index].step)
     verdict = PairSearch(Pair(reference, laid, "affine", hints)).run((), [here])
-    moved = verdict.transform is not None and largest_move(verdict.transform, laid.size) > 0.02 * max(laid.size)
+    moved = verdict.transform is not None and largest_move(verdict.transform, laid.size) > SAME * max(laid.size)
     return moved or verdict.code == "ambiguous"

@@ -11,14 +11,13 @@ from congeal.geometry.families import FAMILIES
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import global_part
 from congeal.registration.pair.matrix import register_pair
-from congeal.registration.problem import Pair
+from congeal.registration.problem import SAME, Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal, Source
 from congeal.registration.verify.gate import Claim, judge
 from congeal.verdict import Verdict
 
 TOO_LITTLE = ("no_match", "partial_match", "imprecise")  # The codes for too little evidence, and none against.
-_ROUGHLY = 0.02  # Of the longer side, by which a best guess may be off.
 
 
 def register_matrix(pair: Pair, sources: Sequence[Source] = proposals.ALL) -> Verdict:
@@ -47,4 +46,4 @@ def _in_other_order(pair: Pair, verdict: Verdict) -> Verdict:
 
 
 def _guesses(backward: Mapping | None, pair: Pair) -> list[Proposal]:
-    return [] if backward is None else [Proposal(global_part(backward).matrix, _ROUGHLY * max(pair.reference.size))]
+    return [] if backward is None else [Proposal(global_part(backward).matrix, SAME * max(pair.reference.size))]

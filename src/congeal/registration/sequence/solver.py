@@ -16,7 +16,7 @@ from congeal.parallel import ParallelMap, workers_for
 from congeal.progress import Progress
 from congeal.registration.pair.matrix import check_reference, register_pair
 from congeal.registration.pair.retries import TOO_LITTLE
-from congeal.registration.problem import Pair
+from congeal.registration.problem import SAME, Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.sequence import graph
 from congeal.registration.sequence.frames import Frames
@@ -143,7 +143,8 @@ class _Solver:
             verdict, placement = outcomes[index].verdict, solution.placements.get(index)
             if placement is not None:
                 score = float(np.median([link.motion.score for link in kept[index]]))
-                claim = Claim(placement, outcomes[index].size, score, contradicted=dropped[index] > len(kept[index]))
+                contradicted = dropped[index] > len(kept[index]) or _matches_elsewhere(outcomes[index], placement)
+                claim = Claim(placement, outcomes[index].size, score, contradicted=contradicted)
                 verdict = judge(claim, self.frames.hints)
                 chained = verdict.ok and all(link.target != REFERENCE for link in kept[index])
                 verdict = verdict.noting("chained") if chained else verdict
@@ -207,6 +208,12 @@ class _Solver:
     @property
     def _workers(self) -> int:
         return workers_for(self.reference.size)
+
+
+def _matches_elsewhere(outcome: Outcome, placement: Transform) -> bool:
+    """Whether part of a frame matches the reference at another place. Its neighbours then followed something else."""
+    guess = outcome.verdict.best_guess if outcome.verdict.code == "partial_match" else None
+    return guess is not None and largest_move(guess.inverse() @ placement, outcome.size) > SAME * max(outcome.size)
 
 
 def runs_of(count: int) -> list[range]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.interpolation import interpolate
@@ -20,7 +21,7 @@ from congeal.image.filters import Plane, blur, pieces
 from congeal.image.flow import LucasKanade, gradients
 from congeal.image.pyramid import Pyramid, detail
 
-_SIDE = 512  # Of the level that is looked at.
+SIDE = 512  # Of the level that is looked at.
 _WINDOW = (9, 9)
 _PLACES = 500
 ALIKE = 0.8  # A window is still if it correlates this well at zero motion,
@@ -39,6 +40,7 @@ _FAINT = 0.1  # The share of one structure's energy under which another is faint
 _CONTRADICTING = 0.25  # Of the still structure.
 _RELATED = 0.2  # A mean correlation that unrelated structure does not reach, even beside the marks.
 APART = 2  # Pixels of the level. A smaller motion is not told from none.
+_NEARLY_ALL = 0.9
 _GUARD = np.ones((7, 7), np.uint8)
 
 
@@ -52,6 +54,7 @@ class Marks:
     step: int
     outweighed: bool  # The rest is more than the still structure among it, so zero motion is not to be believed.
     solid: bool  # The still structure fills areas, as a background does and marks do not.
+    border: bool  # It is only bare edges along the rows and columns.
     in_place: bool  # The rest correlates at zero motion too, so it has moved little if at all.
 
     @property
@@ -88,7 +91,7 @@ class Marks:
 
 def marks_behind(first: Pyramid, second: Pyramid, motion: Transform) -> Marks | None:
     """The marks that an answer may have followed, if it was found without looking for any. Most answers have none."""
-    step = first.levels[first.index_within(_SIDE)].step
+    step = first.levels[first.index_within(SIDE)].step
     if first.size != second.size or ((shift := as_shift(motion)) is not None and np.hypot(*shift) > APART * step):
         return None
     marks = find_marks(first, second)
@@ -103,7 +106,7 @@ def followed_marks(first: Pyramid, second: Pyramid, mapping: Mapping) -> Marks |
 
 def find_marks(first: Pyramid, second: Pyramid) -> Marks | None:
     """What stays still in two images of one size while the rest does not. None if nothing does, or nearly all."""
-    index = first.index_within(_SIDE)
+    index = first.index_within(SIDE)
     maps, step = _compared(first, second, index), first.levels[index].step
     still = maps.still
     near_still = cv2.dilate(still.view(np.uint8), _GUARD) > 0
@@ -115,17 +118,21 @@ def find_marks(first: Pyramid, second: Pyramid) -> Marks | None:
     faint = maps.energy[rest].mean() < _FAINT * maps.energy[still].mean()
     if spanned < (_FAINT_SPAN if faint else _LEAST_SPAN):
         return None
+    if _is_outline(rest, near_still, maps):
+        return None
     among = still & (cv2.fillConvexPoly(np.zeros(still.shape, np.uint8), span, (1,)) > 0)
     rest_energy = float((rest * maps.energy).sum())
     outweighed = spanned > _WIDESPREAD and (rest.sum() > among.sum() or rest_energy > maps.energy[among].sum())
     strong = still & (maps.energy > _FAINT * rest_energy / rest.sum())
+    border = bool(np.median(np.abs(_orientations(still, maps).real)) > _NEARLY_ALL)
     return Marks(
         _with_surroundings(strong, rest * maps.energy),
         still,
         rest,
         step,
         bool(outweighed),
-        _is_solid(still, rest),
+        _is_solid(still, rest) and not border,
+        border,
         bool(maps.shared[rest].sum() > rest_energy / 2),
     )
 
@@ -135,6 +142,7 @@ class _Maps(NamedTuple):
     moved: Mask  # Structure in either that does not.
     energy: Plane
     shared: Plane  # The part of that which both have.
+    details: tuple[Plane, Plane]
 
 
 def _compared(first: Pyramid, second: Pyramid, index: int) -> _Maps:
@@ -151,7 +159,7 @@ def _compared(first: Pyramid, second: Pyramid, index: int) -> _Maps:
     valid = np.ones(a.shape, bool)
     for level in first.levels[index], second.levels[index]:
         valid &= True if level.valid is None else _mean(level.valid) > 0.99
-    return _Maps(agrees & ours & theirs & valid, ~agrees & (ours | theirs) & valid, (aa + bb) / 2, ab)
+    return _Maps(agrees & ours & theirs & valid, ~agrees & (ours | theirs) & valid, (aa + bb) / 2, ab, (a, b))
 
 
 def _structured(pyramid: Pyramid, index: int) -> Mask:
@@ -171,7 +179,7 @@ def _noise(plane: Plane) -> float:
 
 def local_correlation(first: Pyramid, second: Pyramid, first_from_second: Mapping) -> Plane:
     """Each window's correlation under a mapping, on a reduced level of the first image."""
-    level = first.levels[index := first.index_within(_SIDE)]
+    level = first.levels[index := first.index_within(SIDE)]
     other = second.index_for(level.step / global_part(first_from_second).zoom)
     on_level = Transform(level.from_full) @ first_from_second @ Transform(second.levels[other].to_full)
     a = first.cached(detail, index)
@@ -191,6 +199,29 @@ def _hull(mask: Mask) -> Plane:
     kept = np.zeros(len(masses), bool)
     kept[order[np.cumsum(masses[order]) > 0.1 * masses.sum()]] = True
     return cv2.convexHull(cv2.findNonZero(kept[labels].view(np.uint8)))
+
+
+def _is_outline(rest: Mask, near_still: Mask, maps: _Maps) -> bool:
+    """Whether all that moves is one edge, seen at two places, that ends at the still structure.
+
+    That is an object which covers part of the scene, as the Moon covers the Sun. A specimen has texture.
+    """
+    labels = pieces(rest)
+    masses = np.bincount(labels[rest], maps.energy[rest])
+    touching = np.unique(labels[rest & (cv2.dilate(near_still.view(np.uint8), _GUARD) > 0)])
+    if np.sort(masses[touching])[-2:].sum() < _NEARLY_ALL * masses.sum():
+        return False
+    return bool(np.median(np.abs(_orientations(rest, maps))) > _NEARLY_ALL)
+
+
+def _orientations(mask: Mask, maps: _Maps) -> NDArray[np.complex64]:
+    """Each window's structure tensor as a complex number: its coherence, at twice the angle of its gradient.
+
+    It has size 1 on a bare edge and near 0 on texture. It is real if the edge runs along a row or a column.
+    """
+    slopes = [gradients(each) for each in maps.details]
+    xx, xy, yy = (sum(_mean(each[i] * each[j])[mask] for each in slopes) for i, j in ((0, 0), (0, 1), (1, 1)))
+    return np.asarray((xx - yy + 2j * xy) / (xx + yy + 1e-20))
 
 
 def _is_solid(still: Mask, rest: Mask) -> bool:

@@ -16,7 +16,7 @@ _REASONS = {
         "if they are aligned already, give --max-shift 0",
     ),
     "camera_marks": (
-        "only what stays fixed in the image matches, such as a rim, dust or a caption, and the rest does not",
+        "only what stays fixed in the image matches, such as a border, dust or a caption, and the rest does not",
         "check that both show the same place; if the camera did stand still, add --max-shift 0",
     ),
     "partial_match": (
