@@ -23,6 +23,7 @@ MODIFIED = 1_700_000_000  # Of every input, since the journal knows an input by 
 PROBES = [[50, 50], [80, 55], [60, 80]]
 BENT_RUN = "register inputs/bent/0.png inputs/bent/1.png --transform nonrigid"
 VOLUME_RUN = "register inputs/positions.ome.tif --z-drift"
+CANVAS_RUN = "register inputs/bent/0.png inputs/bent/1.png --transform nonrigid --canvas union --max-angle 30"
 
 
 def on_datum():
@@ -124,7 +125,11 @@ def _freeze():
         write_positions("inputs/positions.ome.tif", [(each // 32).astype(np.uint8) for each in stacks], "TZYX")
     for path in Path("inputs").rglob("*"):
         os.utime(path, (MODIFIED, MODIFIED))
-    runs = {f"1-{name}": words for name, words in RUNS.items()} | {"2": BENT_RUN, "2-volumes": VOLUME_RUN}
+    runs = {f"1-{name}": words for name, words in RUNS.items()} | {
+        "2": BENT_RUN,
+        "2-volumes": VOLUME_RUN,
+        "3": CANVAS_RUN,
+    }
     for name, words in runs.items():
         if not (out := Path(f"output-{name}")).exists():
             print(congeal_command(*words.split(), "-o", out).stdout)

@@ -141,9 +141,10 @@ def test_a_stored_output_folder_can_be_applied(samples, tmp_path):
     assert [each["matrix"] for each in records_of(tmp_path / "out")] == [each["matrix"] for each in records_of(run)]
 
 
-def test_a_stored_field_moves_an_image_as_it_did(samples, tmp_path):
-    assert congeal_command("apply", samples / "output-2", samples / "inputs/bent/1.png", "-o", tmp_path).exit_code == 0
-    now, then = (np.array(Image.open(out / "images/1.png"), int) for out in (tmp_path, samples / "output-2"))
+@pytest.mark.parametrize("name", ["output-2", "output-3"])
+def test_a_stored_field_moves_an_image_as_it_did(samples, tmp_path, name):
+    assert congeal_command("apply", samples / name, samples / "inputs/bent/1.png", "-o", tmp_path).exit_code == 0
+    now, then = (np.array(Image.open(out / "images/1.png"), int) for out in (tmp_path, samples / name))
     assert np.abs(now - then).mean() < 0.05
 
 
@@ -163,7 +164,7 @@ def test_a_stored_journal_tells_overwrite_what_to_remove(samples, tmp_path):
 
 def test_a_newer_output_folder_is_refused(samples, tmp_path):
     run = shutil.copytree(samples / "output-1", tmp_path / "run")
-    (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"format": 3}))
+    (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"format": 4}))
     assert "upgrade congeal" in refusal(congeal_command("apply", run, run / "images", "-o", tmp_path / "out"))
 
 

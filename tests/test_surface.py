@@ -35,9 +35,9 @@ def test_the_public_arguments():
         congeal.fit: "images transform features method fixed_camera flips groups reference mask datum size seed device "
         "max_angle stiffness progress",
         congeal.register: "reference moving transform channel mask moving_mask canvas interpolation fill "
-        "max_shift max_angle min_score stiffness axes z_drift",
+        "max_shift max_angle min_score stiffness axes z_drift series progress",
         congeal.stabilize: "frames transform reference_frame channel mask canvas interpolation fill reference "
-        "max_shift max_angle min_score stiffness axes z_drift progress",
+        "max_shift max_angle min_score stiffness axes z_drift progress smooth frame_rate series moving_mask",
         congeal.compare: "before after transform sensitivity mask pixel_size aligner min_area max_shift max_angle "
         "stiffness progress",
         congeal.find: "part scene transform mask max_angle min_score interpolation fill",
@@ -60,7 +60,7 @@ def test_the_attributes_of_results():
     promised = {
         congeal.Aligner: "align module save size",
         congeal.Alignment: "best_guess code displacement group image jacobian mirrored note ok reason remedy score "
-        "shift_z symmetry transform valid warp",
+        "save shift_z symmetry transform valid warp",
         congeal.Deformation: "angle apply inverse matrix sampling_grid shift warp zoom",
         congeal.Comparison: "alignment changed code compared note ok reason regions remedy",
         congeal.Inspection: "alignment anomaly code heat_map nearest note ok passed reason regions remedy",
@@ -152,7 +152,8 @@ def test_the_commands_and_their_options():
         "fit": f"{learned} --device --out --overwrite --workers",
         "align": f"{learned} --device {written} --model --fast --transforms-only --min-score",
         "register": f"{written} --transform --mask --moving-mask --channel --reference-frame --rejected --canvas "
-        f"--reference {limits} --min-score --stiffness --axes --z-drift --merge --smooth --transforms-only",
+        f"--reference {limits} --min-score --stiffness --axes --z-drift --merge --smooth --transforms-only "
+        "--frame-rate",
         "compare": f"{written} --transform --mask --sensitivity --pixel-size --model --fail-on-change "
         f"{limits} --min-area --stiffness",
         "find": f"{written} --transform --mask --max-angle --min-score --transforms-only",

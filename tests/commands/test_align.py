@@ -22,7 +22,7 @@ def test_a_run_keeps_the_contract(aligned):
     assert spread([records[f"{i}.png"]["matrix"] for i in range(16)], poses) < 0.7
     assert sorted(path.name for path in (out / "images").iterdir()) == sorted(f"{i}.png" for i in range(16))
     run = json.loads((out / "run.json").read_text())
-    assert (run["format"], run["counts"]) == (1, {"ok": 16, "rejected": 1, "error": 1})
+    assert (run["format"], run["counts"]) == (3, {"ok": 16, "rejected": 1, "error": 1})
 
     record = records["3.png"]
     again = cv2.warpPerspective(cv2.imread(str(folder / "3.png"), 0), np.array(record["matrix"]), record["size"])
@@ -60,8 +60,10 @@ def test_no_page_is_dropped_without_a_word(model, tmp_path, suffix):
     (tmp_path / "in").mkdir()
     first.save(tmp_path / f"in/a{suffix}", save_all=True, append_images=rest)
     result = congeal_command("align", tmp_path / "in", "-o", tmp_path / "out", "--model", model)
-    assert "only the first of its 3 pages" in result.stdout
-    assert "3 pages" in records_of(tmp_path / "out")[0]["note"]
+    note = "measured on the first time point" if suffix == ".tif" else "only the first of its 3 images"
+    assert note in result.stdout and note in records_of(tmp_path / "out")[0]["note"]
+    if suffix == ".tif":
+        assert Image.open(tmp_path / "out/images/a.tif").n_frames == 3
 
 
 def test_names_stay_text(model, tmp_path, open_report):

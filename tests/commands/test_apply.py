@@ -30,7 +30,8 @@ def test_it_reproduces_the_run_exactly_on_any_number_of_channels(run, tmp_path):
     channels = np.stack([Image.open(run.parent / "in/0.png")] * 7, axis=2)
     tifffile.imwrite(tmp_path / "0.tif", channels, photometric="minisblack", planarconfig="contig")
     assert congeal_command("apply", run, tmp_path / "0.tif", "-o", tmp_path / "out").exit_code == 0
-    assert (tifffile.imread(tmp_path / "out/images/0.tif") == np.asarray(Image.open(run / "images/0.png"))).all()
+    expected = np.dstack([Image.open(run / "images/0.png")] * 7)
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out/images/0.tif"), expected)
 
 
 @pytest.mark.parametrize("inverse", [[], ["--inverse"]])
@@ -105,7 +106,7 @@ def test_a_stacks_run_moves_another_stack_and_its_points(tmp_path):
     congeal_command("apply", tmp_path / "run", tmp_path, "-o", tmp_path / "all")
     assert by_name(tmp_path / "all")["red.tif"]["code"] == "unmatched"
     wrong_format = "register", tmp_path / "green.tif", "--format", "png", "--overwrite", "-o", tmp_path / "run"
-    assert "stays a TIFF" in refusal(congeal_command(*wrong_format))
+    assert "use --format tiff" in refusal(congeal_command(*wrong_format))
     assert (tmp_path / "run/images/green.tif").exists()
     assert float(rows_of(tmp_path / "out/in.csv")[0]["y"]) == pytest.approx(14.25, abs=0.05)
 

@@ -71,7 +71,7 @@ def test_a_later_part_is_judged_by_the_model_and_can_stop_a_line(run, tmp_path, 
 def test_a_lower_rate_raises_the_limit_of_a_stored_model(run, tmp_path):
     home = run[0]
     words = "inspect", home / "parts", "--model", home / "out/model.safetensors", "-o", tmp_path
-    assert "give 9,999" in congeal_command(*words, "--false-alarms", 0.0001).stdout
+    assert "at least 9,999" in congeal_command(*words, "--false-alarms", 0.0001).stdout
     assert by_name(tmp_path)["0.png"]["anomaly"] < 0.9 * by_name(home / "out")["0.png"]["anomaly"]
 
 

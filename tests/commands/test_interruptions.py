@@ -93,7 +93,7 @@ def test_a_large_runs_processes_give_what_threads_give(tmp_path, model, monkeypa
     words = "align", save_all(tmp_path / "in", parts(9, seed=3)[0]), "--model", model, "--fast", "-o"
     congeal_command(*words, tmp_path / "threads")
     monkeypatch.setattr(align, "_MANY", 9)
-    monkeypatch.setattr(align, "read_picture", None)  # Only in this process.
+    monkeypatch.setattr(align, "open_image", None)  # Only in this process.
     assert congeal_command(*words, tmp_path / "processes").exit_code == 0
     np.testing.assert_allclose(
         *([r["matrix"] for r in records_of(tmp_path / name)] for name in ("threads", "processes")), atol=1e-3

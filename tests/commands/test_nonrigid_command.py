@@ -35,13 +35,9 @@ def carried(run, key, value, points, *options):
     return np.genfromtxt(run.parent / "moved.csv", delimiter=",", names=True, encoding="utf-8-sig")[["x", "y"]].tolist()
 
 
-def format_of(out):
-    return json.loads((out / "run.json").read_text())["format"]
-
-
 def test_points_go_through_the_field_both_ways_and_from_image_to_image(run):
     out, (truth, other) = run
-    assert format_of(out) == 2 and [each["field"] for each in records_of(out)] == [
+    assert [each["field"] for each in records_of(out)] == [
         "fields/0.png.npz",
         "fields/1.png.npz",
     ]
@@ -91,9 +87,9 @@ def test_a_lost_field_is_named_and_the_same_command_repairs_it(run, tmp_path, ha
     assert register(tmp_path).exit_code == 0 and field.read_bytes() == content
 
 
-def test_a_matrix_run_over_it_leaves_no_field_and_has_format_1(run, tmp_path):
+def test_a_matrix_run_over_it_leaves_no_field(run, tmp_path):
     register(tmp_path, "--overwrite")
-    assert format_of(run[0]) == 1 and not any((run[0] / "fields").glob("*"))
+    assert not any((run[0] / "fields").glob("*"))
 
 
 def test_a_stack_has_a_field_for_each_frame_also_when_it_is_resumed_from_its_plan(tmp_path, monkeypatch):
@@ -105,9 +101,9 @@ def test_a_stack_has_a_field_for_each_frame_also_when_it_is_resumed_from_its_pla
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patched:
-        patched.setattr("congeal.io.sequences.tiff.write_tiff", interrupt)
+        patched.setattr("congeal.io.formats.tiff.writing.write_tiff", interrupt)
         assert congeal_command(*words).exit_code == 130
-    monkeypatch.setattr("congeal.runs.sequence.register_frames", None)
+    monkeypatch.setattr("congeal.runs.sequence.stabilize", None)
     assert congeal_command(*words).exit_code == 0
     assert [each["field"] for each in records_of(out)] == [f"fields/movie.tif/{time}.npz" for time in range(6)]
     np.testing.assert_allclose(truths[1](np.array(carried(out, "frame", 3, POINTS))), truths[3](POINTS), atol=0.3)
@@ -123,6 +119,6 @@ def test_align_and_compare_write_fields(run, tmp_path):
         "compare", tmp_path / "reference.png", tmp_path / "in/0.png", "-o", tmp_path / "compared", *NONRIGID
     )
     for out in tmp_path / "aligned", tmp_path / "compared":
-        assert format_of(out) == 2 and (out / by_name(out)["0.png"]["field"]).is_file()
+        assert (out / by_name(out)["0.png"]["field"]).is_file()
         assert json.loads((out / "run.json").read_text())["settings"]["transform"] == "nonrigid"
         assert "The deformed grid" in (out / "report.html").read_text("utf-8")

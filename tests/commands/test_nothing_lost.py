@@ -12,7 +12,7 @@ from PIL import Image
 from processes import posix_only
 
 from congeal.io.listing import common_parents
-from congeal.io.reading import read_picture
+from congeal.io.reading import open_images
 
 pytestmark = posix_only
 PAIRS = "register", "set/0.png", "set", "--transform", "translation", "-o", "out"
@@ -114,10 +114,10 @@ def test_an_odd_file_costs_only_itself():
 
 
 def test_a_file_that_does_not_fit_in_memory_costs_only_itself(monkeypatch):
-    def read(path, **options):
-        return np.ones(2**60, bool) if path.stem == "2" else read_picture(path, **options)
+    def read(path, how):
+        return np.ones(2**60, bool) if path.stem == "2" else open_images(path, how)
 
-    monkeypatch.setattr("congeal.io.reading.read_picture", read)
+    monkeypatch.setattr("congeal.runs.pairs.open_images", read)
     congeal_command(*PAIRS)
     assert [record.get("code") for record in records_of(Path("out"))] == [None, "too_large", None, None]
 

@@ -76,8 +76,8 @@ def test_a_run_that_stops_while_writing_does_not_estimate_again(pairs, frames, t
         patch.setattr(ImageWriter, "write", interrupted)
         assert congeal_command(*words, out).exit_code == 130
     first = (out / "images/1.png").stat().st_mtime_ns
-    monkeypatch.setattr(sequence, "register_frames", None)
-    monkeypatch.setattr("congeal.runs.pairs.register_images", None)
+    monkeypatch.setattr(sequence, "stabilize", None)
+    monkeypatch.setattr("congeal.runs.pairs.register", None)
     assert congeal_command(*words, out).exit_code == 0
     assert (out / "images/1.png").stat().st_mtime_ns == first
     for name in "transforms.jsonl", "run.json", "images/8.png":

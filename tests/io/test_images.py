@@ -150,4 +150,4 @@ def test_a_call_says_that_it_passes_over_pages_but_not_a_phone_photos_preview(tm
     first, second = (Image.new("RGB", (40, 30), colour) for colour in ("red", "blue"))
     first.save(tmp_path / name, kind, save_all=True, append_images=[second])
     as_picture(tmp_path / name)
-    assert caplog.messages == [f"Only the first of the 2 pages of {tmp_path / name} is used."] * notices
+    assert caplog.messages == [f"Only the first of the 2 images of {tmp_path / name} is used."] * notices

@@ -142,7 +142,7 @@ def test_the_loops_of_an_nd2_become_positions_time_points_and_planes(tmp_path, m
 
 @pytest.mark.parametrize(
     ("name", "package", "module", "extra"),
-    [("in.nd2", "nd2", "microscopy.nd2", "microscopy"), ("in.mp4", "av", "sequences.video", "video")],
+    [("in.nd2", "nd2", "formats.nd2", "microscopy"), ("in.mp4", "av", "formats.video", "video")],
 )
 def test_a_missing_extra_gives_the_line_that_installs_it(tmp_path, monkeypatch, name, package, module, extra):
     for loaded in [each for each in sys.modules if each.startswith(f"congeal.io.{module}")]:

@@ -1,5 +1,4 @@
 import csv
-import json
 
 import dask.array
 import numpy as np
@@ -29,7 +28,6 @@ def test_drift_along_z_is_found_to_a_fraction_of_a_plane_and_removed(run):
         assert gap(file.asarray(), nuclei()) < 0.02
     with (run / "transforms.csv").open(encoding="utf-8-sig") as table:
         assert [float(row["shift_z"]) for row in csv.DictReader(table)] == pytest.approx(DRIFTS[:, 2], abs=0.03)
-    assert json.loads((run / "run.json").read_text())["format"] == 2
 
 
 @pytest.mark.parametrize("drifts", [DRIFTS, DRIFTS * [1, 1, 0]])

@@ -135,7 +135,7 @@ class Inspector:
         Examples:
             >>> inspector = congeal.Inspector.fit("good", features="gradients", false_alarms=0.1)
             >>> print(inspector.promise)
-            At most 10% of good parts are expected to fail, by ... held-out ones.
+            At most 10% of good parts are expected to fail, based on ... held-out good parts.
         """
         settings = LearningSettings(transform, features, resolution, max_angle, seed, device)
         rate, items = JudgingSettings(false_alarms).false_alarms, indexable(images)

@@ -57,8 +57,9 @@ def register_pairs(command: RegisterCommand, moving: Sequence[Path], options: Ru
     writer, places = ImageWriter(options.out.absolute(), command.output), _places(command, sources, moving)
     job = _Job(command, how, references, first, moving_mask, places, writer, options.progress if alone else SILENT)
     settings = {"input": sources[0].root.resolve(), **stored(command)}
-    inputs, workers = (*moving, command.reference, command.mask, command.moving_mask), 1 if alone else workers_for(size)
+    inputs = *moving, command.reference, command.mask, command.moving_mask
     with start_run(options, "register", settings, inputs, sources) as runner:
+        workers = 1 if alone else workers_for(size)
         if command.settings.canvas == "reference":
             runner.folder.found = _found(command.reference, size, frame("reference", size, []))
             runner.folder.begin()

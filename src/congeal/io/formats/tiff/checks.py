@@ -28,7 +28,7 @@ def require_all_pages(file: Any, series: Any) -> None:
     if file.is_imagej and not file.is_ome:
         lost = (file.imagej_metadata or {}).get("images", 1) > count
     else:  # Some programs leave a stray link after a file's only page.
-        lost = count > 1 and not _chain_ends(file)
+        lost = (count > 1 or _has_lost_tags(file)) and not _chain_ends(file)
     if lost or max(map(_end_of, series.levels)) > file.filehandle.size:
         raise ImageError(CUT_SHORT)
 
@@ -62,6 +62,13 @@ def _claimed_pages(page: Any) -> int:
     images = re.findall(r"Pixels\s[^>]*", page.description)
     sizes = (re.findall(r"""\sSize[CZT]=["'](\d+)""", each) for each in images)
     return max((math.prod(map(int, each)) for each in sizes), default=1)
+
+
+def _has_lost_tags(file: Any) -> bool:
+    """Whether the first page lists tags whose values lie past the end of the file, as OME-XML often comes last."""
+    file.filehandle.seek(file.pages.first.offset)
+    (listed,) = struct.unpack(file.tiff.tagnoformat, file.filehandle.read(file.tiff.tagnosize))
+    return listed > len(file.pages.first.tags)
 
 
 def _chain_ends(file: Any) -> bool:
