@@ -55,7 +55,8 @@ def test_a_long_strip_is_written_as_a_pyramid_and_a_killed_run_leaves_none_half_
     assert np.abs(half - full.reshape(260, 2, -1, 2).mean((1, 3))).max() <= 1
 
 
-def test_a_bent_slide_is_followed_on_its_tiles(tmp_path):
+def test_a_deformed_slide_is_followed_on_its_tiles(tmp_path, monkeypatch):
+    monkeypatch.setattr("congeal.registration.subject._WHOLE_PIXELS", 2**24)
     side = 4200
     flat, steps = tissue((side, side)), np.arange(side, dtype=np.float32)
     x, y = np.meshgrid(steps, steps)

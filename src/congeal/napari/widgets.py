@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import napari
-from magicgui.widgets import CheckBox, ComboBox, Container, LineEdit, Select
+from magicgui.widgets import CheckBox, ComboBox, Container, LineEdit, Select, SpinBox
 from napari.layers import Image, Labels, Layer, Points
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
@@ -95,10 +95,13 @@ class StabilizeWidget(_Form):
         super().__init__(napari_viewer, "Hold still", "translation", {3: "TYX", 4: "TZYX", 5: "TZCYX"})
         self.reference_frame = LineEdit(label="Reference frame")
         self.reference_frame.native.setPlaceholderText("the first good one")
-        self._arrange(self.moving, self.reference_frame)
+        self.smooth = SpinBox(max=10_000, label="Smooth", tooltip="Remove only motion that takes fewer frames.")
+        self.smooth.native.setSpecialValueText("remove all motion")
+        self._arrange(self.moving, self.reference_frame, self.smooth)
 
     def _job(self) -> Job:
         movie, others, options = self._chosen()
         if (frame := self.reference_frame.value.strip()) and not frame.isdecimal():
             raise InputError(f"the reference frame must be a number from 0, not {frame!r}")
+        options |= {"smooth": self.smooth.value, "frame_rate": 1} if self.smooth.value else {}
         return partial(stabilize_layer, movie, others, options | {"reference_frame": int(frame) if frame else None})

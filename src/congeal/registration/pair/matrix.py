@@ -21,12 +21,11 @@ from congeal.registration.refine.matrix import Fit
 from congeal.registration.refine.shifts import resampled
 from congeal.registration.verify.evidence import examine, levels_to_verify
 from congeal.registration.verify.gate import Claim, judge
-from congeal.registration.verify.marks import APART, SIDE, Marks, find_marks
+from congeal.registration.verify.marks import APART, SIDE, Marks, find_marks, may_have_border
 from congeal.registration.verify.reasons import rejection
 from congeal.verdict import BLANK, Verdict
 
 _BETTER = 0.1  # In mean correlation.
-_TEXTURE_TOO = 0.8  # A border alone does not reach this score, since the picture inside it then disagrees.
 CHANGED = 0.5  # Pixels of the marks' level by which ignoring them must change an answer to be worth a note.
 
 
@@ -82,7 +81,7 @@ def _inside_border(verdict: Verdict, pair: Pair) -> Verdict:
     Once the images are aligned by that border, it is a mark like any other.
     """
     followed = verdict.transform or (verdict.best_guess if verdict.code in ("partial_match", "ambiguous") else None)
-    if followed is None or verdict.score > _TEXTURE_TOO or verdict.has_note("camera_marks"):
+    if followed is None or verdict.has_note("camera_marks") or not pair.reference.cached(may_have_border):
         return verdict
     reference, backward = pair.reference, global_part(followed).inverse()
     flat = Field.flat(backward.matrix, ControlGrid(reference.size, max(reference.size)))

@@ -112,7 +112,7 @@ def _validated(template: Template, probes: Sequence[Member], length: float | Non
         if MIN_GAIN * finer_test.loss(finer_best := finer_test.best_near(best)) > test.loss(best):
             break
         grid, test, best = finer, finer_test, finer_best
-    log.debug("template: %s, %s, r_squared %.2f, gain %.3f", grid, best, r_squared, test.loss(None) / test.loss(best))
+    log.debug("template: %s, %s, r_squared %.2f, loss %.3g", grid, best, r_squared, test.loss(best))
     return Template(template.mean, grid, best, test.loss(None) > MIN_GAIN * test.loss(best), r_squared)
 
 

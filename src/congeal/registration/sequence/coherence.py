@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from congeal.geometry.arrays import Matrix
 from congeal.image.filters import Plane, blur, local_mean, without_shading
 from congeal.image.pyramid import Pyramid
+from congeal.registration.verify.evidence import FALSE_MATCHES
 
 _SIDE = 400  # Of the level that is used.
 _PADDING = 0.4  # Of the smaller frame: the largest shift that is seen.
@@ -26,9 +27,7 @@ _EDGE = 4  # Pixels over which a frame fades out, so that its edge is no feature
 _HIGHEST, _BANDS = 0.36, 11  # Cycles a pixel, and half-octaves below that.
 _MOST_COHERENCE = 0.9
 _CROSS = np.array([[0, 0], [0, -1], [0, 1], [-1, 0], [1, 0]])  # A pixel and its neighbours, as (row, column).
-# The highest of 100,000 samples of noise is under 5 standard deviations. Choosing the weights adds about one more.
-_SIGNIFICANT = 7.0
-# Sparse images have no such bound: any spot matches any other. So a peak must also be twice as high as those far off.
+# In sparse images any spot matches any other, far beyond noise. So a peak must also be twice as high as those far off.
 _FAR, _FAR_RIVAL = 0.1, 0.5
 _RIVAL = 0.6  # Peaks over this share of the highest are other possible shifts. They add to the error,
 _WIDEST = 0.03  # and make the shift ambiguous if they spread over this share of the frame's side.
@@ -118,7 +117,9 @@ def correlated(first: Spectrum, second: Spectrum, grid: Grid, max_shift: float |
     shrunk = np.clip(coherence - 1 / np.sqrt(2 * counts[:_BANDS]), 0, _MOST_COHERENCE)
     weights = shrunk / (1 - shrunk**2)
     peaks = _peaks(surface(weights), allowed, shifts) if shrunk.any() else None
-    if peaks is None or peaks.significance < _SIGNIFICANT or peaks.far > _FAR_RIVAL:
+    # The highest of that many Gaussian samples exceeds this less often than the accepted rate of false matches.
+    by_chance = np.sqrt(2 * np.log(allowed.sum() / FALSE_MATCHES))
+    if peaks is None or peaks.significance < by_chance or peaks.far > _FAR_RIVAL:
         return None
     # The mean of the peaks, unlike the highest, does not jump when two of them change places.
     place = np.average(peaks.places, axis=0, weights=peaks.weights)

@@ -104,6 +104,12 @@ def followed_marks(first: Pyramid, second: Pyramid, mapping: Mapping) -> Marks |
     return marks if marks is not None and marks.doubted and not marks.rest_agrees(first, second, mapping) else None
 
 
+def may_have_border(image: Pyramid) -> bool:
+    """A quick test: edges that run along whole rows and columns survive averaging along them, and texture does not."""
+    plane = image.cached(detail, image.index_within(SIDE // 4))
+    return bool(min(plane.mean(axis).var() for axis in (0, 1)) > _FAINT * plane.var())
+
+
 def find_marks(first: Pyramid, second: Pyramid) -> Marks | None:
     """What stays still in two images of one size while the rest does not. None if nothing does, or nearly all."""
     index = first.index_within(SIDE)
