@@ -1,6 +1,6 @@
 """Small squares of the reference, and what the moving image shows at each.
 
-Refining and verifying look only through cells, so their cost does not grow with the image.
+Refinement and verification read only these cells, so their cost does not grow with the image.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from congeal.image.filters import Plane
 from congeal.image.pyramid import Level, Pyramid
 from congeal.registration.overlap import Overlap
 
-BORDER = 2  # A level's outermost pixels are blurred with made-up ones, which would bias the zoom.
+BORDER = 2  # A level's outermost pixels are blurred with padding, which would bias the zoom.
 _VALID_SHARE = 0.9
 
 
@@ -63,7 +63,7 @@ class Cells:
 
 
 def tiling_of(pyramid: Pyramid, index: int, side: int, overlap: Overlap) -> tuple[Cells, Plane]:
-    """`tiling` for an overlap. A small one gets cells of its own, since it cannot spare those that its edge cuts."""
+    """The cells for an overlap. A small overlap gets its own tiling, so that its edge cuts off no cells."""
     level = pyramid.levels[index]
     if not is_small(overlap, level, side):
         return pyramid.cached(tiling, index, side)
@@ -105,7 +105,7 @@ def spread_out(cells: Cells, texture: Plane, most: int) -> NDArray[np.intp]:
 
 
 def structure(variances: Plane) -> Plane:
-    """From 0 for a plain cell to 1 for one that varies as much as most do."""
+    """A texture weight for each cell: 0 if it is uniform, and near 1 if its variance is typical or higher."""
     return variances / (variances + 0.2 * variances.mean() + 1e-12)
 
 

@@ -1,4 +1,4 @@
-"""Correlation at every shift, and the proposal that it makes."""
+"""Cross-correlation at every shift, and the shifts that it proposes."""
 
 from collections.abc import Iterator
 
@@ -49,7 +49,7 @@ def propose_shifts(
 ) -> Iterator[tuple[Matrix, int]]:
     """Backward shifts that stand out in the correlation of flattened contrast, and the size of their pixels.
 
-    They are sought on levels of at most `side` pixels. The second may be that of a background. With
+    The search uses levels of at most `side` pixels. The second shift may be the background's. With
     `max_shift`, the best one within it comes first.
     """
     index = min(

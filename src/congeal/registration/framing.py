@@ -20,7 +20,7 @@ from congeal.verdict import Verdict
 
 Canvas = Literal["reference", "common", "union"]
 
-_FURTHEST = 3  # A homography can send a corner to infinity; a union ends this many references away.
+_FURTHEST = 3  # A homography can send a corner to infinity, so a union extends at most this many reference sizes.
 _SLACK = 0.02  # Pixels. An estimate of 4.999 should not cost a row.
 
 
@@ -33,7 +33,7 @@ class Framing:
 
 
 def frame(canvas: Canvas, size: Size, images: Iterable[tuple[Verdict, Size]], *, tiled: bool = False) -> Framing:
-    """The canvas for a reference of `size`, given each image's verdict and its own size. It goes by the matrices."""
+    """The canvas for a reference of `size`, from each image's verdict and size. Only the matrices are used."""
     if canvas == "reference":
         return Framing(size, Transform.identity())
     placed = [(verdict.transform, own) for verdict, own in images if verdict.transform is not None]

@@ -34,10 +34,10 @@ class TransformModel(Protocol):
 
     @property
     def family(self) -> Family:
-        """Of the matrices by which a sequence's frames are first matched with each other."""
+        """The family of the matrices that first match a sequence's frames with each other."""
 
     def reduced(self, step: int) -> TransformModel:
-        """The same model, for images that are reduced `step` times."""
+        """This model, adapted to images that are reduced `step` times."""
 
     def fit_pair(self, reference: Pyramid, moving: Pyramid, hints: Hints) -> Verdict:
         """The map from the moving image's pixels to the reference's, or why there is none."""

@@ -31,7 +31,7 @@ class Overlap:
 
 
 def overlap_of(reference: Size, moving: Size, backward: Matrix) -> Overlap | None:
-    """None if the matrix leaves the images apart, or folds or crushes them."""
+    """The overlap under a backward matrix. None if there is none, or if the matrix is degenerate."""
     if not np.isfinite(backward).all():
         return None
     outline = clipped(rectangle(reference), edges(moving) @ backward)

@@ -35,7 +35,7 @@ from congeal.registration.volume.pair import output_depth, require_depth, with_d
 from congeal.registration.volume.sequence import Volumes, with_z_drift, with_z_notes
 from congeal.verdict import Verdict
 
-_LEAST_OVERVIEW = 256  # Pixels along the shorter side, to which a small image is reduced at most to match a large one.
+_LEAST_OVERVIEW = 256  # To match a large image, a small one is reduced to no fewer pixels than this on a side.
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def stabilize(
 
 
 def _steps(reference: Subject, moving: Subject, settings: Settings) -> tuple[int, int]:
-    """By how much each image is reduced. It is the same for both unless the transform can make up for a difference."""
+    """The reduction factor of each image. They are equal unless the transform's zoom can absorb the difference."""
     step, own = reference.step, moving.step
     can_zoom = settings.model.deforms or settings.model.family not in ("translation", "rigid")
     if can_zoom and settings.hints.max_shift is None and max(step, own) > 2 * min(step, own):
@@ -156,7 +156,7 @@ def _steps(reference: Subject, moving: Subject, settings: Settings) -> tuple[int
 
 
 def _in_full_pixels(verdict: Verdict, step: int, own_step: int) -> Verdict:
-    """A verdict on overviews that are reduced by those steps, as one on the images."""
+    """Convert a verdict on overviews, which are reduced by those steps, to the images' full pixels."""
     back, forth = reducing(step).inverse(), reducing(own_step)
     mapping, guess = (each and back @ each @ forth for each in (verdict.transform, verdict.best_guess))
     notes = (
@@ -167,7 +167,7 @@ def _in_full_pixels(verdict: Verdict, step: int, own_step: int) -> Verdict:
 
 
 def _require_channel(frames: Frames) -> None:
-    """A channel that the first frame lacks is the user's mistake, and not a fault of each frame."""
+    """Raise InputError if the first frame lacks the channel, so that it is not reported for every frame."""
     try:
         frames.read(0)
     except ChannelError as error:

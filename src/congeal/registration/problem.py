@@ -27,7 +27,7 @@ class Pair:
         return self.hints.allow(Transform(fit.backward).inverse(), self.moving.size, tolerance)
 
     def without(self, hidden: Mask) -> Pair:
-        """With the same pixels hidden in both images."""
+        """This pair, with the `hidden` pixels masked in both images."""
         return replace(self, reference=self.reference.without(hidden), moving=self.moving.without(hidden))
 
     def same(self, first: Fit, second: Fit) -> bool:

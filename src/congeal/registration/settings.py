@@ -14,7 +14,7 @@ from congeal.registration.models import TransformModel, model_named
 
 @dataclass(frozen=True)
 class Settings:
-    """Raises InputError if a value is wrong, or if two do not go together."""
+    """The options of a registration. Raises InputError if a value is wrong, or if two do not go together."""
 
     transform: TransformChoice
     stiffness: float | None = None

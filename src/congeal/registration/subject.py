@@ -21,7 +21,7 @@ _OVERVIEW_PIXELS, _OVERVIEW_SIDE = 2**22, 16_000  # and that overview is at most
 
 @dataclass(frozen=True)
 class Subject:
-    """It keeps its overviews, so that one reference serves many images. Threads may share it."""
+    """An image to be matched. It caches its overviews, so one reference serves many images. Threads may share it."""
 
     image: Image
     channel: ChannelChoice = None
@@ -31,7 +31,7 @@ class Subject:
 
     @property
     def step(self) -> int:
-        """By which its overview is reduced. That depends on its size alone, and not on the format that it came in."""
+        """The overview's reduction factor. It depends only on the image's size, and not on its file format."""
         size = self.image.header.size
         return 1 if self.fits(_WHOLE_PIXELS) else step_for(size, _OVERVIEW_PIXELS, _OVERVIEW_SIDE)
 
@@ -52,7 +52,7 @@ class Subject:
         return Slide(self.image.header.size, partial(self.image.projection, self.channel), self.overview(step), step)
 
     def as_reference_for_frames(self) -> Subject:
-        """A sequence's reference may be the mean of one channel only, and of a wider field than the frames' mask."""
+        """Drop the channel or the mask if it does not apply: the reference may have one channel, or a wider field."""
         header = self.image.header
         fits = self.ignored is not None and has_proportions(self.ignored, header.size)
         return replace(

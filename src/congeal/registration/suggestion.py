@@ -1,4 +1,4 @@
-"""Telling whether a matrix has left a clear bend behind."""
+"""Detecting a clear deformation that remains after a matrix, in order to suggest the non-rigid transform."""
 
 from dataclasses import replace
 
@@ -21,13 +21,13 @@ _SYSTEMATIC = 0.7  # The correlation between what the two halves of a chequerboa
 
 
 def with_suggestion(verdict: Verdict, reference: Pyramid, moving: Pyramid) -> Verdict:
-    """With a note, if it is ok and leaves a bend."""
+    """Add the note "deformed" to an ok verdict whose matrix leaves a deformation."""
     deformed = verdict.transform is not None and _leaves_deformation(reference, moving, verdict.transform)
     return verdict.noting("deformed") if deformed else verdict
 
 
 def with_suggestions(outcomes: list[Outcome], sequence: Prepared) -> list[Outcome]:
-    """With that note on the frames that are looked at, if most of them leave a bend."""
+    """Add the note "deformed" to a few sampled frames, if the matrices of most of them leave a deformation."""
     probes = {i: transform for i in sequence.frames.spread(_PROBES) if (transform := outcomes[i].verdict.transform)}
     deformed = [
         i for i, transform in probes.items() if _leaves_deformation(sequence.reference, sequence.frames(i), transform)

@@ -97,7 +97,7 @@ def refined_on_tiles(
 def _measured(
     reference: Slide, moving: Slide, mapping: Mapping, step: int, count: int, progress: Progress
 ) -> Shifts | None:
-    """What is left to move, on a lattice of tiles. None if too few of those that show tissue match."""
+    """The residual shifts on a lattice of tiles. None if too few of the tiles that show tissue match."""
     columns, rows, shown = _lattice(reference, moving, mapping, step, count)
     places = np.argwhere(shown)
     order = np.random.default_rng(0).permutation(len(places))
@@ -144,7 +144,7 @@ def _spread(length: int, gap: float, tile: int) -> Lattice:
 
 
 def _values_at(mask: Mask, points: Matrix) -> Mask:
-    """False outside the mask."""
+    """The mask's values at points, and False outside it."""
     x, y = np.moveaxis(points.round().clip(-1, mask.shape[::-1]).astype(int), 2, 0)
     return np.pad(mask, 1)[y + 1, x + 1]
 
@@ -152,7 +152,7 @@ def _values_at(mask: Mask, points: Matrix) -> Mask:
 def _tile_shift(
     reference: Slide, moving: Slide, mapping: Mapping, step: int, middle: Matrix
 ) -> tuple[Matrix, float] | None:
-    """How far from a place of the reference the mapping has put its content, and the standard error, in full pixels."""
+    """The mapping's residual shift at a place of the reference, and its standard error, in full pixels."""
     left, top = (reducing(step).apply(middle) - _TILE / 2).round().astype(int).tolist()
     box = Box(left, top, left + _TILE, top + _TILE).within(reduced_size(reference.size, step))
     own = 2 ** max(math.floor(math.log2(step / global_part(mapping).zoom) + 0.1), 0)
@@ -161,10 +161,10 @@ def _tile_shift(
     if min(*box.size, *needed.size) < SMALLEST_SIDE:
         return None
     grey = Picture(moving.read(own, needed).grey()[..., None])
-    laid, valid = grey.warped(to_tile @ Transform.translation(needed.left, needed.top), box.size)
+    seen, valid = grey.warped(to_tile @ Transform.translation(needed.left, needed.top), box.size)
     if valid.mean() < 0.5:
         return None
-    first, second = Pyramid.of(reference.read(step, box)), Pyramid.of_plane(laid.grey(), None if valid.all() else valid)
+    first, second = Pyramid.of(reference.read(step, box)), Pyramid.of_plane(seen.grey(), None if valid.all() else valid)
     if first.uniform or second.uniform:
         return None
     search = PairSearch(Pair(first, second, "translation", Hints(max_shift=_TILE / 6)))

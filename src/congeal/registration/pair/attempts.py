@@ -1,4 +1,4 @@
-"""From one starting matrix to a bend with its evidence."""
+"""Fitting a deformation from one starting matrix, and collecting its evidence."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from congeal.registration.verify.evidence import LEAST_EVIDENCE, NONE, Evidence,
 from congeal.registration.verify.held_out import examine_held_out
 from congeal.registration.verify.marks import APART, Marks, find_marks
 
-WHOLE = 0.93  # With this share of the texture in agreement, a bend is taken to be in place everywhere.
+WHOLE = 0.93  # If this share of the texture agrees, the deformation is taken to be right everywhere.
 
 _RESTARTS = 3
 _PROMISING = LEAST_EVIDENCE / 2
@@ -27,7 +27,7 @@ _NEAR = 0.05  # Of the longer side.
 
 @dataclass(frozen=True)
 class Attempt:
-    """A bend from one start, fitted until a level verified it or none could."""
+    """A deformation from one start, refined until a level verified it or no level was left."""
 
     fit: BSplineFit
     overlap: Overlap
@@ -49,7 +49,7 @@ class Attempt:
 
 
 def attempt_from(pair: Pair, backward: Transform, stiffness: float | None, restarts: int = _RESTARTS) -> Attempt | None:
-    """None if the matrix is unsound. A start that fitted only one part is replaced by the matrix of its own bend."""
+    """Fit a deformation, and restart from its global matrix if only a part matched. None for a degenerate start."""
     if (attempt := _attempt_without_marks(pair, backward, stiffness)) is not None:
         return attempt
     attempt = _attempt(pair, backward, stiffness)
@@ -64,7 +64,7 @@ def attempt_from(pair: Pair, backward: Transform, stiffness: float | None, resta
 
 
 def best_of(attempts: Sequence[Attempt]) -> Attempt:
-    """Bends from nearby starts are one answer. If any of them is verified, the one that agrees most widely serves."""
+    """The best attempt. Those with nearby starts count as one: if it is verified, the widest match is used."""
     best = max(attempts, key=lambda each: each.rank)
     near = [each for each in attempts if gap(best.start, each.start) < _NEAR * max(best.fit.reference.size)]
     widest = max(near, key=lambda each: (each.evidence.significance >= LEAST_EVIDENCE, each.evidence.area))
@@ -72,7 +72,7 @@ def best_of(attempts: Sequence[Attempt]) -> Attempt:
 
 
 def _attempt_without_marks(pair: Pair, backward: Transform, stiffness: float | None) -> Attempt | None:
-    """What stands still may be the camera's, or a part that the bend does not move. Bending the rest tells which."""
+    """Fit without the static structure. None unless the fit shows that this structure belongs to the camera."""
     reference, moving = pair.reference, pair.moving
     if reference.size != moving.size or (marks := find_marks(reference, moving)) is None or not marks.still.any():
         return None
@@ -85,7 +85,7 @@ def _attempt_without_marks(pair: Pair, backward: Transform, stiffness: float | N
 
 
 def rest_deforms(pair: Pair, stiffness: float | None) -> bool:
-    """Whether what does not stand still matches under a bend, as when only part of a subject has moved."""
+    """Whether the non-static structure matches under a deformation, as when only part of a subject has moved."""
     marks = find_marks(pair.reference, pair.moving)
     attempt = None if marks is None else _attempt(_without(pair, marks), Transform.identity(), stiffness)
     return attempt is not None and attempt.evidence.verified
@@ -106,8 +106,8 @@ def _attempt(pair: Pair, backward: Transform, stiffness: float | None) -> Attemp
         if (fit := fit.finer()).index > levels[0]:
             continue
         evidence = examine_held_out(fit, overlap)
-        log.debug("bend: %s", evidence)
-        # The finer the level, the more of a held-out square's fit leaks in from the levels before.
+        log.debug("deformation: %s", evidence)
+        # On finer levels, more information about a held-out square leaks in from the coarser ones.
         if evidence.strength > best.evidence.strength and (fit.index in levels[:2] or evidence.clear):
             best = Attempt(fit, overlap, evidence)
         if evidence.clear or max(before, evidence.significance) < WEAK_EVIDENCE:

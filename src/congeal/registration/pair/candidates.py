@@ -20,13 +20,13 @@ from congeal.registration.verify.rivals import preference, repeats
 _SAME_ON_LEVEL = 2.5  # Transforms closer than this many of a level's pixels are one answer on that level.
 _RIVALS = 4
 _FAR_STRONGER = 10  # In energy. The levels of a natural scene differ by less.
-_MOST_SWITCHES = 3  # To a better repeat. Each goes to the best one in sight, so one is usually enough.
+_MOST_SWITCHES = 3  # Moves to a better repeat of a pattern. Each takes the best found, so one is usually enough.
 WEAK_EVIDENCE = LEAST_EVIDENCE / 10  # With less on two levels in a row, finer ones are not tried.
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A fit, its evidence, and what the gate makes of it."""
+    """A fit, its evidence, and the code with which the gate rejects it, if any."""
 
     fit: Fit
     evidence: Evidence
@@ -54,7 +54,7 @@ class Candidate:
 
 
 def evaluate(pair: Pair, fit: Fit, *, unique: bool, switches: int = _MOST_SWITCHES) -> Candidate:
-    """Go down the levels until one verifies the fit and prefers it to every repeat; then finish it."""
+    """Refine from coarse to fine until a level verifies the fit and prefers it to every repeat. Then finish it."""
     images, best, before = (pair.reference, pair.moving), Candidate.of(pair, fit, NONE), np.inf
     rivals: list[Fit] | None = [] if unique else None
     proposed = fit
@@ -80,7 +80,7 @@ def evaluate(pair: Pair, fit: Fit, *, unique: bool, switches: int = _MOST_SWITCH
 
 
 def finished(pair: Pair, fit: Fit, evidence: Evidence) -> Candidate:
-    """Refined to full resolution, and checked for what the cells cannot see."""
+    """The candidate, refined to full resolution and checked for camera marks, overlap and precision."""
     fit = refine(pair.reference, pair.moving, fit, pair.family)
     on_marks, uncertainty = _follows_faint_marks(pair, fit, evidence), fit.uncertainty / max(pair.reference.size)
     return Candidate.of(pair, fit, evidence, on_marks=on_marks, overlap=fit.overlap.share, uncertainty=uncertainty)
@@ -89,7 +89,7 @@ def finished(pair: Pair, fit: Fit, evidence: Evidence) -> Candidate:
 def _follows_faint_marks(pair: Pair, fit: Fit, evidence: Evidence) -> bool:
     """Whether only faint, broad structure agrees, at zero motion, under far stronger structure that does not.
 
-    Dust out of focus does that. It lies under the specimen everywhere, so no mask can leave it out.
+    Out-of-focus dust causes this. It covers the whole specimen, so no mask can exclude it.
     """
     reference, step = pair.reference, pair.reference.levels[evidence.index].step
     if reference.size != pair.moving.size:
@@ -118,7 +118,7 @@ def _contested(pair: Pair, fit: Fit, rivals: list[Fit], index: int) -> tuple[lis
     left, better, worst_lead = [], None, 0.0
     for rival in rivals:
         refined = refine(*images, rival, pair.family, index)
-        # On stripes or a ring, refining can slide a rival back onto the fit. It was as good where it started.
+        # On stripes or a ring, refinement can move a rival onto the fit. Then keep its start, which is as good.
         rival = refined if gap(fit, refined) > _SAME_ON_LEVEL * step else rival
         if not pair.allows(rival, step / 2):
             continue

@@ -53,7 +53,7 @@ def register_pair(pair: Pair, sources: Sequence[Source] = proposals.ALL, guesses
 
 
 def register_with_marks(pair: Pair, marks: Marks, sources: Sequence[Source], guesses: Sequence[Proposal]) -> Verdict:
-    """Follow what is not still if that agrees on a motion, unless what is still is a background."""
+    """Follow the non-static structure if it agrees on one motion, unless the static structure is a background."""
     size, plain = pair.moving.size, [source for source in sources if source in proposals.PLAIN]
     hidden = marks.at_full_size(size)
     without, rest = pair.without(hidden), BLANK
@@ -108,9 +108,9 @@ def _unmoved(pair: Pair) -> Verdict:
 
 
 def _unless_on_marks(whole: Verdict, pair: Pair, marks: Marks, rest: Verdict) -> Verdict:
-    """When the rest is too little to be verified by itself, it must at least agree with the answer for the whole.
+    """Accept the verdict on the whole images only if the non-static structure, too sparse to verify, agrees with it.
 
-    It does where a camera stood still over a scene with small local motion, or if the specimen outweighs the marks.
+    It agrees if a fixed camera saw small local motion, or if the specimen outweighs the marks.
     """
     images = pair.reference, pair.moving
     ours, rival = (each and global_part(each) for each in (whole.transform or whole.best_guess, rest.best_guess))

@@ -1,4 +1,4 @@
-"""The verdict on a pair that may be bent: start from the search's matrices, bend, and verify on held-out cells."""
+"""Non-rigid registration of a pair: start from the search's matrices, deform, and verify on held-out cells."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from congeal.registration.verify.marks import ALIKE, local_correlation
 from congeal.registration.verify.reasons import rejection
 from congeal.verdict import Verdict
 
-# The matrix's codes that a bend can cure.
+# The codes of the matrix fit after which a deformation is worth trying.
 _MAY_DEFORM = (None, "no_match", "partial_match", "imprecise", "ambiguous", "camera_marks")
 _SOURCES: tuple[tuple[Family, Source], ...] = (
     ("similarity", proposals.by_keypoints),
@@ -44,9 +44,9 @@ _SOURCES: tuple[tuple[Family, Source], ...] = (
     ("affine", proposals.by_finer_keypoints),
     ("affine", proposals.by_network),
 )
-_QUICK_SOURCES = 2  # The others are not asked for a rival to a bend that explains enough.
+_QUICK_SOURCES = 2  # After these, the search stops as soon as a deformation explains enough.
 _STARTS = 2  # From each source of proposals.
-_ENOUGH = 0.5  # A bend that explains this share of the smaller image leaves no room for a better one.
+_ENOUGH = 0.5  # If a deformation explains this share of the smaller image, no other can be better.
 _MOST_PIXELS = 2048  # Along a level on which repeats are compared.
 _REMEDIES = {
     "no_match": "check that both show the same place; if they do, --mask what differs",
@@ -79,7 +79,7 @@ def register_nonrigid_near(pair: Pair, guess: Mapping | None, stiffness: float |
 
 @one_blas_thread()
 def deformed_from(matrix: Verdict, pair: Pair, stiffness: float | None) -> Verdict:
-    """An ok matrix followed by a deformation, or by none if none can be verified. So it is never rejected."""
+    """Add a deformation to an ok matrix, or a zero one if none can be verified. The result is never rejected."""
     assert matrix.transform is not None
     attempt = attempt_from(pair, global_part(matrix.transform).inverse(), stiffness, restarts=0)
     if attempt is not None and (verdict := _verdict(attempt, matrix.transform, pair.hints)).ok:
@@ -95,9 +95,9 @@ def without_deformation(matrix: Verdict, size: Size) -> Verdict:
 
 
 def _foreground(pair: Pair, background: Verdict, deformed: Verdict) -> Mask | None:
-    """What a deformation matches in the reference, if it has given up most of the background to do so.
+    """The mask of what a deformation matches in the reference, if it leaves most of the background unmatched.
 
-    It is smooth, so it cannot follow both sides of an object's edge. It then follows the larger side.
+    A smooth deformation cannot follow both sides of an object's edge, so it follows the larger side.
     """
     assert background.transform is not None and deformed.transform is not None
     behind, followed = (
@@ -112,7 +112,7 @@ def _foreground(pair: Pair, background: Verdict, deformed: Verdict) -> Mask | No
 def _best_from(
     starts: Iterable[list[Transform]], pair: Pair, matrix: Mapping | None, stiffness: float | None
 ) -> Verdict:
-    """`matrix` is the one that the search verified, if it did."""
+    """The verdict on the best deformation from `starts`. `matrix` is the one that the search verified, if any."""
     attempts: list[Attempt] = []
     for number, batch in enumerate(starts):
         attempts += filter(None, (attempt_from(pair, start, stiffness) for start in batch))
@@ -158,10 +158,10 @@ def _verdict(attempt: Attempt, matrix: Mapping | None, hints: Hints) -> Verdict:
 
 
 def _has_rival(fit: BSplineFit, hints: Hints) -> bool:
-    """Whether a repeat of the pattern fits as well. The search could not tell, since the bend hid both."""
+    """Whether a repeat of the pattern fits as well. The matrix search could not test that on deformed images."""
     reference = fit.reference
-    laid = resampled(reference, fit.moving, fit.field, reference.index_within(_MOST_PIXELS))
+    aligned = resampled(reference, fit.moving, fit.field, reference.index_within(_MOST_PIXELS))
     here = Proposal(np.eye(3), reference.levels[fit.index].step)
-    verdict = PairSearch(Pair(reference, laid, "affine", hints)).run((), [here])
-    moved = verdict.transform is not None and largest_move(verdict.transform, laid.size) > SAME * max(laid.size)
+    verdict = PairSearch(Pair(reference, aligned, "affine", hints)).run((), [here])
+    moved = verdict.transform is not None and largest_move(verdict.transform, aligned.size) > SAME * max(aligned.size)
     return moved or verdict.code == "ambiguous"

@@ -1,6 +1,6 @@
 """The matrix of a pair that a user asked for. A rejected pair is tried in the other order, and with simpler transforms.
 
-The search looks at both images through the reference's cells, and a freer transform has more ways to go wrong. Neither
+The search takes its cells from the reference only, and a transform with more parameters fails in more ways. Neither
 should decide whether a pair is registered.
 """
 
@@ -26,7 +26,7 @@ def register_matrix(pair: Pair, sources: Sequence[Source] = proposals.ALL) -> Ve
         return verdict
     if (back := _in_other_order(pair, verdict)).ok:
         return back
-    # A simpler transform is not asked about an ambiguous pair: it would only be blind to the other answers.
+    # Do not retry an ambiguous pair with a simpler transform: it would only fail to see the other answers.
     for family in FAMILIES[: FAMILIES.index(pair.family)][::-1] if verdict.code in TOO_LITTLE else ():
         guesses = _guesses(verdict.best_guess and verdict.best_guess.inverse(), pair)
         simpler = register_pair(replace(pair, family=family), proposals.PLAIN, guesses)

@@ -19,8 +19,8 @@ from congeal.registration.verify.reasons import rejection
 from congeal.registration.verify.rivals import preference, share_within
 from congeal.verdict import Verdict
 
-_DECISIVE = 0.55  # A transform that explains this share of the smaller image leaves no room for a better one,
-_WHOLE = 0.9  # and one with this share of the overlap none for a second motion.
+_DECISIVE = 0.55  # If a transform explains this share of the smaller image, no other can be better.
+_WHOLE = 0.9  # If this share of the overlap agrees, there is no second motion.
 _LARGE = 0.4  # One that explains this much is enough if it is clear, or if two proposals end in it.
 _FLAWLESS = 0.95  # No wrong repeat of a real pattern scores this.
 _RIVAL = 0.6  # A transform with less than this share of the best merit fits a small part at most.
@@ -42,12 +42,12 @@ class PairSearch:
         for source in sources:
             if self.pair.family == "translation" and source not in proposals.FOR_SHIFTS:
                 continue
-            # Among bricks or tiles, a turn that correlation cannot see leads it to a neighbour that fits fairly well.
+            # On bricks or tiles, a small rotation can lead correlation to a neighbouring repeat that fits well.
             if self._is_settled() and not (source is proposals.by_keypoints and self._needs_another_source()):
                 break
             if source not in proposals.PLAIN and self._is_explained():
                 break
-            # Bare noise is a texture only if the reference is the same, and then the plain sources find it.
+            # Pure noise can match only if the reference is noise too, and then the plain sources find the match.
             worthwhile = proposals.PLAIN if reference.cached(is_featureless) else proposals.QUICK
             if source not in worthwhile and not self._found() and moving.cached(is_featureless):
                 return rejection("blank")
@@ -75,7 +75,7 @@ class PairSearch:
         return [candidate for candidate in found if self.pair.allows(candidate.fit)] or found
 
     def _is_settled(self) -> bool:
-        """A small match may be of something that moved, so it has to wait for every source."""
+        """Whether a large match ends the search. A small one may be a moving object, so it does not."""
         large = [each for each in self._found() if each.explained > _LARGE and self.pair.allows(each.fit)]
         fits = [candidate.fit for candidate in large]
         return any(each.evidence.clear for each in large) or any(starmap(self.pair.same, combinations(fits, 2)))
@@ -120,7 +120,7 @@ class PairSearch:
     def _background_first(
         self, best: Candidate, other: Candidate, best_places: Matrix, other_places: Matrix
     ) -> tuple[Candidate, Candidate]:
-        """Of two real motions, the one to follow and the one to name."""
+        """Order two real motions: first the one to follow, then the one to report in a note."""
         if _surrounds(other_places, best_places) and other.fault != "ambiguous":
             background = finished(self.pair, other.fit, other.evidence)
             if not background.fault:

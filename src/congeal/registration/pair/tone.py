@@ -1,7 +1,7 @@
 """A last refinement for images whose tone curves differ.
 
-Another gamma moves every blurred edge towards its dark or its bright side. One cell cannot tell that from a shift, but
-all cells together can, since their edges face every way.
+Another gamma moves every blurred edge towards its dark or bright side. One cell cannot tell that from a shift, but
+all cells together can, since their edges have all orientations.
 """
 
 from dataclasses import replace
@@ -33,7 +33,7 @@ def refine_in_tone(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family
     if not alike.any():
         return fit
     squared = (squared - linear * (np.vecdot(squared, linear) / energy)[:, None])[alike]
-    # Within a cell the parabola also changes the gain, which is free. What is left of it must explain the rest.
+    # Each cell has a free gain, so only the part of the parabola that is not a gain is fitted to the residual.
     gains = energy[alike] / overlap[alike]
     curvature = float(gains @ np.vecdot(wanted[alike], squared) / (np.square(squared).sum() + 1e-12))
     mapped = replace(level, plane=level.plane + np.float32(curvature) * np.square(level.plane))

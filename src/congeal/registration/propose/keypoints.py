@@ -1,4 +1,4 @@
-"""Proposals from SIFT on flattened contrast, as the images are or tilted."""
+"""Proposals from RootSIFT on contrast-normalised images, as they are or with simulated tilts (ASIFT)."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from congeal.image.pyramid import Pyramid
 
 _MOST_POINTS = 6000
 _MOST_TILTED_POINTS = 500  # In each direction.
-_ROWS_AT_ONCE = 256  # So that their similarity stay in the cache.
-_DISTINCT = 0.85  # A match counts when the second nearest descriptor is this much further.
+_ROWS_AT_ONCE = 256  # So that their similarities stay in the cache.
+_DISTINCT = 0.85  # Lowe's ratio test: the distance to the nearest descriptor over that to the second nearest.
 _TOLERANCE = 2.5  # Pixels of the level.
 _FEWEST_MATCHES = 6
 _MODELS = 2  # The best-supported transform may be that of something that moved; try the next as well.
@@ -42,7 +42,7 @@ def keypoints(pyramid: Pyramid, index: int, inverted: bool = False) -> Keypoints
 
 
 def tilted_keypoints(pyramid: Pyramid, index: int) -> Keypoints:
-    """Keypoints of the image as it would look from far to the side, in several directions."""
+    """Keypoints of simulated oblique views of the image, in several directions (ASIFT)."""
     level, found = pyramid.levels[index], []
     image = pyramid.cached(_contrast, index)
     for angle in np.arange(_TILT_DIRECTIONS) * 180 / _TILT_DIRECTIONS:
@@ -89,7 +89,7 @@ def _sift(image: Plane, most: int) -> tuple[Matrix, Plane]:
 
 
 def _matches(reference: Keypoints, moving: Keypoints) -> tuple[Matrix, Matrix]:
-    """The places of descriptors that are clearly each other's nearest."""
+    """The positions of the mutual nearest neighbours that pass the ratio test."""
     if min(len(reference.places), len(moving.places)) < 2:
         return np.zeros((0, 2)), np.zeros((0, 2))
     found, column_best = [], np.zeros(len(reference.places), np.float32)
@@ -106,7 +106,7 @@ def _matches(reference: Keypoints, moving: Keypoints) -> tuple[Matrix, Matrix]:
 
 
 def _robust_fit(here: Matrix, there: Matrix, family: Family, tolerance: float) -> Matrix | None:
-    """A few matches support a similarity better than anything freer, so it is kept unless that fits more."""
+    """Fit a similarity by RANSAC. An affine map or a homography replaces it only if that has clearly more inliers."""
     fits = [cv2.estimateAffinePartial2D(here, there, ransacReprojThreshold=tolerance, maxIters=4000)]
     if family in ("affine", "homography"):
         fit = cv2.estimateAffine2D if family == "affine" else cv2.findHomography

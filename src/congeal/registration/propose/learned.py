@@ -26,7 +26,7 @@ from congeal.parallel import limit_torch_threads
 SIDE = 128
 CONTRAST_SIGMA = 8
 
-_TURNS = 12
+_ROTATIONS = 12
 _ZOOMS = (1.0, 0.62, 1.6)
 _FINALISTS = 3
 _LEAST_TRUST = 0.03
@@ -34,13 +34,13 @@ _loading = threading.Lock()
 
 
 def propose(reference: Pyramid, moving: Pyramid, family: Family) -> Iterator[Matrix]:
-    """Backward matrices from starts all round the circle, most trusted first, one zoom after another."""
+    """Backward matrices from starts at all rotations, for one zoom after another, the most confident first."""
     ours, ours_from_units = reference.cached(_prepared, SIDE)
     same_pixels = max(reference.size) / max(moving.size)
     zooms = [same_pixels]
     if family != "rigid":
         zooms = [*_ZOOMS, *([same_pixels] if min(abs(math.log(same_pixels / zoom)) for zoom in _ZOOMS) > 0.2 else [])]
-    angles = torch.arange(_TURNS) * (2 * math.pi / _TURNS)
+    angles = torch.arange(_ROTATIONS) * (2 * math.pi / _ROTATIONS)
     projective = family == "homography"
     for zoom in zooms:
         theirs, theirs_from_units = moving.cached(_prepared, min(max(round(SIDE / zoom), 32), 8 * SIDE))

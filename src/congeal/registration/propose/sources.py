@@ -10,8 +10,8 @@ from congeal.registration.correlation import propose_shifts
 from congeal.registration.problem import Pair
 from congeal.registration.propose.keypoints import consistent_transforms, keypoints, tilted_keypoints
 
-_SMALL, _LARGE = 512, 1400  # The longer sides of the levels that keypoints are sought on,
-_CORRELATED, _FINELY_CORRELATED = 256, 1024  # and that are correlated.
+_SMALL, _LARGE = 512, 1400  # The longer sides of the levels for keypoints.
+_CORRELATED, _FINELY_CORRELATED = 256, 1024  # The longer sides of the levels for correlation.
 
 
 class Proposal(NamedTuple):
@@ -38,7 +38,7 @@ def by_finer_correlation(pair: Pair) -> Iterator[Proposal]:
 
 
 def unmoved(pair: Pair) -> Iterator[Proposal]:
-    """Images too smooth for a correlation peak to stand out are often nearly in place already."""
+    """Propose the identity: images too smooth for a clear correlation peak are often nearly aligned already."""
     yield Proposal(np.eye(3), _roughly(pair))
 
 
@@ -59,7 +59,7 @@ def by_finer_keypoints(pair: Pair) -> Iterator[Proposal]:
 def by_tilts(pair: Pair) -> Iterator[Proposal]:
     """For a steep change of viewpoint, whichever image is the one seen from the side."""
     sizes = (each.levels[each.index_within(_SMALL)].size for each in (pair.reference, pair.moving))
-    # A long, thin image has no small level, and turned by 45 degrees it would fill the square of its length.
+    # A long, thin image has no small level, and rotated by 45 degrees it would fill the square of its length.
     if pair.family in ("affine", "homography") and max(map(max, sizes)) <= _LARGE:
         for ours, theirs in (tilted_keypoints, keypoints), (keypoints, tilted_keypoints):
             here = pair.reference.cached(ours, pair.reference.index_within(_SMALL))
@@ -68,7 +68,7 @@ def by_tilts(pair: Pair) -> Iterator[Proposal]:
 
 
 def by_network(pair: Pair) -> Iterator[Proposal]:
-    """For a turn or a zoom that keypoints miss."""
+    """Proposals from the network, for a rotation or a zoom that keypoints miss."""
     from congeal.registration.propose.learned import propose  # Importing PyTorch takes longer than most pairs do.
 
     for matrix in propose(pair.reference, pair.moving, pair.family):
@@ -76,7 +76,7 @@ def by_network(pair: Pair) -> Iterator[Proposal]:
 
 
 def _roughly(pair: Pair) -> float:
-    """How far off a shift may be where a slight turn or zoom was left out of it."""
+    """The error in pixels to expect of a shift that ignores a slight rotation or zoom."""
     return min(max(pair.reference.size), max(pair.moving.size)) / 25
 
 

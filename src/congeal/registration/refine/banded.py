@@ -5,7 +5,7 @@ import numpy as np
 from congeal.blas import one_blas_thread
 from congeal.geometry.arrays import Matrix
 
-_MOST_DENSE = 300  # Unknowns. All the frames of a short movie are solved for before SciPy could be imported.
+_MOST_DENSE = 300  # Unknowns. Up to this many, dense solves for a short movie take less time than importing SciPy.
 
 
 def solve_banded(lower: Matrix, right: Matrix) -> Matrix:

@@ -1,4 +1,4 @@
-"""Fitting a bend coarse to fine. Each level's evidence is kept, so a part with no fine texture still has its place."""
+"""Fitting a B-spline from coarse to fine. Coarse estimates are kept, to constrain the areas without fine texture."""
 
 from __future__ import annotations
 
@@ -22,16 +22,16 @@ _SPAN = 8  # Pixels of a level between control points.
 _STEPS = range(2, 9)
 _VALIDATED_STEPS = (0, 3)
 _SETTLED = 0.03  # Pixels of the level, as a root mean square.
-# With less r_squared, a Gauss-Newton step falls so short that cross-validation only confirms the field that it has.
+# With a lower R squared, a Gauss-Newton step is so short that cross-validation only confirms the current field.
 _ALIKE = 0.85
-_FADING = 0.15  # Where the r_squared has fallen to this, a finer level shows noise or different cells.
+_FADING = 0.15  # Where R squared has fallen to this, a finer level shows only noise or changed content.
 _BEATEN = 1.2  # A membrane with this many times the loss of a plate is not tried again.
-_TILTED = 0.5  # A homography is the global part if it leaves this share of what an affine matrix leaves.
+_TILTED = 0.5  # A homography is the global part if its residual is under this share of an affine matrix's.
 
 
 @dataclass(frozen=True)
 class BSplineFit:
-    """A bend as far as it has been fitted."""
+    """The state of a coarse-to-fine B-spline fit."""
 
     reference: Pyramid
     moving: Pyramid
@@ -40,7 +40,7 @@ class BSplineFit:
     stiffnesses: tuple[Stiffness, ...] = ()  # The best of each kind, and the better one first.
     measured: tuple[Shifts, ...] = ()  # For each level so far, coarsest first.
     faded: bool = False
-    deformed: bool = True  # Whether the bend predicts held-out blocks better than the matrix alone.
+    deformed: bool = True  # Whether the deformation predicts held-out blocks better than the matrix alone.
 
     @classmethod
     def start(cls, reference: Pyramid, moving: Pyramid, backward: Matrix, length: float | None = None) -> BSplineFit:
@@ -63,7 +63,7 @@ class BSplineFit:
         return self if self.done else self.finer().finished()
 
     def finer(self) -> BSplineFit:
-        """After Gauss-Newton steps on the next level."""
+        """This fit after Gauss-Newton steps on the next finer level."""
         index, state = self.index - 1, self
         step = self.reference.levels[index].step
         flat = Field.flat(self.field.backward, ControlGrid.of(self.reference.size, _SPAN * step, MOST_SPANS))
@@ -84,7 +84,7 @@ class BSplineFit:
         return replace(state, field=field, measured=(*self.measured, steps[-1]), faded=faded)
 
     def recentred(self) -> BSplineFit:
-        """With the matrix that fits the whole map best, so that the bend is only what no matrix can do."""
+        """Refit the matrix to the whole map, so that the deformation holds only what a matrix cannot express."""
         shifts, old = self.measured[-1], self.field
         lattice = np.array(np.meshgrid(positions(shifts.columns), positions(shifts.rows)))
         shown = shifts.strength > 0
@@ -98,7 +98,7 @@ class BSplineFit:
         return replace(self, field=new, measured=tuple(moved))
 
     def _validated(self, field: Field, grid: ControlGrid, shifts: Shifts, step: int) -> BSplineFit:
-        """With the stiffness for the next steps."""
+        """This fit with the stiffness for the next steps: the user's, or else one chosen by cross-validation."""
         measured, kinds = [*self.measured, shifts], self.stiffnesses
         if not kinds:
             first = Stiffness.passing(max(*grid.size, self.length or 0), grid, measured, plate=False)

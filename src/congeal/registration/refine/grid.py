@@ -37,7 +37,7 @@ class ControlGrid:
 
     @classmethod
     def of(cls, size: Size, spacing: float, most_spans: int) -> ControlGrid:
-        """At least `spacing` apart, and no more than a square with `most_spans` along its side has."""
+        """A grid at least `spacing` apart, with no more control points than a square of `most_spans` a side."""
         return cls(size, max(spacing, math.sqrt(size[0] * size[1]) / most_spans))
 
     @property
@@ -88,13 +88,13 @@ class Field:
         return Field(self.backward, self.grid, np.moveaxis(safe, 2, 0) * spacing)
 
     def after(self, backward: Matrix) -> Field:
-        """Nearly the same map, with another matrix."""
+        """Approximate this map with another matrix and new control points."""
         points = np.array(np.meshgrid(*map(positions, self.grid.lattices)))
         moved = Transform(np.linalg.inv(backward) @ self.backward).apply((points + self.controls).T).T
         return Field.flat(backward, self.grid).with_controls(moved - points)
 
     def shifted_to_mean(self, columns: Lattice, rows: Lattice, weights: Matrix) -> Field:
-        """The same map, with the weighted mean of the displacement on a lattice moved into the matrix."""
+        """An equal map, with the weighted mean of the displacement on a lattice moved into the matrix."""
         mean = (self.at(columns, rows) * weights).sum((1, 2)) / (weights.sum() + 1e-300)
         return Field(
             self.backward @ Transform.translation(*mean).matrix, self.grid, self.controls - mean[:, None, None]

@@ -19,7 +19,7 @@ Solver = Callable[[int, Field, Shifts], Field]
 def fit_level(
     images: tuple[Pyramid, Pyramid], field: Field, index: int, solve: Solver, steps: range, settled: float
 ) -> tuple[Field, list[Shifts]]:
-    """The field, and each step's shifts. It takes a number of `steps`, until one moves under `settled` pixels."""
+    """The fitted field, and each step's shifts. It stops within `steps`, once one moves under `settled` pixels."""
     measured: list[Shifts] = []
     for number in range(steps.stop - 1):
         measured.append(shifts := measure(*images, field, index))

@@ -23,18 +23,18 @@ _MOST_CELLS = 700
 _FEWEST_CELLS = 9
 _MOST_STEPS = 12
 _LONGEST_STEP = 2  # Pixels. The linear model does not hold further than this.
-_SHORTEST_STEP = 0.05  # The next one would be a tenth of this or less, so a level ends here,
-_SETTLED = 0.3  # or when a step is this small a share of the estimate's own uncertainty.
+_SHORTEST_STEP = 0.05  # Pixels. A level ends after a shorter step, since the next would be a tenth of it or less.
+_SETTLED = 0.3  # A level also ends after a step of less than this share of the estimate's uncertainty.
 _PIXELS_A_SAMPLE = 8  # Smoothed noise is correlated over about this many pixels.
 _MODEL_ERROR = 0.003  # No cell is believed to fit better than this share of its variance.
 _PLAIN = 0.05  # Of the strength of a level's sharpest cells.
-_LEAP = 0.15  # A fit this sure, in the pixels of the level after next, can skip the one between.
+_LEAP = 0.15  # A fit with this uncertainty, in pixels of the level after next, skips the next level.
 _WORSE = 1.5  # A finer level whose estimate is this much less certain adds only noise.
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A backward matrix, what it overlaps, the finest level that improved it, and how sure it is."""
+    """A backward matrix, its overlap, the finest level that improved it, and its uncertainty."""
 
     backward: Matrix
     overlap: Overlap
@@ -67,7 +67,7 @@ class Increments:
 
 
 def start(reference: Pyramid, moving: Pyramid, backward: Matrix, family: Family, within: float) -> Fit | None:
-    """An unrefined fit, for a matrix `within` about that many pixels of the truth. None if it is unsound."""
+    """An unrefined fit, for a matrix `within` about that many pixels of the truth. None if it is degenerate."""
     if (overlap := overlap_of(reference.size, moving.size, backward)) is None:
         return None
     member = nearest_member(backward, family, overlap.points)
@@ -77,7 +77,7 @@ def start(reference: Pyramid, moving: Pyramid, backward: Matrix, family: Family,
 
 
 def refine(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, finest: int = 0) -> Fit:
-    """Go on to finer levels, down to `finest`, for as long as they make the fit surer."""
+    """Refine on finer levels, down to `finest`, for as long as they reduce the uncertainty."""
     # Where the moving image has fewer pixels, the reference's finest have nothing to match.
     finest = max(finest, reference.index_for(1 / fit.overlap.zoom))
     leap = fit.index - 2
@@ -99,7 +99,7 @@ class _Patterns:
 
     cells: Cells
     rows: Plane
-    information: Matrix  # (N, 2, 2): the slopes' products, which say how well a shift can be told.
+    information: Matrix  # (N, 2, 2): the structure tensors, which say how well a shift is determined.
     norms: Matrix
 
 
@@ -157,7 +157,7 @@ def _patterns_for(
 
 
 def _refine_level(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, index: int) -> Fit | None:
-    """Gauss-Newton steps on one level. None if it has too few cells, or the fit becomes unsound."""
+    """Gauss-Newton steps on one level. None if it has too few cells, or the fit becomes degenerate."""
     level, overlap = reference.levels[index], fit.overlap
     other = moving.levels[moving.index_for(level.step * overlap.zoom)]
     matrix = other.from_full @ fit.backward @ level.to_full
@@ -174,7 +174,7 @@ def _refine_level(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family,
         information, rhs = _read_cells(patterns, patterns.cells.patches(other.plane, matrix), shown)
         amounts, covariance = robust_step(information, rhs, at_cells)
         moves = at_points @ amounts
-        # Noise in the reference makes steps fall short, which shows as one step repeating the last.
+        # Noise in the reference makes steps too short. Lengthen them when one repeats the one before.
         if previous is not None:
             repeated = float(np.vdot(moves, previous) / (np.vdot(previous, previous) + 1e-18))
             stride = min(max(stride / max(1 - repeated, 0.25), 1.0), 6.0)
@@ -214,7 +214,7 @@ def robust_step(information: Matrix, rhs: Matrix, at_cells: Matrix) -> tuple[Mat
     left = pulled
     for _ in range(2):
         misfit = (left[::2] ** 2 + left[1::2] ** 2) / strength**2  # Roughly the squared shift that is left.
-        # When the scene deforms, no cell's shift can be trusted past that, however sharp the cell is.
+        # If the scene deforms, the median misfit limits the precision of every cell, however sharp it is.
         variance = 1 / strength + np.sort(misfit[sure])[len(sure) // 2]
         weighted = design.T / (strength * (variance + misfit / 4)).repeat(2)
         normal = weighted @ weighted_shifts

@@ -1,7 +1,7 @@
-"""What one level of two images says about the displacement between them, block by block.
+"""Block-wise Lucas-Kanade estimates of the displacement between two images, on one pyramid level.
 
 As in the refiner, the moving image is modelled locally as the reference, slightly shifted, times a gain of either sign.
-A block counts by how well that model fits around it, so one that is torn, covered or flashing counts for little.
+A block's weight is how well that model fits around it, so one that is torn, covered or flashing counts for little.
 """
 
 from __future__ import annotations
@@ -21,13 +21,11 @@ from congeal.registration.refine.grid import Field, Lattice, positions
 
 _DETAIL = 7.0  # Pixels of the level. Broader structure is left to the coarser levels.
 _BLOCK, _MOST_BLOCKS = 4, 160**2
-_WINDOW = (
-    2.5  # Blocks. A narrower window follows a gain that varies faster, and takes more chance r_squared for a match.
-)
+_WINDOW = 2.5  # Blocks. A narrower window follows a faster change of gain, but accepts more chance matches.
 _SMALL, _NEARLY_ALL = 200**2, 0.95
 _UNLIKE = 0.7
 _NEAR = 0.7  # Blocks.
-_MARGIN = 2  # Pixels. A level's outermost ones are blurred with made-up ones.
+_MARGIN = 2  # Pixels. A level's outermost ones are blurred with padding.
 _PIXELS_A_SAMPLE = 8  # Smoothed noise is correlated over about this many pixels.
 _MODEL_ERROR = 0.01  # No window is believed to fit better than this share of its variance.
 
@@ -40,8 +38,8 @@ class Shifts:
     rows: Lattice
     information: Matrix  # (3, H, W): the inverse covariance's xx, xy and yy.
     rhs: Matrix  # (2, H, W): the information times the estimate.
-    r_squared: float = 1.0  # The mean squared correlation of the windows,
-    best_r_squared: float = 1.0  # and the same, weighted by their information.
+    r_squared: float = 1.0  # The mean squared correlation of the windows.
+    best_r_squared: float = 1.0  # Their mean squared correlation, weighted by their information.
     local_r_squared: Matrix | float = 1.0  # Of each block's window.
 
     @property
@@ -52,7 +50,7 @@ class Shifts:
         return replace(self, information=self.information * weights, rhs=self.rhs * weights)
 
     def where_alike(self) -> Shifts:
-        """Without the windows that are far less alike than the best, which match by chance or at the edge of a tear."""
+        """Down-weight the windows whose R squared is far below the best. They match by chance, or at a tear."""
         return self.weighted(
             np.minimum(self.local_r_squared / (_UNLIKE * self.best_r_squared + 1e-12), np.ones(1)) ** 6
         )
@@ -98,7 +96,7 @@ class _Target:
 
 
 def _target(reference: Pyramid, index: int, shared: Plane | None = None) -> _Target:
-    """Outside the `shared` pixels, if those are given, the level is continued from within them."""
+    """Prepare a level. If `shared` is given, the pixels outside it are extrapolated from those inside."""
     level, block = reference.levels[index], _BLOCK
     while level.plane.size > _MOST_BLOCKS * block**2:
         block *= 2
@@ -166,7 +164,7 @@ def measure(reference: Pyramid, moving: Pyramid, field: Field, index: int) -> Sh
     seen = cv2.remap(other.plane, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     centres = _block_means(x, block), _block_means(y, block)
     if seen.size <= _SMALL and 0 < shown(other, centres, -block / 2).mean() < _NEARLY_ALL:
-        # On a small level, the blur that takes out shading carries the overlap's edge far in. Give both the same edge.
+        # On a small level, the high-pass filter spreads the overlap's edge far inward. Give both the same edge.
         inside = shown(other, (x, y), _MARGIN)
         target, seen = _target(reference, index, inside), filled(seen, inside)
     seen = _detail(seen)
@@ -181,7 +179,7 @@ def measure(reference: Pyramid, moving: Pyramid, field: Field, index: int) -> Sh
     left = np.maximum(theirs - explained, 0) + _MODEL_ERROR * (theirs + 0.1 * np.vdot(theirs, weight) / count)
     textured = weight * structure(ours) * structure(theirs)
     r_squared = float(np.vdot(explained / theirs, textured) / (textured.sum() + 1e-12))
-    # A block that fits worse than its window has changed. That is surer the more alike the images are elsewhere.
+    # A block that fits worse than its window has probably changed, the more so if R squared is high elsewhere.
     own = blur(energy - gain * (2 * shared - gain * target.energy), _NEAR)
     left *= np.maximum(own / left, 1) ** (1 + 2 * r_squared)
     trust = gain * weight * (block**2 / _PIXELS_A_SAMPLE) / left

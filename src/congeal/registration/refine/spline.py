@@ -25,8 +25,8 @@ _SMOOTH = 0.1  # Of the image's side. On shorter scales, a plate resists a chang
 class Stiffness:
     """The penalty on a displacement.
 
-    A membrane resists its slope, which suits tissue that is pulled about, and does not overshoot where data are few.
-    A plate resists its curvature, and follows a smooth bend far more exactly.
+    A membrane penalises the slope. It suits stretched tissue, and does not overshoot where data are few.
+    A thin plate penalises the curvature, and follows a smooth deformation far more exactly.
     """
 
     weight: float
@@ -34,7 +34,7 @@ class Stiffness:
 
     @classmethod
     def passing(cls, length: float, grid: ControlGrid, measured: Sequence[Shifts], *, plate: bool) -> Stiffness:
-        """The stiffness at which a wave of `length` pixels is followed by half, where the texture is as usual."""
+        """The stiffness that halves a wave of `length` pixels, where the texture is typical."""
         density = sum(float(shifts.strength.sum()) for shifts in measured) / (2 * grid.size[0] * grid.size[1])
         energy = sum(weight * (2 * math.pi / length) ** (2 * order) for order, weight in _orders(grid, plate))
         return cls((density + 1e-12) / energy, plate)
@@ -73,13 +73,13 @@ def fitted(field: Field, measured: Sequence[Shifts], stiffness: Stiffness) -> Fi
 
 
 def without_outliers(shifts: Shifts, field: Field) -> Shifts:
-    """With Cauchy weights, by the misfit from a field."""
+    """The estimates with Cauchy weights, by their misfit from a field."""
     misfits = shifts.misfits(field)
     return shifts.weighted(1 / (1 + misfits / outlier_scale(shifts, misfits)))
 
 
 def outlier_scale(shifts: Shifts, misfits: Matrix) -> float:
-    """The misfit at which an estimate counts half. It goes by the blocks that carry the information."""
+    """The misfit at which an estimate counts half, from the blocks that carry most of the information."""
     strength = shifts.strength
     strong = strength > 0.2 * strength.mean()
     return _OUTLIER * float(np.median(misfits[strong])) + 1e-9 if strong.any() else 1.0

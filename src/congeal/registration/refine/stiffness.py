@@ -30,7 +30,7 @@ class CrossValidation:
         self._losses: dict[Stiffness | None, float] = {}
 
     def loss(self, stiffness: Stiffness | None) -> float:
-        """None stands for no bend at all."""
+        """The held-out loss of a stiffness. None stands for no deformation."""
         if stiffness not in self._losses:
             self._losses[stiffness] = sum(fold.loss(self._grid, stiffness) for fold in self._folds)
         return self._losses[stiffness]

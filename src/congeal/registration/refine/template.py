@@ -1,4 +1,4 @@
-"""A mean of many images that is itself unbent, and the quick fit of one more image to it."""
+"""A template, which is the mean of many images in their mean shape, and the quick fit of an image to it."""
 
 from __future__ import annotations
 
@@ -31,16 +31,16 @@ _PROBES = 4
 
 @dataclass(frozen=True)
 class Template:
-    """An image to bend others onto, with the grid and the stiffness that suit them."""
+    """An image to register others to, with the grid and the stiffness that suit them."""
 
     mean: Pyramid
     grid: ControlGrid
     stiffness: Stiffness | None = None  # None until it has been chosen.
-    deformed: bool = True  # Whether bends predict held-out blocks better than the matrices alone.
-    r_squared: float = 0.0  # Of the median member, once it is bent.
+    deformed: bool = True  # Whether deformations predict held-out blocks better than the matrices alone.
+    r_squared: float = 0.0  # The median over the members, after they are registered.
 
     def fit(self, image: Pyramid, field: Field, coarsest: int | None = None) -> tuple[Field, list[Shifts]]:
-        """An image's bend, from a field to start with, and the estimates of each level."""
+        """Fit an image's deformation, starting from `field`. Also gives the estimates of each level."""
         measured: list[Shifts] = []
         robust: list[Shifts] = []
         coarsest = self.mean.index_within(_COARSEST) if coarsest is None else max(coarsest, self._finest)
@@ -63,7 +63,7 @@ class Template:
 
 
 def learn_template(first: Pyramid, members: Sequence[Member], length: float | None, *, pinned: bool) -> Template:
-    """Bend the members onto their mean, and average again: in their mean shape, or if `pinned` in that of `first`."""
+    """Register the members to their mean and average again, in their mean shape or, if `pinned`, that of `first`."""
     size, workers = first.size, workers_for(first.size)
     grid = ControlGrid.of(size, _LEAST_SPACING, _FEWEST_SPANS)
     if length is not None:
@@ -73,14 +73,14 @@ def learn_template(first: Pyramid, members: Sequence[Member], length: float | No
         return Template(first, grid)
 
     def mean_through(fields: Iterable[Field]) -> Pyramid:
-        laid = in_parallel(
+        aligned = in_parallel(
             lambda each: resampled(first, each[0][0](), each[1]), zip(members, fields, strict=True), workers
         )
-        return _mean(laid)
+        return _mean(aligned)
 
     template = Template(first if pinned else mean_through(Field.flat(matrix, grid) for _, matrix in members), grid)
     probes = members[:: max(len(members) // _PROBES, 1)]
-    if pinned:  # Bends that fall short only blur a mean shape, but they would move this one.
+    if pinned:  # Deformations that are too small only blur a mean shape, but they would distort a pinned one.
         template = _validated(template, probes, length)
     fields = [field for field, _ in _fits(template, members)]
     centre = 0 if pinned else np.mean([field.controls for field in fields], axis=0)
@@ -116,11 +116,11 @@ def _validated(template: Template, probes: Sequence[Member], length: float | Non
     return Template(template.mean, grid, best, test.loss(None) > MIN_GAIN * test.loss(best), r_squared)
 
 
-def _mean(laid: Iterable[Pyramid]) -> Pyramid:
-    """Level by level. A pixel is valid where a quarter of the images show it."""
+def _mean(aligned: Iterable[Pyramid]) -> Pyramid:
+    """The mean of pyramids, level by level. A pixel is valid where a quarter of the images show it."""
     sums: dict[int, Plane] = {}  # By the levels' steps: the weighted pixels, and the weights.
     count = 0
-    for image in laid:
+    for image in aligned:
         count += 1
         for level in image.levels:
             weight = np.ones_like(level.plane) if level.valid is None else level.valid + np.float32(1e-3)

@@ -22,7 +22,7 @@ from congeal.registration.verify.marks import find_marks
 
 _PAIRS = 4  # At each of two gaps.
 _MOVED = 0.3  # Pixels, beyond three standard errors.
-_IN_MOST = 0.75  # Of the pairs that moved. The specimen seems still at other places in each.
+_IN_MOST = 0.75  # Of the pairs that moved. Parts of the specimen also seem static, but in few of the pairs.
 _LEAST_MARKS = 0.003  # Of a frame.
 _SAMPLED, _SAMPLED_PIXELS = 16, 25_000_000
 _WHITE = -0.4  # Neighbouring differences correlate by -0.5 in white noise, and by over -0.2 in what a lens has blurred.
@@ -31,14 +31,14 @@ _PASSES, _ROUNDS = 3, 5  # Of finding the shifts, and for each, of separating th
 
 
 def without_camera(frames: Frames) -> Frames:
-    """The same frames, set to leave out what stays at the same pixels while the specimen moves."""
+    """These frames, set to leave out what stays at the same pixels while the specimen moves."""
     frames = replace(frames, pattern=_sensor_pattern(frames))
     marks, mislead = _marks(frames)
     return replace(frames, marks=marks, marks_mislead=mislead)
 
 
 def _marks(frames: Frames) -> tuple[Mask | None, bool]:
-    """What is still in pairs of frames whose remainder moves as one. A camera that stood still has no such pairs.
+    """The mask of what is static in pairs of frames whose other structure moves. None if the camera did not move.
 
     Also gives whether ignoring it changed the answer for any pair.
     """
@@ -106,7 +106,7 @@ def _sample(frames: Frames) -> Plane | None:
 
 
 def _has_white_pattern(sample: Plane) -> bool:
-    """Along rows or along columns, which covers stripes. Two halves of the sample share it, and not their noise."""
+    """Whether two halves of the sample share white noise along rows or along columns, which includes stripes."""
     middle = sample[:, max(sample.shape[1] // 2 - 128, 0) :, max(sample.shape[2] // 2 - 128, 0) :][:, :256, :256]
     for planes in middle, middle.mT:
         slopes = np.diff(planes, axis=2)
@@ -118,7 +118,7 @@ def _has_white_pattern(sample: Plane) -> bool:
 
 
 def _noise_like_part(mean: Plane) -> Plane:
-    """A Wiener filter: all of the bands that are as weak as the finest, and little of those that the specimen fills."""
+    """Estimate the pattern by a Wiener filter, which keeps the frequency bands that are as weak as the finest."""
     fine = mean - cv2.GaussianBlur(mean, (0, 0), 8)
     stripes = np.median(fine, axis=0) + np.median(fine, axis=1, keepdims=True)  # Of the sensor's columns and rows.
     values = np.fft.rfft2(fine - stripes)
@@ -139,12 +139,12 @@ def _separated(sample: Plane, shifts: Matrix, pattern: Plane) -> Plane:
     flat = sample.reshape(len(sample), -1)
     gains = np.array([(each - pattern).std() for each in sample], np.float32)
     for _ in range(_ROUNDS):
-        laid = (gain * moved(each - pattern, shift) for each, shift, gain in zip(sample, shifts, gains, strict=True))
-        specimen = sum(laid, np.zeros_like(pattern)) / (gains @ gains + 1e-20)
+        aligned = (gain * moved(each - pattern, shift) for each, shift, gain in zip(sample, shifts, gains, strict=True))
+        specimen = sum(aligned, np.zeros_like(pattern)) / (gains @ gains + 1e-20)
         seen = np.array([moved(specimen, -shift) for shift in shifts]).reshape(len(shifts), -1)
         gains = np.vecdot(flat - pattern.ravel(), seen) / (np.vecdot(seen, seen) + 1e-20)
         left = flat.mean(axis=0) - gains @ seen / len(seen)
-        # A sensor's pattern does not resemble the specimen. Whatever does would hold a faint frame in place.
+        # Remove what correlates with the specimen. It is no sensor pattern, and would bias faint frames to no shift.
         left -= np.linalg.lstsq(seen @ seen.T, seen @ left, rcond=1e-4)[0] @ seen
         pattern = left.reshape(pattern.shape)
     return pattern

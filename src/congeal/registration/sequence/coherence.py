@@ -1,6 +1,6 @@
 """The shift between two frames by generalised cross-correlation (Knapp and Carter, 1976).
 
-Each band of spatial frequencies counts by how well the frames agree in it. So noise, shading and detail that has
+Each band of spatial frequencies is weighted by its coherence. So noise, shading and detail that has
 changed drop out, and frames match at whatever scale they still share. The whole overlap is pooled, which finds shifts
 where no single cell has enough photons. It proves less than the verifier does, so it serves only within a sequence.
 """
@@ -21,7 +21,7 @@ from congeal.image.pyramid import Pyramid
 
 _SIDE = 400  # Of the level that is used.
 _PADDING = 0.4  # Of the smaller frame: the largest shift that is seen.
-_SHADING = 1 / 12  # Of the shorter side. Broader structure is taken for light.
+_SHADING = 1 / 12  # Of the shorter side. Broader structure is treated as illumination.
 _EDGE = 4  # Pixels over which a frame fades out, so that its edge is no feature.
 _HIGHEST, _BANDS = 0.36, 11  # Cycles a pixel, and half-octaves below that.
 _MOST_COHERENCE = 0.9
@@ -35,12 +35,12 @@ _WIDEST = 0.03  # and make the shift ambiguous if they spread over this share of
 
 
 class Shift(NamedTuple):
-    """The shift (x, y) that lays the second frame on the first, in full pixels."""
+    """The shift (x, y) that aligns the second frame with the first, in full pixels."""
 
     pixels: Matrix
     error: float  # Its standard error, in full pixels.
     correlation: float  # The bands' mean coherence, by their weights.
-    coherence: float  # The same by fixed weights, for comparing one pair with another.
+    coherence: float  # Their mean coherence by fixed weights, for comparing one pair with another.
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def spectrum(frame: Pyramid, grid: Grid) -> Spectrum:
 
 
 def shift_between(first: Pyramid, second: Pyramid, max_shift: float | None) -> Shift | None:
-    """None if no shift stands out from noise and from every other."""
+    """The shift between two frames. None if no peak stands out from the noise and from the other peaks."""
     grid = Grid.of(first, second)
     return correlated(first.cached(spectrum, grid), second.cached(spectrum, grid), grid, max_shift)
 

@@ -63,7 +63,7 @@ def _least_squares(
 
     for round_ in range(_ROUNDS):
         moves, misses = measured()
-        # The tree's own links miss by nothing, so the first round cannot tell what is usual.
+        # The spanning tree's links have zero residuals, so the first round cannot estimate the scale.
         scale = 2 * np.median(misses / errors) * errors + 1e-3 if round_ else np.inf
         weights = 1 / (errors**2 * (1 + (misses / scale) ** 2))
         for index, move in _corrections(links, weights, moves, fixed).items():
@@ -93,7 +93,7 @@ def _spanning_tree(fixed: Mapping[int, Transform], links: Sequence[Link]) -> dic
 def _corrections(
     links: Sequence[Link], weights: Matrix, moves: Matrix, fixed: Mapping[int, Transform]
 ) -> dict[int, Matrix]:
-    """Each free frame's small move, so that a source's less its target's is the link's, by weighted least squares."""
+    """Each free frame's update, by weighted least squares: source's update - target's update = the link's move."""
     from scipy import sparse  # Importing it takes longer than a short sequence that needs no graph.
     from scipy.sparse.linalg import splu
 

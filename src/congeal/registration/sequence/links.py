@@ -27,12 +27,12 @@ _AROUND = 12  # Links on either side.
 
 @dataclass(frozen=True)
 class Motion:
-    """What lays one image on another."""
+    """The transform that aligns one image with another, and its quality."""
 
     transform: Transform
     error: float  # A standard error in pixels.
     score: float
-    coherence: float | None = None  # Of one that only cross-correlation found. None if the verifier passed it.
+    coherence: float | None = None  # Set if only cross-correlation found the motion. None if it was verified.
 
     @classmethod
     def of(cls, shift: Shift) -> Motion:
@@ -41,7 +41,7 @@ class Motion:
 
 @dataclass(frozen=True)
 class Link:
-    """The motion that lays frame `source` on frame `target`."""
+    """The motion that aligns frame `source` with frame `target`."""
 
     target: int
     source: int
@@ -92,7 +92,7 @@ def verified_motion(search: PairSearch) -> Motion | None:
 
 
 def without_cuts(links: list[Link]) -> list[Link]:
-    """Without the correlations between frames that are far less alike than those around them."""
+    """Drop the links across scene cuts: those whose coherence is far below that of the links around them."""
     between = [link for link in links if link.target != REFERENCE and link.motion.coherence is not None]
     by_gap, cut = defaultdict(list), set()
     for link in between:
@@ -106,7 +106,7 @@ def without_cuts(links: list[Link]) -> list[Link]:
 
 
 def without_stale(links: list[Link]) -> list[Link]:
-    """Without the correlations with the reference of frames that resemble a neighbour more. A mean should do better."""
+    """Drop a frame's correlation with the reference if a neighbour matches it better: the reference is outdated."""
     best: dict[int, float] = defaultdict(float)
     for link in links:
         if link.target != REFERENCE:
@@ -116,7 +116,7 @@ def without_stale(links: list[Link]) -> list[Link]:
 
 
 def corroborated(links: list[Link], fixed: Container[int], frames: int) -> list[Link]:
-    """Without the weak correlations that stand alone. One spot matches another by chance, but not frame after frame."""
+    """Drop the weak correlations that no other link supports. Chance matches do not repeat from frame to frame."""
     neighbours = defaultdict(set)
     for link in links:
         neighbours[link.source].add(link.target)

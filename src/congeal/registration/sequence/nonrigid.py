@@ -31,7 +31,7 @@ _AVERAGED_PIXELS = 40_000_000
 _USUAL = 0.7  # Of the R squared of the frames that validated the template. A frame with this much fits as well.
 _OVER_CHANCE = 3  # Times the R squared that a mirrored frame reaches. A frame with less is left to the verifier.
 _MAY_DEFORM = (*TOO_LITTLE, "inconsistent")
-_FAMILIES: tuple[Family, ...] = ("rigid", "homography")  # Tried in turn. Each falls back on those below it.
+_FAMILIES: tuple[Family, ...] = ("rigid", "homography")  # Tried in order. Each falls back on simpler families.
 
 
 @one_blas_thread()
@@ -88,7 +88,7 @@ def _members(sequence: Prepared) -> list[Member]:
     """Frames from all over the sequence that correlate with the reference."""
     frames, (width, height) = sequence.frames, sequence.first.size
     count = min(max(_AVERAGED_PIXELS // (width * height), 2), _AVERAGED, frames.count)
-    generator = np.random.default_rng(0)  # Even steps could keep time with a heartbeat.
+    generator = np.random.default_rng(0)  # Evenly spaced frames could all have one phase of a heartbeat.
     indices = [int(generator.choice(stretch)) for stretch in np.array_split(np.arange(frames.count), count)]
 
     def member(reference: Pyramid, index: int) -> Member | None:
@@ -140,7 +140,7 @@ class _Fitter:
         return replace(outcome, verdict=verdict)
 
     def _from_matrix(self, frame: Pyramid) -> tuple[Field, Outcome] | None:
-        """A frame with no predecessor must have a start that no repeat of a pattern rivals."""
+        """Fit a frame that has no predecessor, from a matrix that was checked for repeats of a pattern."""
         matrix = tracked(self._pair(frame), None).verdict
         if matrix.code in TOO_LITTLE:
             matrix = register_nonrigid_near(self._pair(frame), matrix.best_guess, self.length)

@@ -1,4 +1,4 @@
-"""The image that a sequence's frames are laid on: a good early frame, averaged with those near it."""
+"""The image that a sequence's frames are registered to: a good early frame, averaged with those near it."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _DIM = 0.1  # unless that is too low to be measured well.
 
 
 def choose_anchor(frames: Frames) -> int:
-    """An early frame that the next ones agree with. Later and later ones are tried, past a bad start."""
+    """The index of an early frame that the next ones match. Frames 0, 1, 2, 4, 8 and so on are tried."""
     merits: dict[int, tuple[int, bool]] = {}
     for index in sorted({0, *(2**power for power in range(frames.count.bit_length()))} - {frames.count}):
         if (candidate := frames.usable(index)) is None:
@@ -46,13 +46,13 @@ def choose_anchor(frames: Frames) -> int:
 
 
 def steady_reference(frames: Frames, anchor: Pyramid, index: int) -> Pyramid:
-    """The mean of the anchor, which is frame `index`, and of those frames near it that lie on it."""
+    """The mean of the anchor, which is frame `index`, and of the nearby frames that can be registered to it."""
     most = _AVERAGED_PIXELS // anchor.levels[0].plane.size
 
     def placed(other: int) -> tuple[Pyramid, Transform] | None:
         if (frame := frames.usable(other)) is None or frame.size != anchor.size:
             return None
-        # It starts as if the frame before lay on the anchor. A wrong repeat of a pattern does the mean no harm.
+        # Start from the identity. A match with the wrong repeat of a pattern does not harm the mean.
         found = tracked(Pair(anchor, frame, frames.family, frames.hints), Transform.identity()).verdict.transform
         return None if found is None else (frame, global_part(found))
 
@@ -66,7 +66,7 @@ def steady_reference(frames: Frames, anchor: Pyramid, index: int) -> Pyramid:
 
 
 def _dim_placements(frames: Frames, anchor: Pyramid, others: list[int]) -> dict[int, Transform]:
-    """Frames that are too noisy to match one another, each laid on the mean of the rest.
+    """Shifts for frames that are too noisy to match one another: each is registered to the mean of the others.
 
     Empty if a frame resembles the next one far more than a later one: then the scene changes, and is not just dim.
     """
@@ -99,18 +99,18 @@ def _dim_placements(frames: Frames, anchor: Pyramid, others: list[int]) -> dict[
 
 
 def _mean(anchor: Pyramid, placed: Iterable[tuple[Pyramid, Transform]]) -> tuple[Pyramid, int]:
-    """Level by level. Also gives how many frames were added to the anchor."""
+    """The mean of the aligned frames, level by level. Also gives how many were added to the anchor."""
     sums, count = [(level.plane.copy(), np.ones_like(level.plane)) for level in anchor.levels], 0
     for frame, transform in placed:
         count += 1
         for (total, weights), level in zip(sums, frame.levels, strict=True):
-            plane, weight = _laid(level, transform)
+            plane, weight = _resampled(level, transform)
             total += plane
             weights += weight
     return Pyramid([replace(level, plane=t / w) for level, (t, w) in zip(anchor.levels, sums, strict=True)]), count
 
 
-def _laid(level: Level, transform: Transform) -> tuple[Plane, Plane]:
+def _resampled(level: Level, transform: Transform) -> tuple[Plane, Plane]:
     matrix = level.from_full @ transform.matrix @ level.to_full
     valid = np.ones_like(level.plane) if level.valid is None else level.valid
     plane, weight = (cv2.warpPerspective(each, matrix, level.size) for each in (level.plane * valid, valid))

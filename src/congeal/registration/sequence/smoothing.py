@@ -28,7 +28,7 @@ from congeal.registration.verify.gate import Claim, judge
 from congeal.registration.verify.reasons import rejection
 from congeal.verdict import Verdict
 
-_SIGMAS = 3  # To the period that is asked for. A wave of that period keeps a ninth of its height.
+_SIGMAS = 3  # Gaussian sigmas in the period that is asked for. A wave of that period keeps a ninth of its height.
 _ALONE = "it matches neither the frames before it nor those after it"
 
 
@@ -97,7 +97,7 @@ def _shots(links: list[Link]) -> list[list[Link]]:
         if not shots or link.target > shots[-1][-1].source:
             shots.append([link])
             continue
-        for step in shots[-1][-NEIGHBOURS:]:  # A link that skips frames is led through them.
+        for step in shots[-1][-NEIGHBOURS:]:  # Convert a link that skips frames to one from the last of them.
             if step.target == link.target:
                 motion = replace(link.motion, transform=step.motion.transform.inverse() @ link.motion.transform)
                 link = Link(step.source, link.source, motion)
@@ -109,7 +109,7 @@ def _shots(links: list[Link]) -> list[list[Link]]:
 def _smoothed_corners(steps: Matrix, times: Matrix, sigma: float, size: Size) -> Matrix:
     """Where each frame's corners lie (N, 4, 2) in the frames around it, on average.
 
-    `steps` lay each frame on the one before. The average is a local linear regression with Gaussian weights, which
+    `steps` map each frame to the one before. The average is a local linear regression with Gaussian weights, which
     keeps a steady pan as it is, up to both ends of the shot.
     """
     count, points = len(times), np.c_[corners(size), np.ones(4)].T

@@ -36,16 +36,16 @@ _AGREE = 1.0  # Pixels within which a simpler transform describes a freer one.
 
 @dataclass(frozen=True)
 class Prepared:
-    """A sequence's frames without the camera's marks, and what they are laid on."""
+    """A sequence's frames without the camera's marks, and the reference that they are registered to."""
 
     frames: Frames
     first: Pyramid  # A given image, or else the anchor.
-    anchor: int | None  # The frame that the others are laid on, if it is one of them.
+    anchor: int | None  # The index of the frame that is the reference, if one is.
     pinned: bool  # Whether the user chose the reference.
 
     @cached_property
     def reference(self) -> Pyramid:
-        """An anchor is averaged with the frames near it."""
+        """The given image, or else the mean of the anchor and the frames near it."""
         return self.first if self.anchor is None else steady_reference(self.frames, self.first, self.anchor)
 
     def with_family(self, family: Family) -> Prepared:
@@ -168,7 +168,7 @@ class _Solver:
     def _bridged(
         self, links: list[Link], fixed: dict[int, Transform], outcomes: list[Outcome]
     ) -> tuple[list[Link], list[Outcome]]:
-        """Search harder for the stretches that no link ties to the reference, outward from the anchor."""
+        """Run a full search for the runs of frames that no link connects to the reference, outward from the anchor."""
         neighbours = defaultdict(list)
         for link in links:
             neighbours[link.source].append(link.target)
@@ -231,7 +231,7 @@ def _reachable(start: set[int], neighbours: dict[int, list[int]]) -> set[int]:
 
 
 def _from_anchor(outcomes: list[Outcome], anchor: int | None) -> list[Outcome]:
-    """Measured from the anchor, which does not move at all, and not from the mean that stood in for it."""
+    """Make the transforms relative to the anchor frame, and not to the mean that served as the reference."""
     if anchor is None or (own := outcomes[anchor].verdict.transform) is None:
         return outcomes
     undo = own.inverse()

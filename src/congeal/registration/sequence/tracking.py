@@ -104,7 +104,7 @@ def among_neighbours(frames: Frames, reference: Pyramid, run: tuple[range, froze
 
 
 class _RunningMean:
-    """The spectrum of the last few frames, laid on the newest. It links a frame that no single one of them can."""
+    """The mean spectrum of recent frames, aligned with the newest. It can match a frame that none of them matches."""
 
     def __init__(self) -> None:
         self._state: tuple[int, Pyramid, Grid, Spectrum] | None = None  # The newest frame, and the mean.
@@ -122,8 +122,8 @@ class _RunningMean:
         if shift and followed_marks(earlier, frame, (found := Motion.of(shift)).transform) is None:
             more = [Link(newest, index, motion := found)]
         if motion is not None:
-            laid = mean.values * grid.phases(-motion.transform.matrix[:2, 2])
-            self._state = index, frame, grid, own._replace(values=own.values + _RUNNING * laid)
+            aligned = mean.values * grid.phases(-motion.transform.matrix[:2, 2])
+            self._state = index, frame, grid, own._replace(values=own.values + _RUNNING * aligned)
         elif index - newest > NEIGHBOURS:
             self._state = index, frame, grid, own
         return more

@@ -87,7 +87,7 @@ NONE = Evidence(0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 def levels_to_verify(reference: Pyramid, overlap: Overlap) -> range:
-    """The levels that suit an overlap, coarsest first: there noise, blur and bending matter least."""
+    """The levels that suit an overlap, coarsest first: there noise, blur and deformation matter least."""
     finest = reference.index_for(1 / overlap.zoom)
     coarsest = min(int(np.log2(max(overlap.area / _COARSEST_AREA, 1)) / 2), len(reference.levels) - 1)
     return range(max(coarsest, finest), max(coarsest - _LEVELS, finest - 1), -1)
@@ -152,7 +152,7 @@ def evidence_of(
 
 
 def _fisher_z(correlations: Plane) -> Plane:
-    """On this scale 0.99 is as far above 0.9 as the evidence warrants."""
+    """Fisher's z transform, which makes differences between correlations comparable."""
     return np.arctanh(np.minimum(correlations, 0.99))
 
 
@@ -180,7 +180,7 @@ def _missing(variances: Matrix, textured: Plane, distinct: float) -> float:
 def _correlations(patches: Plane, surroundings: Plane) -> Plane:
     """Each patch's normalised correlation with its surroundings at every shift; (N, shifts, shifts).
 
-    As a few products over all cells at once: a call for each would keep other threads waiting.
+    It uses a few products over all cells at once, since a call for each cell would block other threads.
     """
     count, side, wide = len(patches), patches.shape[1], surroundings.shape[1]
     shifts = wide - side + 1

@@ -1,6 +1,6 @@
-"""The verdict on a bend. A flexible map can make unrelated pictures agree, but only where it was fitted.
+"""Cross-validated evidence for a deformation. A flexible map can make unrelated pictures agree where it was fitted.
 
-So the spline is solved again without every other square of a chequerboard, and the verifier sees each square through
+So the spline is fitted again to each half of a chequerboard, and each square is verified under
 the fit that left it out.
 """
 

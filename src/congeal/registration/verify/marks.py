@@ -1,7 +1,7 @@
 """The camera's own marks: field stops, bars, rims, dust and captions.
 
-All of them stay at the same pixels while the specimen moves or is replaced. So structure that agrees at exactly zero
-motion is suspect whenever other structure, spread over the picture, does not. Nothing here knows any mark's shape.
+They stay at the same pixels while the specimen moves or is replaced. So structure that agrees at exactly zero motion
+is suspect whenever other structure, spread over the picture, does not. No particular shape of mark is assumed.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ _SOLID_SHARE = 0.1  # and a still scene has such patches over this share of the 
 _FAINT = 0.1  # The share of one structure's energy under which another is faint beside it. Faint marks need no mask.
 _CONTRADICTING = 0.25  # Of the still structure.
 _RELATED = 0.2  # A mean correlation that unrelated structure does not reach, even beside the marks.
-APART = 2  # Pixels of the level. A smaller motion is not told from none.
+APART = 2  # Pixels of the level. A smaller motion counts as none.
 _NEARLY_ALL = 0.9
 _GUARD = np.ones((7, 7), np.uint8)
 
@@ -52,7 +52,7 @@ class Marks:
     still: Mask
     rest: Mask
     step: int
-    outweighed: bool  # The rest is more than the still structure among it, so zero motion is not to be believed.
+    outweighed: bool  # The moving structure outweighs the still structure within it, so zero motion is doubtful.
     solid: bool  # The still structure fills areas, as a background does and marks do not.
     border: bool  # It is only bare edges along the rows and columns.
     in_place: bool  # The rest correlates at zero motion too, so it has moved little if at all.
@@ -90,7 +90,7 @@ class Marks:
 
 
 def marks_behind(first: Pyramid, second: Pyramid, motion: Transform) -> Marks | None:
-    """The marks that an answer may have followed, if it was found without looking for any. Most answers have none."""
+    """The marks that a `motion` may have followed, if it was found without masking them. Usually None."""
     step = first.levels[first.index_within(SIDE)].step
     if first.size != second.size or ((shift := as_shift(motion)) is not None and np.hypot(*shift) > APART * step):
         return None

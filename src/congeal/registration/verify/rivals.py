@@ -34,14 +34,14 @@ _EXACT = 0.95  # and one that noise never reaches.
 
 
 def repeats(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, index: int) -> list[Matrix]:
-    """Backward matrices under which the pair correlates nearly as well, best first: a pattern's repeats, or turns."""
+    """Backward matrices that correlate nearly as well as a fit, best first: a pattern's repeats or rotations."""
     level = reference.levels[index]
     other_index = moving.index_for(level.step * fit.overlap.zoom)
     size = np.minimum(level.size, _WINDOW)
     left, top = np.clip(fit.overlap.middle / level.step - size / 2, 0, level.size - size).astype(int)
     full_from_window = level.to_full @ Transform.translation(left, top).matrix
     ours = reference.cached(detail, index)[top : top + size[1], left : left + size[0]].copy()
-    ours[:3] = ours[-3:] = ours[:, :3] = ours[:, -3:] = 0  # The blur behind `detail` made these up.
+    ours[:3] = ours[-3:] = ours[:, :3] = ours[:, -3:] = 0  # These pixels of `detail` come from padding.
     theirs: Plane = cv2.warpPerspective(
         moving.cached(detail, other_index),
         moving.levels[other_index].from_full @ fit.backward @ full_from_window,
@@ -50,7 +50,7 @@ def repeats(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, index
     )
     shown = cv2.erode((theirs != 0).astype(np.float32), np.ones((7, 7), np.uint8), borderValue=(0,))
     theirs *= shown
-    found = [*_shifts(ours, theirs, shown), *(() if family == "translation" else _turns(ours * shown, theirs))]
+    found = [*_shifts(ours, theirs, shown), *(() if family == "translation" else _rotations(ours * shown, theirs))]
     found.sort(key=lambda each: -each[0])
     return [fit.backward @ full_from_window @ motion.matrix @ np.linalg.inv(full_from_window) for _, motion in found]
 
@@ -62,8 +62,8 @@ def _shifts(ours: Plane, theirs: Plane, shown: Plane) -> Iterator[tuple[float, T
         yield height / here, Transform.translation(-x, -y)
 
 
-def _turns(ours: Plane, theirs: Plane) -> Iterator[tuple[float, Transform]]:
-    """About the centre of the texture."""
+def _rotations(ours: Plane, theirs: Plane) -> Iterator[tuple[float, Transform]]:
+    """The rotation about the centre of the texture that correlates nearly as well as none, if there is one."""
     moments = cv2.moments(np.square(np.square(ours)))
     if not moments["m00"]:
         return
@@ -98,7 +98,7 @@ class Preference:
         """Whether each is the motion of its own part of the picture, and not another answer for the same part."""
         if min(len(self.first), len(self.second)) <= max(self.both, 3):
             return False
-        # Chance matches lie among the other fit's cells. Those of a part lie around them, or next to each other.
+        # Chance matches are scattered among the other fit's cells. A real part's surround them, or form a cluster.
         fewer, more = sorted((self.first, self.second), key=len)
         if share_within(more, fewer) < 1 - _CLUSTERED:
             return True
@@ -114,13 +114,13 @@ def share_within(around: Matrix, places: Matrix) -> float:
 
 
 def preference(reference: Pyramid, moving: Pyramid, first: Fit, second: Fit, index: int) -> Preference:
-    """Compare two fits cell by cell. Cells that fit both alike have no vote, so a form's title outvotes its rows."""
+    """Compare two fits cell by cell. Only cells that prefer one have a vote, so repeated structure does not count."""
     if first.overlap.area < 0.5 * first.overlap.share * reference.size[0] * reference.size[1]:
         # A crop's two places in a large reference share no cell there, so the crop's own cells are used.
-        turned = [_reversed(fit, moving.size, reference.size) for fit in (first, second)]
-        if turned[0] is not None and turned[1] is not None:
+        swapped = [_reversed(fit, moving.size, reference.size) for fit in (first, second)]
+        if swapped[0] is not None and swapped[1] is not None:
             index = moving.index_for(reference.levels[index].step * first.overlap.zoom)
-            reference, moving, first, second = moving, reference, turned[0], turned[1]
+            reference, moving, first, second = moving, reference, swapped[0], swapped[1]
     cells, texture = shared_cells(reference, moving, first, index)
     cells = cells[spread_out(cells, texture, _MOST_CELLS)]
     other = moving.levels[moving.index_for(cells.level.step * second.overlap.zoom)]
@@ -147,7 +147,7 @@ def preference(reference: Pyramid, moving: Pyramid, first: Fit, second: Fit, ind
     # Beside a strong edge all texture is faint. A cell that either fit matches exactly is not noise, so it counts.
     weights = np.maximum(weights, matches.max(0) > _EXACT)
     wins, losses = (weights * np.maximum(sign * gains - _TIE, 0) for sign in (1, -1))
-    # Chance favours each fit equally often, so the side with less measures it.
+    # Estimate the noise from the losing fit's votes.
     lead = (wins.sum() - losses.sum()) / np.sqrt(2 * min(wins @ wins, losses @ losses) + min(len(cells) / 400, 0.25))
     places, lead = cells.centres * cells.level.step, max(lead, _DECIDED) if outclassed else lead
     return Preference(float(lead), places[only[0]], places[only[1]], int((matched.all(0) & ~only.any(0)).sum()))

@@ -1,7 +1,7 @@
-"""The shift along Z between two stacks whose planes already lie on each other.
+"""The shift along Z between two stacks that are already aligned in X and Y.
 
-Reading between planes is linear, so the correlation at any fractional shift follows from the dot products of all pairs
-of planes. Those are computed once. Both stacks are read through a Gaussian, each half of the way: the noise is then the
+Interpolation along Z is linear, so the correlation at any fractional shift follows from the dot products of all pairs
+of planes. Those are computed once. Each stack is resampled with a Gaussian by half of the shift: the noise is then the
 same at every fraction, and does not pull the answer towards whole or half planes.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from congeal.geometry.arrays import Matrix, Pixels
 
-_GROUPS, _BAND = 8, 4  # The rows are dealt to this many groups, in bands of this many. Each gives its own answer.
+_GROUPS, _BAND = 8, 4  # The rows are split into 8 groups, in alternating bands of 4. Each group gives an estimate.
 _SIGMA = 0.8  # Planes. A narrower Gaussian's noise would depend on the fraction.
 _MARGIN = 1.5  # Planes at each end of the overlap, within which the Gaussian would lack samples.
 _LEAST_OVERLAP = 1 / 3  # Of the thinner stack.
@@ -33,7 +33,7 @@ class DepthShift(NamedTuple):
 
 
 def depth_shift(reference: Pixels, moving: Pixels, spacing: float = 1.0) -> DepthShift | None:
-    """Both are band-passed planes (Z, H, W), and 0 where either has no data. None if no shift stands out.
+    """The shift between two band-passed stacks (Z, H, W), which are 0 where either has no data. None if unclear.
 
     `spacing` is the reference's step between planes, in the moving stack's planes, in which the answer is too.
     """
@@ -114,7 +114,7 @@ def _grouped(planes: Pixels) -> Pixels:
 
 
 def _gaussian(places: Matrix, count: int, sigma: float) -> Matrix:
-    """Where a stack's end cuts the Gaussian off, a parabola restores its mean and its variance."""
+    """Gaussian interpolation weights. At a stack's ends, a parabola restores their mean and their variance."""
     powers = ((np.arange(count) - places[:, None]) / sigma)[:, None] ** np.arange(3)[:, None]
     weighted = powers * np.exp(-0.5 * powers[:, 2:])
     factors = np.linalg.pinv(weighted @ powers.swapaxes(1, 2)) @ [1, 0, 1]
@@ -122,11 +122,11 @@ def _gaussian(places: Matrix, count: int, sigma: float) -> Matrix:
 
 
 def _correlation(terms: Matrix) -> Matrix:
-    """From (shifts, 3, ...)."""
+    """The correlations, from covariances and variances (shifts, 3, ...)."""
     return terms[:, 0] / np.sqrt(np.abs(terms[:, 1] * terms[:, 2]) + 1e-300)
 
 
 def _vertex(values: Matrix) -> Matrix:
-    """Of the parabola through three values, in steps from the middle one."""
+    """The vertex of the parabola through three values, in steps from the middle one."""
     before, here, after = values
     return np.clip((after - before) / (2 * np.maximum(2 * here - before - after, 1e-300)), -2, 2)

@@ -1,4 +1,4 @@
-"""One Z stack onto another. Projections give the motion within the planes, and the planes the shift along Z."""
+"""Registering two Z stacks. Projections give the motion within the planes, and the planes the shift along Z."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ class Planes:
 
 
 def shift_between(reference: Planes, moving: Planes, mapping: Mapping) -> DepthShift | None:
-    """The shift along Z, given the `mapping` that lays the moving planes on the reference's."""
+    """The shift along Z, given the `mapping` that aligns the moving planes with the reference's."""
     if min(reference.depth, moving.depth) < LEAST_DEPTH:
         return None
     between, (_, height, width) = reference.to_reduced @ mapping @ moving.to_reduced.inverse(), reference.detail.shape
@@ -105,10 +105,10 @@ def shift_between(reference: Planes, moving: Planes, mapping: Mapping) -> DepthS
         return None
     shown = warp(moving.usable[..., None], between, (width, height), "linear")[0][..., 0] * reference.usable > 0.99
     x, y = between.sampling_grid(np.arange(width), np.arange(height))
-    laid = np.array([cv2.remap(plane, x, y, cv2.INTER_LINEAR) for plane in moving.detail])
+    aligned = np.array([cv2.remap(plane, x, y, cv2.INTER_LINEAR) for plane in moving.detail])
     with one_blas_thread():
         return depth_shift(
-            reference.detail * shown, laid * shown, spacing_ratio(reference.image.header, moving.image.header)
+            reference.detail * shown, aligned * shown, spacing_ratio(reference.image.header, moving.image.header)
         )
 
 
@@ -136,8 +136,8 @@ def require_depth(header: Header, name: str) -> None:
 def with_depth(verdict: Verdict, reference: Planes, moving: Planes, family: Family | None) -> Verdict:
     """An ok verdict with its shift along Z, or else rejected.
 
-    What left the stack along Z is in only one projection, and biases the matrix. So unless `family` is None, the matrix
-    is refined on the slab that both stacks show.
+    Structure that moved out of the stack is in only one projection, which biases the matrix. Unless `family` is None,
+    the matrix is refined on the slab that both stacks show.
     """
     if (mapping := verdict.transform) is None:
         return verdict

@@ -82,7 +82,7 @@ def with_z_notes(outcomes: Sequence[Outcome], volumes: Volumes) -> list[Outcome]
 
 
 def _chain(order: range, flat: Sequence[Verdict], verdicts: list[Verdict], volumes: Volumes) -> None:
-    """Place each frame that no longer matches the reference along Z by the last one that was placed."""
+    """Register each frame that does not match the reference along Z to the last frame that was placed."""
     last: tuple[int, Planes] | None = None
     for index in order:
         own, mapping = None, flat[index].transform
