@@ -64,7 +64,7 @@ def fit_model(
     reference, ignored, datum = guides.reference, guides.ignored, guides.datum
     if datum is not None and (settings.groups > 1 or settings.fixed_camera or settings.method == "rate"):
         raise InputError("a datum marks one kind of part, so it cannot be used with groups, a fixed camera or rate")
-    if datum is not None and settings.bends:
+    if datum is not None and settings.deforms:
         raise InputError("a datum is for measuring a rigid part, so it cannot be used with the nonrigid transform")
     if reference is not None and settings.groups > 1:
         raise InputError("a reference shows the pose of one kind only, so it cannot be used with groups")
@@ -85,14 +85,14 @@ def fit_model(
         embeddings,
         sample.marks,
     )
-    model = with_means(model, sample, members, exact=datum is None and not settings.bends)
+    model = with_means(model, sample, members, exact=datum is None and not settings.deforms)
     if reference is not None:
         model = _pinned_to(model, reference)
     if datum is not None:
         model = with_datum(model, sample, members[0], datum, settings.size)
         model = model if reference is None else _pinned_to(model, reference)
     model = model.resized(settings.size).limited(settings.max_angle)
-    return with_atlases(model, sample, members, reference, settings.stiffness, progress) if settings.bends else model
+    return with_atlases(model, sample, members, reference, settings.stiffness, progress) if settings.deforms else model
 
 
 @dataclass(frozen=True)

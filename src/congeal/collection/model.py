@@ -41,7 +41,7 @@ _ANGLE_TOLERANCE = 5.0  # Degrees. The common pose is the mean of a sample, so i
 
 @dataclass(frozen=True)
 class CommonPose:
-    """How to find the pose of one group's images, and the canvas that they are laid on."""
+    """How to find the pose of one group's images, and the canvas that they are aligned on."""
 
     estimator: PoseEstimator
     canvas: Canvas
@@ -207,11 +207,11 @@ class Model:
         )
         verdict = verdict if exact else verdict.noting("inexact")
         if group.atlas is not None:
-            verdict = _bent(verdict, group.atlas, group.canvas, self.posed(picture, thumbnail, answer.pose))
+            verdict = _deformed(verdict, group.atlas, group.canvas, self.posed(picture, thumbnail, answer.pose))
         return self.hints.scored(verdict)
 
 
-def _bent(verdict: Verdict, atlas: Atlas, canvas: Canvas, image: Posed) -> Verdict:
+def _deformed(verdict: Verdict, atlas: Atlas, canvas: Canvas, image: Posed) -> Verdict:
     size, from_view = atlas.view.size, canvas.from_base @ atlas.view.from_base.inverse()
     if (field := atlas.fit_deformation(image)) is None:
         verdict, field = verdict.noting("matrix_only"), Field.flat(np.eye(3), ControlGrid(size, max(size)))

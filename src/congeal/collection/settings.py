@@ -34,17 +34,17 @@ class FitSettings:
     seed: int = 0
     device: str = "auto"
     max_angle: float | None = None
-    bends: bool = False  # After an affine transform.
+    deforms: bool = False  # After an affine transform.
     stiffness: float | None = None
 
     @classmethod
     def of(cls, transform: PoseChoice = "similarity", **others: Any) -> FitSettings:
         require_choice("transform", transform, get_args(PoseChoice))
-        return cls("affine", bends=True, **others) if transform == "nonrigid" else cls(transform, **others)
+        return cls("affine", deforms=True, **others) if transform == "nonrigid" else cls(transform, **others)
 
     @property
     def choice(self) -> PoseChoice:
-        return "nonrigid" if self.bends else self.transform
+        return "nonrigid" if self.deforms else self.transform
 
     @property
     def classifies_angles(self) -> bool:
@@ -56,8 +56,8 @@ class FitSettings:
         require_choice("method", self.method, get_args(Method))
         if self.method == "rate" and (self.features != "auto" or self.flips or self.groups != 1):
             raise InputError("the rate method has no template, so it takes no choice of features, flips or groups")
-        if self.method == "rate" and self.bends:
-            raise InputError("the rate method has no template, so it has no common shape to bend images into")
+        if self.method == "rate" and self.deforms:
+            raise InputError("the rate method has no template, so it has no common shape to deform images into")
         check_stiffness(self.choice, self.stiffness)
         if not isinstance(self.groups, Integral) or not 1 <= self.groups <= MOST_GROUPS:
             raise InputError(f"groups must be from 1 to {MOST_GROUPS}, not {self.groups}")

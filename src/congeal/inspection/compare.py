@@ -93,22 +93,24 @@ class Changes:
 def compare_pair(
     before: Picture, after: Picture, ignored: Mask | None, model: Model | None, settings: CompareSettings
 ) -> tuple[Verdict, Changes | None]:
-    """Where `after` lies on `before`, and if that could be told, what changed."""
+    """Register `after` to `before` and, if that succeeds, find what changed."""
     before, after = in_one_profile(before, after)
     verdict = _placed(before, after, ignored, model, settings)
     if verdict.transform is None:
         return verdict, None
-    laid, compared = _laid(before, after, verdict.transform, ignored)
+    aligned, compared = _aligned(before, after, verdict.transform, ignored)
     if compared.sum() < _FEWEST_PIXELS:
         return _rejected("small_overlap", verdict), None
-    explained, lost = find_clipping(before.grey(), laid.grey(), compared)
+    explained, lost = find_clipping(before.grey(), aligned.grey(), compared)
     if model is None:
-        areas = unlike_areas(before.grey(), laid.grey(), (compared & ~lost).astype(np.float32))
-    else:  # Two copies of one part differ in their texture, and lie on different grounds.
+        areas = unlike_areas(before.grey(), aligned.grey(), (compared & ~lost).astype(np.float32))
+    else:  # Two copies of one part differ in their texture, and lie on different backgrounds.
         areas = Areas(np.zeros_like(compared), np.zeros_like(compared), 1.0)
     if areas.alike < _LEAST_ALIKE or (compared & ~areas.suspect & ~lost).sum() < _FEWEST_PIXELS:
         return _rejected("too_unlike", verdict), None
-    evidence = change_evidence(before, laid, compared, areas.suspect | lost, bent=not is_projective(verdict.transform))
+    evidence = change_evidence(
+        before, aligned, compared, areas.suspect | lost, deformed=not is_projective(verdict.transform)
+    )
     if evidence.noise > _MOST_NOISE:
         return _rejected("too_unlike", verdict), None
     evidence.residual[explained] = 0
@@ -120,13 +122,13 @@ def _rejected(code: str, placed: Verdict) -> Verdict:
     return Verdict.rejected(code, *_REASONS[code], placed.score, placed.transform)
 
 
-def _laid(before: Picture, after: Picture, transform: Mapping, ignored: Mask | None) -> tuple[Picture, Mask]:
+def _aligned(before: Picture, after: Picture, transform: Mapping, ignored: Mask | None) -> tuple[Picture, Mask]:
     """`after` in the frame of `before`, and where both can be looked at."""
-    laid, shown = after.warped(transform, before.size, "cubic", "edge")
+    aligned, shown = after.warped(transform, before.size, "cubic", "edge")
     compared = cv2.erode(shown.view(np.uint8), _EDGE, borderValue=(0,)) > 0
     if (wanted := usable(before, ignored)) is not None:
         compared &= wanted
-    return laid, compared
+    return aligned, compared
 
 
 def _placed(
@@ -155,8 +157,8 @@ def _by_matrix(before: Picture, after: Picture, ignored: Mask | None, pair: Pair
     if verdict.code != "partial_match" or verdict.best_guess is None:
         return verdict
     # The part that does not match may be the change. The rest then has to pass the verifier by itself.
-    laid, compared = _laid(before, after, verdict.best_guess, ignored)
-    areas = unlike_areas(before.grey(), laid.grey(), compared.astype(np.float32))
+    aligned, compared = _aligned(before, after, verdict.best_guess, ignored)
+    areas = unlike_areas(before.grey(), aligned.grey(), compared.astype(np.float32))
     if areas.alike < _LEAST_ALIKE:
         return verdict
     rest = replace(pair, reference=pair.reference.without(areas.suspect))

@@ -31,8 +31,8 @@ class Evidence:
     noise: float  # The median of the usual difference in brightness, in the same units.
 
 
-def change_evidence(before: Picture, after: Picture, compared: Mask, suspect: Mask, *, bent: bool) -> Evidence:
-    """The evidence for change in brightness or colour. `after` is already registered, non-rigidly if `bent`.
+def change_evidence(before: Picture, after: Picture, compared: Mask, suspect: Mask, *, deformed: bool) -> Evidence:
+    """The evidence for change in brightness or colour. `after` is already registered, non-rigidly if `deformed`.
 
     Focus, light and noise are measured outside the `suspect` areas, or a large change would raise its own threshold.
     """
@@ -41,7 +41,7 @@ def change_evidence(before: Picture, after: Picture, compared: Mask, suspect: Ma
     residual, difference = np.zeros((2, *compared.shape), np.float32)
     for index, (ours, theirs, least) in enumerate(_planes(before, after, steady)):
         if not index:
-            grid = None if bent else parallax(ours, theirs, steady)
+            grid = None if deformed else parallax(ours, theirs, steady)
             blurs = defocus(ours, theirs, steady)
         # Colour is stored coarser than brightness by most cameras and by JPEG.
         ours, theirs = (

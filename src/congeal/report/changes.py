@@ -16,7 +16,7 @@ from congeal.report.drawing import FIGURE_SIDE, Drawing
 from congeal.report.page import Card, Report, Section, write_report
 from congeal.report.regions import REGIONS, close_up, shape_of
 from congeal.report.scenes import Layer, LazyPicture, Scene
-from congeal.report.sections import bends
+from congeal.report.sections import deformed_grids
 from congeal.report.summary import Summary
 from congeal.report.table import SCORE, Column, name_of
 from congeal.text import counted
@@ -66,8 +66,8 @@ def write_changes_report(
     growth = [_growth(out, name, unit) for name in dict.fromkeys(each.before for each in ranked[:_OVERVIEWS])]
     shown = [*_pictures(report, ranked), Section("Growth", charts=[each for each in growth if each], wide=True)]
     if summary.total > _OVERVIEWS:  # The ranking comes first.
-        return write_report(out, replace(report, below=[*shown, bends(report)]))
-    return write_report(out, replace(report, above=shown, below=[bends(report)]))
+        return write_report(out, replace(report, below=[*shown, deformed_grids(report)]))
+    return write_report(out, replace(report, above=shown, below=[deformed_grids(report)]))
 
 
 def _clearest(record: Record) -> float | None:

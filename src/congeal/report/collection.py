@@ -14,7 +14,7 @@ from congeal.report.drawing import read_previews
 from congeal.report.page import Card, Report, Section, write_report
 from congeal.report.previews import Preview
 from congeal.report.scenes import Layer, LazyPicture, Scene
-from congeal.report.sections import SHARPER, bends, means, weakest
+from congeal.report.sections import SHARPER, deformed_grids, means, weakest
 from congeal.report.summary import Summary
 from congeal.report.table import SCORE, Column
 from congeal.text import counted
@@ -58,5 +58,5 @@ def write_collection_report(out: Path, folder: Path, features: str | None, *, wr
     )
     charts = [histogram(title, summary.values(name), least) for title, name, least in _HISTOGRAMS if summary.weakest]
     above = [Section("The common pose", SHARPER, cards, wide=True), weakest(report)]
-    below = [Section("How the images were moved", charts=charts), bends(report)]
+    below = [Section("How the images were moved", charts=charts), deformed_grids(report)]
     return write_report(out, replace(report, above=above, below=below))

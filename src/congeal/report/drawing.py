@@ -65,7 +65,7 @@ def read_preview(image: LazyPicture, side: int) -> Preview | None:
         return None
 
 
-def laid(pixels: Pixels, layer: Layer, view: Transform, size: Size, fill: Fill = 0) -> tuple[Pixels, Mask]:
+def warped_layer(pixels: Pixels, layer: Layer, view: Transform, size: Size, fill: Fill = 0) -> tuple[Pixels, Mask]:
     """Warp a reduced copy of a layer's image to a `view` of the canvas. Also returns its coverage mask."""
     return warp(pixels, view @ layer.mapping @ Transform.resizing(size_of(pixels), layer.size), size, "cubic", fill)
 
@@ -87,9 +87,9 @@ def _drawn(drawing: Drawing, role: Role, previews: dict[LazyPicture, Preview]) -
     box = Box(0, 0, *layer.size) if role == "input" else drawing.box or Box(0, 0, *scene.size)
     size = fitted_within(box.size, drawing.side)
     view = Transform.resizing(box.size, size) @ Transform.translation(-box.left, -box.top)
-    image = in_colour(laid(previews[layer.image], layer, view, size)[0])
+    image = in_colour(warped_layer(previews[layer.image], layer, view, size)[0])
     if role == "aligned" and scene.tint and scene.tint.image in previews:
-        heat = laid(previews[scene.tint.image], scene.tint, view, size)[0].astype(np.float32)
+        heat = warped_layer(previews[scene.tint.image], scene.tint, view, size)[0].astype(np.float32)
         opacity = _OPACITY * ((heat - _FAINTEST) / (_FULL - _FAINTEST)).clip(0, 1)
         image = (image + (np.array(_MARK) - image) * opacity).astype(np.uint8)
     for shape in scene.shapes if role == ("input" if scene.shapes_on_input else "aligned") else ():

@@ -19,7 +19,7 @@ from congeal.geometry.mapping import is_projective
 from congeal.geometry.transform import Transform, fitted_within
 from congeal.io.results.layout import PREVIEWS
 from congeal.parallel import in_parallel
-from congeal.report.drawing import laid, read_preview
+from congeal.report.drawing import read_preview, warped_layer
 from congeal.report.previews import Levels, as_jpeg, levels_of, size_of
 from congeal.report.scenes import Layer, LazyPicture, Scene
 
@@ -29,10 +29,10 @@ _LEAST_SIDE = 512
 
 
 class _Wanted(NamedTuple):
-    """A preview of an image, or of a bent layer on a canvas."""
+    """A preview of an image, or of a deformed layer on a canvas."""
 
     image: LazyPicture
-    bent: tuple[Layer, Size] | None = None
+    deformed: tuple[Layer, Size] | None = None
 
 
 class Links:
@@ -99,11 +99,11 @@ class Links:
     def _preview(self, wanted: _Wanted) -> bytes | None:
         if (image := read_preview(wanted.image, self._side)) is None:
             return None
-        if wanted.bent is not None:
-            layer, canvas = wanted.bent
+        if wanted.deformed is not None:
+            layer, canvas = wanted.deformed
             size = fitted_within(canvas, max(size_of(image)))
             try:
-                image = laid(image, layer, Transform.resizing(canvas, size), size)[0]
+                image = warped_layer(image, layer, Transform.resizing(canvas, size), size)[0]
             except ImageError:  # Its field is gone.
                 return None
         return as_jpeg(image)

@@ -11,7 +11,7 @@ from congeal.io.results.records import Record
 from congeal.report.answer import aligned_answer
 from congeal.report.page import Report, write_report
 from congeal.report.scenes import Layer, LazyPicture, Scene
-from congeal.report.sections import bends, weakest
+from congeal.report.sections import deformed_grids, weakest
 from congeal.report.summary import Summary
 from congeal.report.table import SCORE, SHIFT_Z
 
@@ -45,4 +45,4 @@ def write_pairs_report(
         beside=("reference", "aligned"),
         view="slider",
     )
-    return write_report(out, replace(report, above=[weakest(report)], below=[bends(report)]))
+    return write_report(out, replace(report, above=[weakest(report)], below=[deformed_grids(report)]))

@@ -7,7 +7,7 @@ from congeal.geometry.arrays import Colour, Pixels
 from congeal.geometry.transform import Transform, fitted_within
 from congeal.parallel import in_parallel
 from congeal.report.deformations import deformed_grid
-from congeal.report.drawing import FIGURE_SIDE, laid, read_previews
+from congeal.report.drawing import FIGURE_SIDE, read_previews, warped_layer
 from congeal.report.page import Card, Report, Section
 from congeal.report.previews import mean_of, size_of
 from congeal.report.scenes import Layer, LazyPicture, Scene
@@ -36,7 +36,7 @@ def means(scenes: Sequence[Scene], images: Mapping[LazyPicture, Pixels]) -> Mean
     size = fitted_within(scenes[0].size, max(size_of(before[0])))
 
     def moved(layer: Layer) -> tuple[Pixels, Pixels]:
-        return laid(images[layer.image], layer, Transform.resizing(scenes[0].size, size), size, "edge")
+        return warped_layer(images[layer.image], layer, Transform.resizing(scenes[0].size, size), size, "edge")
 
     after, shown = zip(*in_parallel(moved, layers), strict=True)
     return Means(mean_of(before), mean_of(after, shown), len(layers))
@@ -50,7 +50,7 @@ def weakest(report: Report) -> Section:
     return Section("The weakest matches", "These passed, but with the lowest scores. Open them first." + low, cards)
 
 
-def bends(report: Report) -> Section:
+def deformed_grids(report: Report) -> Section:
     """A section that shows the deformations of a few records that have a field."""
     records = [each for each in report.summary.sample if each.field][:_MOST_DEFORMATIONS]
     images = [(record, scene.input.image) for record in records if (scene := report.scene(record)) and scene.input]

@@ -25,7 +25,7 @@ from congeal.report.drawing import FIGURE_SIDE
 from congeal.report.page import Card, Report, Section, write_report
 from congeal.report.previews import Levels, levels_of, reduced
 from congeal.report.scenes import Layer, LazyPicture, Scene
-from congeal.report.sections import SHARPER, bends, means
+from congeal.report.sections import SHARPER, deformed_grids, means
 from congeal.report.summary import Summary
 from congeal.report.table import SCORE, SHIFT_Z
 from congeal.text import counted
@@ -94,7 +94,7 @@ def write_sequence_report(
     above = [Section("Drift", text, charts=plots[:2], wide=True)]
     if not run["settings"].get("smooth"):  # A pan is blurred before and after.
         above.append(Section("The mean frame", SHARPER, _mean_cards(report), wide=True))
-    below = [Section("More about the motion", charts=plots[2:], wide=True), bends(report)]
+    below = [Section("More about the motion", charts=plots[2:], wide=True), deformed_grids(report)]
     return write_report(out, replace(report, above=above, below=below))
 
 

@@ -30,7 +30,7 @@ from congeal.runs.settings import fingerprint, stored
 
 _QUICK_BATCH, _CAREFUL_BATCH = 64, 16
 _BATCH_BYTES = 64 * 2**20  # A worker holds about this much of decoded pixels, or one image.
-_MANY = 600  # From this many quick images on, processes repay their start, since threads wait for the GIL.
+_MANY = 600  # From this many quick images on, processes are faster than threads, which wait for the GIL.
 _OVERSAMPLING = 2  # A JPEG that is decoded small keeps this many pixels to each of a thumbnail's.
 
 
@@ -72,7 +72,7 @@ class AlignCommand:
 
     def _stored(self, folder: Path, given: Model | None) -> dict[str, object]:
         fit_settings = asdict(self.fit.settings) | {"transform": self.fit.settings.choice}
-        del fit_settings["bends"], fit_settings["device"]  # A run may be resumed on another device.
+        del fit_settings["deforms"], fit_settings["device"]  # A run may be resumed on another device.
         return {
             "input": folder.resolve(),
             "model": fingerprint(self.model_file),

@@ -78,17 +78,17 @@ def learn_parts(images: Thumbnails, device: str, progress: Progress) -> tuple[Pa
 
     embedding, scores = _mean_embedding(grid), agreeing_shares(matches.placed(placements), placements)
     similarities = (grid.tokens.embedding @ embedding).maximum(close_grid.tokens.embedding @ embedding)
-    least_score, least_likeness = (
+    least_score, least_similarity = (
         max(_OUTLIER * float(scores.median()), _CHANCE),
         _OUTLIER * float(similarities.median()),
     )
-    accepted = (scores >= least_score) & (similarities >= least_likeness)
+    accepted = (scores >= least_score) & (similarities >= least_similarity)
     exemplars = [
         Exemplars(way, parts.moved(placements)[accepted])
         for way, parts in ((projection, wide), (close_projection, close))
     ]
     estimator = PartsEstimator(
-        embedding, subject, window, exemplars[0], exemplars[1], least_score, least_likeness, weights_sha256()
+        embedding, subject, window, exemplars[0], exemplars[1], least_score, least_similarity, weights_sha256()
     )
     one_kind = max(_median_cosine(grid), _median_cosine(close_grid)) >= _ONE_KIND
     if (

@@ -17,7 +17,7 @@ from congeal.geometry.transform import Transform, corners, fitted_within, global
 from congeal.geometry.units import Array
 from congeal.image.filters import sampled
 from congeal.image.picture import Picture, full_scale
-from congeal.inspection.defects import ground
+from congeal.inspection.defects import background
 from congeal.inspection.defects.features import PATCH
 from congeal.inspection.defects.settings import LearningSettings
 from congeal.inspection.defects.view import Viewer, view_size
@@ -73,13 +73,13 @@ def _cropped(
 ) -> Viewer:
     assert viewer.pose is not None
     canvas, (group,) = viewer.pose.size, viewer.pose.groups
-    size = fitted_within(canvas, ground.SIDE)
+    size = fitted_within(canvas, background.SIDE)
     to_small = Transform.resizing(canvas, size)
     small = replace(viewer, size=size)
     views = in_parallel(lambda each: small.pixels(load(each[0]), to_small @ each[1]), averaged)
     subject = (to_small @ group.canvas.from_base).apply(group.estimator.extent()).round().astype(np.int32)
     core = cv2.fillConvexPoly(np.zeros(size[::-1], np.uint8), cv2.convexHull(subject), 1) > 0
-    part = ground.part_in(np.array(list(views), np.float32).mean(0), core)
+    part = background.part_in(np.array(list(views), np.float32).mean(0), core)
 
     low, high, rotation = _box(part | core)
     viewed = view_size((high - low) / to_small.zoom, settings.resolution)
