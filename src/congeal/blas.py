@@ -15,7 +15,7 @@ _users, _limited = 0, None
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit holds for the whole process, so it ends only when the last block in any thread does."""
+    """Limit BLAS to one thread. The limit is process-wide, so it ends when the last block in any thread does."""
     global _users, _limited
     with _lock:
         _users += 1
@@ -32,5 +32,5 @@ def one_blas_thread() -> Iterator[None]:
 
 @cache
 def _libraries(with_scipy: bool) -> Any:
-    """NumPy and SciPy each bring their own."""
+    """The loaded BLAS libraries. NumPy and SciPy each bring their own."""
     return ThreadpoolController().select(user_api="blas")

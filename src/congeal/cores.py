@@ -18,7 +18,7 @@ def usable_cores() -> int:
 
 
 def _quotas() -> Iterator[float]:
-    """In cores: those of this process's cgroup and of its parents, in versions 1 and 2."""
+    """The CPU quotas, in cores, of this process's cgroup and of its parents, in cgroup versions 1 and 2."""
     for line in _text(_OWN_CGROUP).splitlines():
         _, controllers, name = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
@@ -39,5 +39,5 @@ def _text(path: Path) -> str:
 
 
 def keep_freed_memory() -> None:
-    """Once glibc has seen a large block freed, it stops handing each image's memory back to the system."""
+    """Make glibc keep freed memory for reuse. Freeing one large block raises its mmap threshold."""
     bytes(30 * 2**20)

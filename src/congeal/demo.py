@@ -17,7 +17,7 @@ _METALS = ((196, 160, 74), (172, 178, 186), (186, 122, 84), (150, 160, 168))
 
 
 def write_demo(folder: Path) -> None:
-    """Draw those keys that `folder` lacks. They are the same every time."""
+    """Draw the pictures of keys that `folder` lacks. They are identical on every run."""
     rng = np.random.default_rng(0)
     for index in range(_PARTS):
         image, path = draw_key(rng)[0], folder / f"key-{index + 1:02}.png"

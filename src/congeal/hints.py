@@ -21,7 +21,7 @@ _TOLERANCE = 0.5
 
 @dataclass(frozen=True)
 class Hints:
-    """None means that nothing is known."""
+    """The user's limits on the motion and on the score. None means no limit."""
 
     max_shift: float | None = None  # Pixels by which an image's centre moves.
     max_angle: float | None = None  # Degrees, either way.
@@ -45,8 +45,8 @@ class Hints:
         x, y = middle = centre(size)
         local = global_part(mapping) @ Transform.translation(x, y)  # A homography's angle differs from place to place.
         shifted = self.max_shift is not None and np.hypot(*(local.shift - middle)) > self.max_shift + tolerance
-        turned = self.max_angle is not None and abs(local.angle) > self.max_angle + tolerance
-        return not (shifted or turned)
+        rotated = self.max_angle is not None and abs(local.angle) > self.max_angle + tolerance
+        return not (shifted or rotated)
 
     def scored(self, verdict: Verdict) -> Verdict:
         """The verdict, rejected if its score is under `min_score`."""
@@ -65,7 +65,7 @@ NO_HINTS = Hints()
 
 
 def check_stiffness(transform: str, stiffness: float | None) -> None:
-    """Refuse a stiffness that is no length, or that has no bend to act on."""
+    """Refuse a stiffness that is not a valid length, or that is given for a transform other than "nonrigid"."""
     if stiffness is not None and transform != "nonrigid":
         raise InputError("a stiffness is for the nonrigid transform only")
     if stiffness is not None and not (isinstance(stiffness, Real) and 1 <= stiffness <= 1e6):

@@ -64,7 +64,7 @@ def limit_torch_threads() -> None:
 
 
 def one_torch_thread() -> None:
-    """For a worker, since the workers fill the cores already."""
+    """Limit PyTorch to one thread in a worker, since the workers use all cores already."""
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
 
@@ -113,7 +113,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], workers: 
 def in_pool(
     pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
 ) -> Iterator[Result]:
-    """The same on any executor."""
+    """`map` on any executor, in order, and never far ahead of its consumer."""
     ahead = 2 * (workers or worker_count())
     running: deque[Future[Result]] = deque()
     for item in items:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 
 def printable(text: object) -> str:
-    """Spell out control characters and undecodable bytes, which could forge a line or steer a terminal."""
-    return "".join(ascii(char)[1:-1] if _steers(char) else char for char in str(text))
+    """Escape control characters and undecodable bytes, which could forge a line or control a terminal."""
+    return "".join(ascii(char)[1:-1] if _is_control(char) else char for char in str(text))
 
 
 def counted(count: int, noun: str) -> str:
@@ -21,6 +21,6 @@ def named(paths: Sequence[Path]) -> str:
     return paths[0].resolve().name + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
 
 
-def _steers(char: str) -> bool:
+def _is_control(char: str) -> bool:
     overrides_direction = unicodedata.bidirectional(char) in ("LRO", "RLO", "LRE", "RLE", "LRI", "RLI", "FSI")
     return overrides_direction or unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp")

@@ -45,7 +45,7 @@ class Verdict:
 
     @property
     def status(self) -> Status:
-        """A rejection always has a remedy. An error has none, since its reason says what to do."""
+        """The outcome as a word. A rejection has a remedy. An error has none, since its reason says what to do."""
         return "ok" if self.ok else "error" if self.remedy is None else "rejected"
 
     @property
@@ -64,7 +64,7 @@ class Verdict:
         return replace(self, notes=(*self.notes, *notes))
 
     def then(self, motion: Mapping) -> Verdict:
-        """The same verdict, with `motion` applied after its transform or its best guess."""
+        """This verdict, with `motion` applied after its transform or its best guess."""
         transform, guess = (None if each is None else motion @ each for each in (self.transform, self.best_guess))
         return replace(self, transform=transform, best_guess=guess)
 

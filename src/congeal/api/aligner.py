@@ -151,7 +151,7 @@ def fit(
     Args:
         images: A folder, or a batch, iterable or Dataset of paths, arrays, PIL images or tensors. Labels are ignored.
         transform: "rigid" keeps the pixel size, "similarity" also zooms, and "affine" also stretches.
-            "nonrigid" then bends each image into the common shape.
+            "nonrigid" then deforms each image into the common shape.
         features: "gradients" need no download. "dinov2" is a pretrained network. "auto" uses it only when needed.
         method: "template", or "rate" for a large, roughly upright set of many kinds.
         fixed_camera: Align what moves in front of one background, and crop to it.
@@ -165,7 +165,7 @@ def fit(
         device: "auto", "cpu", "cuda" or "cuda:N".
         max_angle: The largest rotation between an image and the common pose, in degrees. The model keeps it.
             With "rate", it learns to bring an image back from any angle up to this, which may be 180.
-        stiffness: For "nonrigid", the length of the shortest bend to follow, in the output's pixels.
+        stiffness: For "nonrigid", the length of the shortest deformation to follow, in the output's pixels.
         progress: Called with the name of the current task, the steps done and the most steps that there will be.
             An exception that it raises cancels the call.
 

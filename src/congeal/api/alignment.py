@@ -192,7 +192,7 @@ class Alignment:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """What the results share that are built on an alignment."""
+    """The base of results that are built on an alignment, such as a comparison or an inspection."""
 
     alignment: Alignment
     """The picture, aligned with the earlier one or in the good parts' pose."""

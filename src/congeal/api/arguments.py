@@ -34,18 +34,18 @@ def indexable(images: str | os.PathLike[str] | Iterable[Any]) -> Any:
 
 
 def picture_of(item: Any) -> Picture:
-    """A Dataset's item may be an image and its label."""
+    """The picture of a Dataset's item, which may be an image with its label."""
     if isinstance(item, Mapping):
         item = item.get("image", item)
     return as_picture(item[0] if isinstance(item, tuple | list) else item)
 
 
 Opener = Callable[[], Given]
-"""Gives an image again. It can be pickled."""
+"""A function that opens an image, as often as needed. It can be pickled."""
 
 
 def held(image: Any, axes: str | None = None, how: Reading | None = None, series: int | None = None) -> Given:
-    """The image as it is now, for a result to resample later. A file is read, since it may be replaced.
+    """A copy of an image, for a result to resample later. A file is read now, since it may be replaced.
 
     `axes` are those of an array. With `how`, a file may be of any format, and `series` chooses its stage position.
     """
@@ -142,7 +142,7 @@ def _has_index(images: object) -> bool:
 
 
 def _copied(item: Any) -> Any:
-    """An item may be an image with its label."""
+    """A copy of an item, which may be an image with its label."""
     if isinstance(item, Mapping):
         return {key: snapshot(value) for key, value in item.items()}
     return tuple(map(snapshot, item)) if isinstance(item, tuple | list) else snapshot(item)

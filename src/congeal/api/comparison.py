@@ -46,7 +46,7 @@ class Comparison(Outcome):
 
     @property
     def compared(self) -> Mask:
-        """The same, True where both pictures could be compared. Its mean is the share of the picture compared."""
+        """A boolean NumPy array (H, W), True where both pictures could be compared. Its mean is the share compared."""
         return self._found.compared
 
     @property
@@ -83,7 +83,7 @@ def compare(
         before: The earlier picture: a path, NumPy array, PIL image or tensor.
         after: The later picture, or a list of them, oldest first. A region then keeps its `id` from visit to visit.
         transform: The camera's motion: "translation", "rigid", "similarity", "affine" or "homography".
-            "nonrigid" also follows a subject that bends.
+            "nonrigid" also follows a subject that deforms.
         sensitivity: From 0.1 to 10. At 2, it finds changes half as strong as at 1, and more that are false.
         mask: An image that is white where `before` is to be ignored.
         pixel_size: The width of a pixel of `before`, in any unit, for the regions' `real_` sizes.
@@ -91,7 +91,7 @@ def compare(
         min_area: Leave out regions of fewer changed pixels.
         max_shift: The largest shift of the picture's centre, in pixels. 0 takes the pair as already aligned.
         max_angle: The largest rotation, in degrees.
-        stiffness: For "nonrigid", the length in pixels of the shortest bend to follow. By default from the data.
+        stiffness: For "nonrigid", the length in pixels of the shortest deformation to follow. By default from the data.
         progress: Called with the name of the current task, the steps done and the most steps that there will be.
             An exception that it raises cancels the call.
 

@@ -42,12 +42,12 @@ class Inspection(Outcome):
 
     @property
     def passed(self) -> bool:
-        """Whether the part was inspected, and is within the limit."""
+        """Whether the part was inspected, and its anomaly is within the threshold."""
         return self._finding is not None and self._finding.passed
 
     @property
     def anomaly(self) -> float:
-        """How unusual the part's worst place is: 0 or more, and 1 is the limit."""
+        """The anomaly score of the part's worst place: 0 or more, and 1 is the threshold."""
         return self._found.anomaly
 
     @property
@@ -120,7 +120,7 @@ class Inspector:
             features: "dinov2" is a pretrained network, and "gradients" need no download. "auto" prefers the first.
             resolution: The part is judged at the area of a square of this side. Raise it for small faults.
             mask: An image that is white where every input is to be ignored.
-            max_angle: Reject a part that is turned further than this from the good ones, in degrees.
+            max_angle: Reject a part that is rotated further than this from the good ones, in degrees.
             seed: The same seed gives the same result on the same machine.
             device: "auto", "cpu", "cuda" or "cuda:N".
             progress: Called with the name of the current task, the steps done and the most steps that there will be.
@@ -142,8 +142,8 @@ class Inspector:
         paths = isinstance(items, list | tuple) and all(isinstance(item, str | os.PathLike) for item in items)
         names = [Path(item).name for item in items] if paths else list(map(str, range(len(items))))
         names = names if len(set(names)) == len(names) else list(map(os.fspath, items))
-        lot = TrainingSet(names, lambda index: picture_of(items[index]), all_good)
-        return cls(learn(lot, settings, None if mask is None else as_mask(mask), rate, CallbackProgress(progress)))
+        examples = TrainingSet(names, lambda index: picture_of(items[index]), all_good)
+        return cls(learn(examples, settings, None if mask is None else as_mask(mask), rate, CallbackProgress(progress)))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> Inspector:

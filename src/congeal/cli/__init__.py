@@ -31,7 +31,7 @@ def app() -> None:
 
 
 def main() -> None:
-    # The workers fill the cores, so NumPy's own threads would only spin against them.
+    # The workers use all cores, so NumPy's own threads would only compete with them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     keep_freed_memory()
     try:

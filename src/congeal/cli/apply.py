@@ -16,7 +16,7 @@ from congeal.text import counted
 @click.argument("run", type=options.PATH)
 @click.argument("path", type=options.PATH, metavar="INPUT")
 @click.option(
-    "--out", "-o", type=options.PATH, required=True, metavar="OUT", help="The output folder; for points, or a CSV."
+    "--out", "-o", type=options.PATH, required=True, metavar="OUT", help="The output folder, or a CSV for points."
 )
 @options.flag("--inverse", "Go from the run's outputs back to its inputs.")
 @click.option("--from", "marked", metavar="FILE", help="INPUT was marked on this image: carry it to all.")

@@ -11,7 +11,7 @@ from congeal.cli.terminal import reporting, say
 @click.command()
 @click.argument("file", type=options.PATH)
 @click.option("--out", "-o", type=options.PATH, required=True, metavar="MODEL.onnx", help="The ONNX file.")
-@click.option("--channels", type=click.IntRange(1, 64), default=3, help="Of the images that it will get: 1 for grey.")
+@click.option("--channels", type=click.IntRange(1, 64), default=3, help="The input images' channels: 1 for grey.")
 @options.overwrite
 def export(file: Path, out: Path, channels: int, overwrite: bool) -> None:
     """Write a model as one ONNX graph, to run without Python.

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Command = TypeVar("Command", bound=Callable[..., None])
 Decorator = Callable[[Any], Any]
 
-PATH = click.Path(path_type=Path, readable=False)  # A command says better what is wrong with a path.
+PATH = click.Path(path_type=Path, readable=False)  # The commands give better messages about a bad path.
 PAIR_FAMILIES = click.Choice(["translation", "rigid", "similarity", "affine", "homography", "nonrigid"])
 POSE_FAMILIES = click.Choice(["rigid", "similarity", "affine"])
 FEATURES = click.Choice(["auto", "gradients", "dinov2"])
@@ -49,7 +49,7 @@ def together(*decorators: Decorator) -> Callable[[Command], Command]:
 out = click.option("--out", "-o", type=PATH, required=True, metavar="OUT", help="The output folder.")
 overwrite = flag("--overwrite", "Start afresh, removing only what congeal wrote before.")
 workers = click.option(
-    "--workers", type=click.IntRange(1, 256), metavar="N", help="How many cores to use.  [default: all that it may]"
+    "--workers", type=click.IntRange(1, 256), metavar="N", help="How many cores to use.  [default: all available]"
 )
 running = together(
     workers, click.option("--scheduler", metavar="ADDRESS", help="Share the work on a Dask cluster."), overwrite
@@ -58,10 +58,10 @@ running = together(
 max_shift = click.option(
     "--max-shift", type=float, metavar="PX", help="An image's centre moves at most this far. 0: already aligned."
 )
-max_angle = click.option("--max-angle", type=float, metavar="DEG", help="An image is turned by at most this angle.")
-min_score = click.option("--min-score", type=float, metavar="S", help="Reject what scores less, from 0 to 1.")
+max_angle = click.option("--max-angle", type=float, metavar="DEG", help="The largest rotation of an image.")
+min_score = click.option("--min-score", type=float, metavar="S", help="The lowest score to accept, from 0 to 1.")
 stiffness = click.option(
-    "--stiffness", type=float, metavar="PX", help="For nonrigid: the shortest bend to follow.  [default: from the data]"
+    "--stiffness", type=float, metavar="PX", help="For nonrigid: the shortest deformation.  [default: from the data]"
 )
 seed = click.option("--seed", type=int, help="The same seed gives the same result.  [default: 0]")
 device = click.option("--device", default="auto", metavar="NAME", help="auto, cpu, cuda or cuda:N.")
@@ -96,11 +96,11 @@ fitting = together(
 )
 
 FORMATS = ["same", "png", "jpeg", "tiff", "webp"]
-format = click.option("--format", type=click.Choice(FORMATS), default="same", help="Of the output images.")
+format = click.option("--format", type=click.Choice(FORMATS), default="same", help="The output images' format.")
 microscopy_format = click.option(
-    "--format", type=click.Choice([*FORMATS, "zarr"]), default="same", help="Of the outputs. zarr is OME-Zarr."
+    "--format", type=click.Choice([*FORMATS, "zarr"]), default="same", help="The output format. zarr is OME-Zarr."
 )
-axes = click.option("--axes", metavar="ORDER", help="Of a TIFF or a Zarr array that does not name them, such as TZYX.")
+axes = click.option("--axes", metavar="ORDER", help="The axes, such as TZYX, if a TIFF or Zarr does not name them.")
 valid_masks = flag("--valid-masks", "Also write where each output shows its input.")
 strip_metadata = flag("--strip-metadata", "Leave out EXIF and descriptions, which may hold places and names.")
 transforms_only = flag("--transforms-only", "Write the records and no images.")
@@ -119,7 +119,7 @@ FIXED_BY_A_FIT = "transform", "features", "method", "groups", "seed", "fixed_cam
 
 
 def refuse_with_model(chosen: dict[str, Any], names: tuple[str, ...]) -> None:
-    """For the options that a model fixes."""
+    """Raise InputError if one of the options that a model fixes was given."""
     for name in names:
         if chosen[name] is not None and chosen[name] is not False:
             raise InputError(
@@ -128,7 +128,7 @@ def refuse_with_model(chosen: dict[str, Any], names: tuple[str, ...]) -> None:
 
 
 def fit_options(chosen: dict[str, Any]) -> FitOptions:
-    """From the options of `fitting`."""
+    """The fit's options, from those of the `fitting` decorator."""
     size = parse_size(chosen["size"])
 
     from congeal.runs.fit import FitOptions, FitSettings
@@ -138,7 +138,7 @@ def fit_options(chosen: dict[str, Any]) -> FitOptions:
 
 
 def output_settings(chosen: dict[str, Any]) -> OutputSettings:
-    """From the options of `writing`."""
+    """The output settings, from the options of the `writing` decorator."""
     if chosen.get("transforms_only") and chosen["valid_masks"]:
         raise InputError("--transforms-only writes no images, so it takes no --valid-masks")
 
@@ -149,7 +149,7 @@ def output_settings(chosen: dict[str, Any]) -> OutputSettings:
 
 
 def run_options(out: Path, progress: Progress, chosen: dict[str, Any]) -> RunOptions:
-    """From the options of `running`."""
+    """The run's options, from those of the `running` decorator."""
     from congeal.runs.runner import RunOptions
 
     return RunOptions(out, progress, chosen["overwrite"], chosen["workers"], chosen["scheduler"])

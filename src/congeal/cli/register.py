@@ -26,7 +26,7 @@ from congeal.errors import InputError
 @options.axes
 @options.flag("--merge", "Also write the channels of all images as one pyramidal OME-TIFF.")
 @options.transforms_only
-@click.option("--smooth", type=float, metavar="SECONDS", help="Remove only quicker motion: shake, and not a pan.")
+@click.option("--smooth", type=float, metavar="SECONDS", help="Remove only faster motion: shake, but not a pan.")
 @click.option("--frame-rate", type=float, metavar="HZ", help="For --smooth.  [default: the input's own]")
 @click.option(
     "--reference-frame", type=int, help="The frame, from 0, that stays in place.  [default: the first good one]"

@@ -1,4 +1,4 @@
-"""A map between two images that splines as well as moves."""
+"""A map between two images that consists of a matrix and a B-spline deformation."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ class Deformation:
 
     Examples:
         >>> photo = data.camera()[100:300, 100:300]
-        >>> bent = np.array([np.roll(row, round(3 * np.sin(y / 30))) for y, row in enumerate(photo)])
-        >>> deformation = congeal.register(photo, bent, transform="nonrigid").transform
+        >>> wavy = np.array([np.roll(row, round(3 * np.sin(y / 30))) for y, row in enumerate(photo)])
+        >>> deformation = congeal.register(photo, wavy, transform="nonrigid").transform
         >>> (deformation.inverse() @ deformation).apply([50, 70]).round(3)
         array([50., 70.])
     """
@@ -144,12 +144,12 @@ class Deformation:
 
     @property
     def _splines(self) -> tuple[SplineMap, ...]:
-        """Of the output's plane, in the order in which they are applied."""
+        """The splines, in the output's coordinates and in the order in which they are applied."""
         return self._own_splines
 
     @cached_property
     def _sample_step(self) -> float:
-        """In the output's pixels. It goes by the middle of each grid, since a grid may be seen in perspective."""
+        """The sampling step in output pixels. It is measured at each grid's middle, since perspective varies it."""
         middles = ((spline, np.array(spline.controls.shape[1::-1]) / 2) for spline in self._splines)
         spans = (np.diff(spline.to_grid.inverse().apply(at + np.tri(3, 2, -1)), axis=0) for spline, at in middles)
         return max(min(float(np.hypot(*each.T).min()) for each in spans) / _SAMPLES_A_SPAN, 1)

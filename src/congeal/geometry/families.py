@@ -1,4 +1,4 @@
-"""The families of transform that a registration may be held to."""
+"""The families of transform that a registration can be restricted to."""
 
 from typing import Literal, get_args
 
@@ -52,9 +52,9 @@ def nearest_member(matrix: Matrix, family: Family, points: Matrix) -> Matrix:
         linear = np.linalg.lstsq(points - source, landed - target)[0].T
     elif family != "translation":
         before, after = (points - source) @ [1, 1j], (landed - target) @ [1, 1j]
-        turn = np.vdot(before, after)
-        turn /= max(abs(turn if family == "rigid" else np.vdot(before, before)), 1e-300)
-        linear = np.array([[turn.real, -turn.imag], [turn.imag, turn.real]])
+        factor = np.vdot(before, after)
+        factor /= max(abs(factor if family == "rigid" else np.vdot(before, before)), 1e-300)
+        linear = np.array([[factor.real, -factor.imag], [factor.imag, factor.real]])
     return np.vstack([np.c_[linear, target - linear @ source], [0, 0, 1]])
 
 

@@ -20,7 +20,7 @@ EDGE_ONLY = -1
 _PADDING, _MOST_TO_PAD = 3, 2**25  # Pixels, and bytes. A larger image's copy would cost more memory than it saves time.
 _KEYS = -0.75
 _POSITION_ERROR = 0.0476  # Pixels. The error is nearly a sine of the position, with this amplitude.
-_STRIP_PIXELS = 2**15  # So that a sampling grid stays in the cache. Threads need longer strips to repay their start.
+_STRIP_PIXELS = 2**15  # So that a sampling grid stays in the cache. With several threads, strips are longer.
 
 
 def interpolate(image: Pixels, mapping: Mapping, size: Size, method: int, border: int) -> Pixels:
@@ -70,7 +70,7 @@ def _corrected(positions: NDArray[Any]) -> NDArray[Any]:
 
 
 def _corrected_affine_grid(backward: NDArray[Any], size: Size, offset: int) -> tuple[Pixels, Pixels]:
-    """The same for an affine map, as two factors (2, H, 4) and (2, 4, W).
+    """The corrected sampling positions of an affine map, as two factors (2, H, 4) and (2, 4, W).
 
     A position is a sum of two terms, so its sine is a sum of two products.
     """
@@ -85,7 +85,7 @@ def _corrected_affine_grid(backward: NDArray[Any], size: Size, offset: int) -> t
 
 
 def _shifted(image: Pixels, shift: Matrix, size: Size, border: int) -> Pixels:
-    """The same kernel as two short filters and a move by whole pixels, which is several times as fast."""
+    """Cubic interpolation of a pure shift, as two short filters and a whole-pixel move. It is several times as fast."""
     whole = np.round(shift)
     offsets = _corrected(whole - shift)
     anchor = np.where(offsets < 0, 2, 1)

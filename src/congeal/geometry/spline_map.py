@@ -23,7 +23,7 @@ class SplineMap:
 
     @property
     def is_separable(self) -> bool:
-        """Whether `on_lattice` serves: the spline is read directly, and its grid runs along the pixels."""
+        """Whether `on_lattice` can be used: the spline is not inverted, and its grid is parallel to the pixels."""
         return not self.inverted and not self.to_grid.matrix[[0, 1, 2, 2], [1, 0, 0, 1]].any()
 
     def apply(self, points: Matrix) -> Matrix:
@@ -44,5 +44,5 @@ class SplineMap:
         return replace(self, inverted=not self.inverted)
 
     def carried(self, motion: Transform) -> SplineMap:
-        """The same spline, of the plane that `motion` leads to."""
+        """This spline, expressed in the coordinates that `motion` maps to."""
         return replace(self, to_grid=self.to_grid @ motion.inverse())

@@ -12,7 +12,7 @@ from congeal.geometry.arrays import Mask, Matrix
 
 _CUBICS = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6  # Weights, by powers of t.
 _SLOPES = np.diag([1.0, 2, 3], 1) @ _CUBICS
-_LEAST_ROOM = 0.15  # A bend may squeeze a length to this share. Less would make its inverse ill-conditioned.
+_LEAST_ROOM = 0.15  # A deformation may compress a length to this share. Less makes its inverse ill-conditioned.
 _MOST_RELAXATIONS = 200
 _MOST_NEWTON_STEPS = 60
 _SOLVED = 1e-9
@@ -50,7 +50,7 @@ def origins(controls: Matrix, points: Matrix) -> Matrix:
 
 
 def may_fold(controls: Matrix) -> bool:
-    """False guarantees that the map is one to one."""
+    """Whether the map may fold. False guarantees that it is one to one."""
     return bool(not np.isfinite(controls).all() or _cramped(controls, _LEAST_ROOM / 2).any())
 
 
@@ -67,16 +67,16 @@ def unfolded(controls: Matrix) -> Matrix:
 
 
 def _room(controls: Matrix) -> tuple[Matrix, Matrix]:
-    """By how much each step to the next control point, across and down, keeps within 45 degrees of its axis.
+    """The margin by which each step to the next control point, across and down, is within 45 degrees of its axis.
 
-    The Jacobian's columns are weighted means of those steps. So if all have room, it is diagonally dominant everywhere.
+    The Jacobian's columns are weighted means of those steps, so positive margins make it diagonally dominant.
     """
     across, down = np.diff(controls, axis=1), np.diff(controls, axis=0)
     return 1 + across[..., 0] - np.abs(across[..., 1]), 1 + down[..., 1] - np.abs(down[..., 0])
 
 
 def _cramped(controls: Matrix, least: float) -> Mask:
-    """The control points at either end of a step with too little room."""
+    """The control points at either end of a step whose margin is under `least`."""
     across, down = (room < least for room in _room(controls))
     across, down = np.pad(across, ((0, 0), (1, 1))), np.pad(down, ((1, 1), (0, 0)))
     return across[:, 1:] | across[:, :-1] | down[1:] | down[:-1]

@@ -132,9 +132,9 @@ class Transform:
 
     @property
     def angle(self) -> float:
-        """Degrees clockwise on screen, from -180 to 180, of the turn nearest to the map at (0, 0).
+        """Degrees clockwise on screen, from -180 to 180, of the rotation nearest to the map at (0, 0).
 
-        A map that mirrors is taken to do that first, left to right, and then to turn.
+        A map that mirrors is taken to do that first, left to right, and then to rotate.
         """
         (a, b), (c, d) = self._linear()
         if a * d < b * c:

@@ -1,7 +1,7 @@
 """Network coordinates, and batches of affine matrices in them. `nn/sampling.py` is the differentiable counterpart.
 
 The origin is the image's centre, y runs down, and one unit is half the longer side on both axes,
-so that a turn does not shear a non-square image.
+so that a rotation does not shear a non-square image.
 """
 
 from functools import cache
@@ -45,9 +45,9 @@ def in_pixels(image_from_output: Matrix, image_side: int, side: int) -> Matrix:
 
 
 def sample(images: Array, image_from_output: Matrix, side: int | None = None) -> Array:
-    """Look small float32 squares (N, C, S, S) up bilinearly through *backward* maps (N, 3, 3). Outside them is 0.
+    """Sample small float32 squares (N, C, S, S) bilinearly through *backward* maps (N, 3, 3). Outside them is 0.
 
-    They are laid out as one tall mosaic, since a call for each plane would cost more than its pixels.
+    They are stacked as one tall mosaic, since the overhead of a call for each plane would dominate.
     """
     count, channels, own = images.shape[:3]
     side = side or own
@@ -65,7 +65,7 @@ def sample(images: Array, image_from_output: Matrix, side: int | None = None) ->
 
 
 def similarity(angle: ArrayLike, zoom: ArrayLike = 1.0, shift: ArrayLike = (0, 0)) -> Matrix:
-    """Matrices (..., 3, 3) that turn by `angle` radians and zoom, then shift by (..., 2)."""
+    """Matrices (..., 3, 3) that rotate by `angle` radians and zoom, then shift by (..., 2)."""
     cos, sin, shift = np.multiply(zoom, np.cos(angle)), np.multiply(zoom, np.sin(angle)), np.asarray(shift)
     matrices = np.zeros((*np.broadcast_shapes(cos.shape, shift.shape[:-1]), 3, 3))
     matrices[..., 0, 0] = matrices[..., 1, 1] = cos
@@ -79,7 +79,7 @@ def invert(matrices: Matrix) -> Array:
 
 
 def angle_of(matrices: Matrix) -> Matrix:
-    """Radians of the turn nearest to each matrix."""
+    """Radians of the rotation nearest to each matrix."""
     return np.arctan2(matrices[..., 1, 0] - matrices[..., 0, 1], matrices[..., 0, 0] + matrices[..., 1, 1])
 
 

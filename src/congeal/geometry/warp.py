@@ -23,7 +23,7 @@ _OPENCV_BYTES = 2**31 - 2**20  # Some of its warps address bytes with 32-bit int
 # Shrinking by less than this aliases too little to be worth the blur that would prevent it.
 _SHRINK_TO_FILTER = 1.2
 _REACH = 12  # Pixels, of the widest filter after that blur.
-_PROBES = 9  # Along each side of a tile. A bend is nearly straight between them.
+_PROBES = 9  # Along each side of a tile. A deformation is nearly linear between them.
 _FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "lanczos": cv2.INTER_LANCZOS4}
 _OPENCV_TYPES = (np.uint8, np.uint16, np.int16, np.float32, np.float64)
 
@@ -47,7 +47,7 @@ def check_size(size: Size, *, tiled: bool = False) -> None:
 
 
 def as_size(size: Size | int | None) -> Size | None:
-    """A number stands for a square."""
+    """A size as (width, height). A single number stands for a square."""
     if size is None:
         return None
     width, height = np.broadcast_to(size, 2).astype(int).tolist()
@@ -108,7 +108,7 @@ def warp(
 
 
 def without_overshoot(moved: Pixels, pixels: Pixels) -> None:
-    """Sharp filters overshoot, and 12-bit `pixels` in a 16-bit type must stay 12-bit. This works in place."""
+    """Clip a sharp filter's overshoot in place, so that 12-bit `pixels` in a 16-bit type stay 12-bit."""
     if pixels.dtype.kind in "iu" and pixels.itemsize > 1:
         np.minimum(moved, 2 ** int(max(pixels.max(), 255)).bit_length() - 1, out=moved)
 
@@ -145,7 +145,7 @@ def cast(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
 
 
 def _channel_bytes(pixels: Pixels, size: Size) -> int:
-    """Of one channel of the input, or of an output of `size` if that is larger."""
+    """The bytes in one channel of the input, or of an output of `size` if that is larger."""
     return max(pixels.shape[0] * pixels.shape[1], size[0] * size[1]) * pixels.itemsize
 
 

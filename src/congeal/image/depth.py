@@ -12,7 +12,7 @@ from congeal.image.picture import Picture
 
 
 def is_inside(z: float, depth: int) -> bool:
-    """A stack ends half a step past its last plane, as a plane ends half a pixel past its last pixel's centre."""
+    """Whether `z` lies in a stack, which extends half a step past its first and last planes."""
     return -0.5 <= z < depth - 0.5
 
 

@@ -43,7 +43,7 @@ class Description:
 
 
 def channel_index(choice: int | str, names: Sequence[str]) -> int:
-    """A name is matched in any letter case: whole, or else as a part of only one name."""
+    """The number of a chosen channel. A name matches in any letter case: whole, or else as a part of only one name."""
     choices = ", ".join(f"{number} ({name})" if name else str(number) for number, name in enumerate(names))
     if not isinstance(choice, str):
         if 0 <= choice < len(names):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Plane = NDArray[Any]
 """One float32 channel, (H, W)."""
 
-# Contrast under this share of the image's typical one fades, instead of being raised with its noise.
+# Contrast under this share of the image's typical one is not normalised, since that would amplify noise.
 _FAINT = 0.3
 _SAMPLES = 200_000
 _SHADING_DEGREE = 6  # Enough for the glow of a miniature microscope, and far too smooth for a specimen.
@@ -35,7 +35,7 @@ def local_mean(plane: Plane, weight: Plane | None, sigma: float) -> Plane:
 
 
 def without_shading(plane: Plane, weight: Plane | None) -> Plane:
-    """Less a polynomial fitted to the valid pixels. Unlike a blur, that follows vignetting right up to their edge."""
+    """Subtract a polynomial fitted to the valid pixels. Unlike a blur, it follows vignetting up to their edge."""
     down, across = (legvander(np.linspace(-1, 1, n, dtype=np.float32), _SHADING_DEGREE) for n in plane.shape)
     rows, columns = (slice(None, None, max(n // 48, 1)) for n in plane.shape)
     valid = np.ones(plane[rows, columns].shape, bool) if weight is None else weight[rows, columns] > 0.99
@@ -59,7 +59,7 @@ def filled(plane: Plane, weight: Plane) -> Plane:
 
 
 def flatten(plane: Plane, weight: Plane | None, sigma: float) -> Plane:
-    """Local mean 0 and local contrast about 1, over `sigma` pixels; 0 where the weight is."""
+    """Normalise to local mean 0 and local contrast about 1, over `sigma` pixels. It is 0 where the weight is 0."""
     detail = plane - local_mean(plane, weight, sigma)
     energy = np.abs(local_mean(detail * detail, weight, 1.5 * sigma))  # Running sums can round below zero.
     typical = float(np.average(energy[::4, ::4], weights=None if weight is None else weight[::4, ::4] + 1e-9))

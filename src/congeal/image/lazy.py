@@ -124,7 +124,7 @@ class Header:
         return self.counts.channel * (self.samples - self.alpha) > 1
 
     def unused(self) -> list[Note]:
-        """Notes of what its file holds that an estimate of one transform does not look at."""
+        """Notes on the parts of the file that a single registration ignores: later time points and further images."""
         notes = [Note("first_time_point")] * (self.counts.time > 1)
         return notes + [Note("first_image", {"count": self.metadata.images})] * (self.metadata.images > 1)
 
@@ -220,6 +220,6 @@ def step_for(size: Size, pixels: int, side: int) -> int:
 
 
 def _factor(full: Size, level: Size) -> float:
-    """Programs round a level's size up or down, so a ratio that is that near a whole number is that number."""
+    """A level's reduction factor. It is rounded if the level's size is within a pixel of a whole factor's."""
     ratio = max(full) / max(level)
     return round(ratio) if abs(max(full) / max(round(ratio), 1) - max(level)) <= 1 else ratio

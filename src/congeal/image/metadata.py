@@ -1,4 +1,4 @@
-"""What a file holds besides its pixels, kept true while the pixels are moved."""
+"""What a file holds besides its pixels, kept up to date when the pixels are moved."""
 
 from __future__ import annotations
 

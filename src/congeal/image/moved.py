@@ -117,7 +117,7 @@ class Validity(Image):
 
 
 def _moved_header(header: Header, moves: Moves) -> Header:
-    """One pixel size has to serve all frames. It is that of the frame that is zoomed least, such as the reference."""
+    """The output's header. Its one pixel size is that of the frame that is zoomed least, such as the reference."""
     metadata, description, (x, y, *_) = header.metadata, header.description, header.description.calibration
     mappings = [each for each in moves.mappings if each is not None]
     if mappings and (x or metadata.resolution or metadata.exif or metadata.native):
@@ -131,5 +131,5 @@ def _moved_header(header: Header, moves: Moves) -> Header:
 
 
 def _step_for(mapping: Mapping) -> int:
-    """An input that is shrunk to under a quarter is read reduced."""
+    """The reduction factor at which to read the input. It is over 1 if the map shrinks to a quarter or less."""
     return 2 ** max(math.floor(math.log2(0.5 / global_part(mapping).zoom)), 0)

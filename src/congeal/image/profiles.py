@@ -14,7 +14,7 @@ def in_one_profile(first: Picture, second: Picture) -> tuple[Picture, Picture]:
 
 
 def in_srgb(picture: Picture) -> Picture:
-    """A grey picture's profile is only a tone curve, and measurements in floating point have none."""
+    """Convert an integer RGB picture to sRGB. Grey and floating-point pictures are returned as they are."""
     if not picture.metadata.icc or picture.colour != "rgb" or picture.pixels.dtype not in (np.uint8, np.uint16):
         return picture
     import imagecodecs

@@ -1,4 +1,4 @@
-"""An image prepared for registration: cleaned, at every scale, and described only when asked."""
+"""An image prepared for registration: a cleaned Gaussian pyramid, whose features are computed on demand."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Level:
 
 
 class Pyramid:
-    """An image's levels, finest first. Threads may share one, and each description is made once."""
+    """An image's levels, finest first. Threads may share one, and each cached feature is computed once."""
 
     def __init__(self, levels: list[Level]) -> None:
         self.levels = levels
@@ -70,14 +70,14 @@ class Pyramid:
         return cls([Level(blur(plane, _SMOOTHING), weight, 1), *_coarser_levels(plane, weight)])
 
     def without(self, hidden: Mask) -> Pyramid:
-        """The same image, with no trace on any level of the `hidden` pixels or of the shading around them."""
+        """A copy in which the `hidden` pixels are masked and filled in on every level, and the shading is removed."""
         finest = self.levels[0]
         weight = (~hidden).astype(np.float32) if finest.valid is None else finest.valid * ~hidden
         plane = _standardised(filled(without_shading(finest.plane, weight), weight))
         return Pyramid([Level(plane, weight, 1), *_coarser_levels(plane, weight)])
 
     def only(self, region: Mask) -> Pyramid:
-        """The same image, valid in a region alone. Unlike `without`, this leaves the pixels as they are."""
+        """A copy that is valid only in `region`. Unlike `without`, this leaves the pixels as they are."""
         weight: Plane = region.astype(np.float32)
         levels = []
         for level in self.levels:
@@ -86,7 +86,7 @@ class Pyramid:
         return Pyramid(levels)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pyramid, (self.levels,)  # Descriptions are quicker to make again than to send.
+        return Pyramid, (self.levels,)  # Cached features are quicker to compute again than to send.
 
     def cached(self, describe: Callable[..., Cached], *arguments: Hashable) -> Cached:
         """The result of `describe(self, *arguments)`, which is computed only once."""
@@ -134,7 +134,7 @@ def _coarser_levels(plane: Plane, weight: Plane | None) -> Iterator[Level]:
 
 
 def despeckled(grey: Plane) -> Plane:
-    """Hot and dead pixels stay put while the scene moves, and would hold a fit at identity."""
+    """Remove hot and dead pixels. They do not move with the scene, and would bias a fit towards the identity."""
     if min(grey.shape) < 3:
         return grey
     high, low = cv2.dilate(grey, _RING), cv2.erode(grey, _RING)

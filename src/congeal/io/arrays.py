@@ -1,4 +1,4 @@
-"""A Python caller's image, be it a path, an array, a PIL image or a tensor, as an `Image`, and the way back."""
+"""Converting a Python caller's path, array, PIL image or tensor to an `Image`, and back."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Given:
 
     @classmethod
     def of(cls, image: Any, axes: str | None = None) -> Given:
-        """`axes` name those of an array. A file has its own. Raises ImageError."""
+        """Wrap a caller's image. `axes` name those of an array; a file has its own. Raises ImageError."""
         if isinstance(image, str | os.PathLike):
             with naming(image):
                 header = (opened := open_image(Path(image))).header
@@ -54,7 +54,7 @@ class Given:
 
     @classmethod
     def of_file(cls, image: Image) -> Given:
-        """A flat image comes back as (H, W) or (H, W, C), and any other with its file's axes, such as (Z, C, H, W)."""
+        """Wrap a file's image. A flat one is returned as (H, W) or (H, W, C), and any other with the file's axes."""
         header = image.header
         outer = "".join(letter for letter in header.order if header.counts["TCZ".index(letter)] > 1)
         samples = "S" * (header.samples > 1)

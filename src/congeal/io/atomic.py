@@ -1,4 +1,4 @@
-"""Files, and the folders of Zarr, that appear whole or not at all."""
+"""Atomic writing: a file or a Zarr folder appears whole or not at all."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def beside(path: Path, suffix: str) -> Path:
-    """A hidden neighbour. Its name depends only on `path`, so the next attempt finds what a killed one left."""
+    """A hidden path next to `path`. Its name is fixed, so the next attempt finds what a killed one left."""
     return path.with_name(f".{hashlib.blake2s(os.fsencode(path.name), digest_size=8).hexdigest()}.{suffix}")
 
 
@@ -17,7 +17,7 @@ def beside(path: Path, suffix: str) -> Path:
 def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a hidden path to write a file or a folder to, which becomes `path` if the block succeeds.
 
-    If `durable`, a file's content is on the disk first, so that not even a power cut leaves it in part.
+    If `durable`, a file is flushed to the disk first, so that even a power cut cannot leave it incomplete.
     """
     partial = beside(path, "partial")
     if not path.parent.is_dir():
@@ -36,7 +36,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
 
 def remove(path: Path) -> None:
-    """Remove a file or a folder. A folder is hidden first, so that no part of it can pass for the whole."""
+    """Remove a file or a folder. A folder is renamed first, so that a partly removed one never looks complete."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
@@ -50,7 +50,7 @@ def files_of(path: Path) -> list[Path]:
 
 
 def size_of(path: Path) -> int:
-    """Of a file, or of all files in a folder."""
+    """The bytes in a file, or in all files of a folder."""
     return sum(each.stat().st_size for each in files_of(path))
 
 

@@ -79,7 +79,7 @@ def is_folder(path: Path) -> bool:
 
 
 def without_found(sources: Sequence[Source], reference: Path, given: Sequence[Path]) -> list[Source]:
-    """A reference or a part is no input for lying in a folder of inputs. Named as one, it is."""
+    """Drop the reference or the part from a folder's inputs, unless it was also named as an input."""
     own = None if reference in given else identity(reference)
     others = [each for each in sources if not (own and each.path.name == reference.name and identity(each.path) == own)]
     if not others:
@@ -104,7 +104,7 @@ def common_parents(paths: Sequence[PurePath]) -> dict[str, PurePath]:
 
 
 def identity(path: Path) -> tuple[int, int] | None:
-    """The same for every name of one file or folder, through links or in other letter case. None if it is absent."""
+    """A key that all names of one file or folder share, through links or letter case. None if it is absent."""
     try:
         status = path.stat()
     except OSError:

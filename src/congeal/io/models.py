@@ -55,7 +55,7 @@ def read_model(path: Path) -> tuple[dict[str, Any], Arrays]:
 
 @contextmanager
 def as_damage(path: Path) -> Iterator[None]:
-    """For a block that interprets what was read from `path`."""
+    """Report errors in a block that interprets the model file `path` as an InputError about that file."""
     try:
         yield
     except InputError:

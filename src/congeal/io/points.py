@@ -56,7 +56,7 @@ class PointTable:
         return replace(self, above=above, columns=columns, points=points)
 
     def encode(self, moved: Sequence[Sequence[float] | None]) -> bytes:
-        """The same table with other coordinates (x, y) or (x, y, z), empty where there are none."""
+        """This table as CSV, with the coordinates (x, y) or (x, y, z) replaced, and empty where there are none."""
         text = io.StringIO()
         writer = csv.writer(text, delimiter=self.delimiter)
         writer.writerows([_as_text(cell) for cell in row] for row in self.above)

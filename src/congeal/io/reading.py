@@ -1,4 +1,4 @@
-"""The one way in: any file as lazy images, whatever its format."""
+"""Reading any file as lazy images, whatever its format. All input goes through here."""
 
 from __future__ import annotations
 

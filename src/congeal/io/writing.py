@@ -1,4 +1,4 @@
-"""The one way out: images into a file, in the input's format wherever that loses nothing."""
+"""Writing images to a file, in the input's format wherever that loses nothing. All output goes through here."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def output_format(headers: Sequence[Header], choice: FormatChoice) -> Format:
 
 
 def output_name(name: str, header: Header, format: Format, choice: FormatChoice) -> str:
-    """A change of format adds its suffix. A file whose suffix belies its content keeps both."""
+    """The output's name. A change of format adds its suffix. An input's wrong suffix is kept with its format."""
     unchanged = choice == "same" and format.name == header.metadata.format and format.kind == "picture"
     return name if unchanged or name.lower().endswith(format.suffixes) else name + format.suffixes[0]
 

@@ -24,7 +24,7 @@ class Done(NamedTuple):
 def register_layers(
     reference: Raster, moving: Raster, others: Sequence[Raster | Spots], options: dict[str, Any], progress: Progress
 ) -> Done:
-    """Both are brought to the same square pixels first, so that a rigid transform is rigid in the viewer's units."""
+    """Register two layers, after resampling both to equal square pixels so that rigid means rigid in world units."""
     progress("Registering", 0, 0)
     moving = moving.in_units_of(reference)
     own = reference.along(reference.place["scale"])
@@ -51,7 +51,7 @@ def register_layers(
 def stabilize_layer(
     movie: Raster, others: Sequence[Raster | Spots], options: dict[str, Any], progress: Progress
 ) -> Done:
-    """A rejected frame is copied unmoved. A layer that is not in memory gives one that is not either."""
+    """Stabilise a movie layer. A rejected frame is copied unmoved, and a lazy layer gives a lazy result."""
     if "T" not in movie.axes:
         raise congeal.InputError("the axes must have a T, for time, as in TYX")
     results = congeal.stabilize(
@@ -95,7 +95,7 @@ def _moved_frames(raster: Raster, results: Sequence[congeal.Alignment], progress
 
 
 def _moved_points(points: Any, result: congeal.Alignment, axes: str) -> Any:
-    """napari's points end in (y, x), and congeal's are (x, y)."""
+    """Move points by a result. napari's points end in (y, x), and congeal's are (x, y)."""
     moved = np.array(points, float)
     moved[:, -2:] = result.transform.apply(moved[:, :-3:-1])[:, ::-1]
     if result.shift_z:

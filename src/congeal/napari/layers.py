@@ -70,7 +70,7 @@ class Raster:
         return dict(zip(self.axes, values, strict=False))
 
     def in_units_of(self, other: Raster) -> Raster:
-        """An axis whose unit cannot be converted, such as pixels to metres, keeps its scale."""
+        """This layer with its scale in the units of `other`. An axis whose unit cannot be converted keeps its scale."""
         theirs, scale = other.along(other.place["units"]), np.array(self.place["scale"], float)
         for place, (axis, unit) in enumerate(self.along(self.place["units"]).items()):
             if axis in theirs and unit.is_compatible_with(theirs[axis]):
@@ -78,7 +78,7 @@ class Raster:
         return replace(self, place=self.place | {"scale": scale})
 
     def resampled(self, steps: dict[str, float]) -> Raster:
-        """With those steps between its pixels. The first pixel stays in its place."""
+        """This layer, resampled to those steps between its pixels. The first pixel stays in its place."""
         scale = np.array([steps.get(axis, own) for axis, own in self.along(self.place["scale"]).items()])
         ratios = np.r_[scale / self.place["scale"], [1] * self.all_axes.count("S")]
         if np.abs((ratios - 1) * self.data.shape).max() < 0.1:

@@ -26,7 +26,7 @@ def _read(folder: Path) -> list[LayerData]:
 
 
 def _layers(image: LazyImage, labels: bool) -> Iterator[LayerData]:
-    """One for each channel, as napari shows them."""
+    """One layer for each channel, as napari shows them."""
     for number, channel in enumerate(image.channels):
         levels = [level[number] for level in image.levels]
         own = channel.name or f"channel {number}" * (len(image.channels) > 1)

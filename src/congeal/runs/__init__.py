@@ -1,1 +1,1 @@
-"""A folder's worth of work: the output folder, the workers, and one module for each command."""
+"""Running a command on many files: the output folder, the workers, and one module for each command."""

@@ -18,7 +18,7 @@ from congeal.runs.frames import moves_of
 
 
 class EarlierRun:
-    """The records of an output folder, by file. Only a caller that can use several `copies` may open a find's."""
+    """The records of an output folder, by file. A run of `find` is refused unless the caller accepts `copies`."""
 
     def __init__(self, path: Path, *, copies: bool = False) -> None:
         if (run := read_run(path)) is None:
@@ -44,9 +44,9 @@ class EarlierRun:
         self.is_stack = self.is_sequence and len(self.files) == 1 < len(self.frames())  # Its frames are in one file.
 
     def records_for(self, name: str, *, alone: bool, path: Path | None = None) -> list[Record]:
-        """Those of the file with that name, whatever its suffix. A file `alone` may take the only ones that fit.
+        """The records of the file with that name, whatever its suffix. A file given `alone` may take the only match.
 
-        Where names repeat in subfolders, as a camera's do, as much of `path` counts as the run knows.
+        Where names repeat in subfolders, as a camera's do, the longest end of `path` that the run knows is used.
         """
         parts = PurePosixPath(name).parts if path is None else path.absolute().parts
         ends = ("/".join(parts[-count:]) for count in range(len(parts), len(PurePosixPath(name).parts) - 1, -1))
@@ -69,7 +69,7 @@ class EarlierRun:
         return self._in_tables.get(cell) or cell.replace("\\", "/")
 
     def _named(self, name: str) -> set[str]:
-        """congeal's own masks have a suffix added to the whole name."""
+        """The run's files that a name may stand for. congeal's own masks have a suffix added to the whole name."""
         for exact in name, without_suffix(name):
             if exact in self.files:
                 return {exact}
@@ -102,7 +102,7 @@ class EarlierRun:
 
 
 def reversed_record(record: Record) -> Record:
-    """The record of the way back, from the output to the input."""
+    """The inverse of a record: from the output to the input."""
     if record.size is None:
         return record
     mapping, guess = (None if each is None else each.inverse() for each in (record.mapping, record.best_guess))

@@ -44,14 +44,14 @@ def mappings(records: Sequence[Record], rejected: Rejected, unmoved: Transform) 
 
 
 def _between(first: Record, last: Record, share: float) -> Mapping:
-    """Part of the way from one frame's global motion to another's, rotating about the frame's centre."""
+    """Interpolate between two frames' global motions, rotating about the frame's centre."""
     assert first.mapping and last.mapping and first.input_size
     start, end = Transform(first.mapping.matrix), Transform(last.mapping.matrix)
-    middle, turn = centre(first.input_size), (end.angle - start.angle + 180) % 360 - 180
-    unturned = end @ Transform.similarity(-turn, center=middle)
-    blend = Transform((1 - share) * start.matrix + share * unturned.matrix)
+    middle, angle = centre(first.input_size), (end.angle - start.angle + 180) % 360 - 180
+    unrotated = end @ Transform.similarity(-angle, center=middle)
+    blend = Transform((1 - share) * start.matrix + share * unrotated.matrix)
     shift_z = (1 - share) * (first.shift_z or 0) + share * (last.shift_z or 0)
-    return with_z(blend @ Transform.similarity(share * turn, center=middle), shift_z or None)
+    return with_z(blend @ Transform.similarity(share * angle, center=middle), shift_z or None)
 
 
 def canvases(found: dict[str, Any]) -> list[dict[str, Any]]:

@@ -42,7 +42,7 @@ class InspectCommand:
     mask: Path | None = None
 
     def run(self, path: Path, options: RunOptions) -> tuple[Summary, str]:
-        """Judge a file or a folder, and write the output folder. Also gives what the limit promises."""
+        """Judge a file or a folder, and write the output folder. Also gives the threshold's false-alarm promise."""
         out, sources = options.out, list_inputs([path], skip=options.out)
         examples = sources if self.good is None else list_images(self.good, skip=out)
         given = None if self.model_file is None else load_inspection_model(self.model_file, self.learning.device)
@@ -84,11 +84,11 @@ class InspectCommand:
             return model
         folder.reserve(MODEL)
         folder.require_earlier_inputs()
-        lot = TrainingSet(
+        training = TrainingSet(
             [each.name for each in examples], lambda i: read_picture(examples[i].path), self.good is not None
         )
         ignored = None if self.mask is None else as_mask(self.mask)
-        model = learn(lot, self.learning, ignored, self.judging.false_alarms, runner.progress)
+        model = learn(training, self.learning, ignored, self.judging.false_alarms, runner.progress)
         folder.begin(afresh=True)
         save_inspection_model(model, folder.path / MODEL)
         return model

@@ -39,7 +39,7 @@ def carry_points(run: Path, path: Path, marked: str, out: Path, *, overwrite: bo
 
 
 def carry_mask(run: Path, path: Path, marked: str, options: RunOptions, *, strip_metadata: bool) -> Summary:
-    """Write the mask as it lies on every image of the run, without blending its values."""
+    """Write the mask resampled into every image of the run, without blending its values."""
     earlier = EarlierRun(run)
     own, records = _from_marked(earlier, marked)
     try:
@@ -78,7 +78,7 @@ class _Job(Job):
 
 
 def _from_marked(earlier: EarlierRun, marked: str) -> tuple[Record, list[Record]]:
-    """The marked image's record, and for each image that of the way from the marked one to it."""
+    """The marked image's record, and for each image a record with the map from the marked one to it."""
     if earlier.is_stack:
         raise InputError("--from names one of a run's files, and this run is of a single stack")
     if any(record.series is not None or record.shift_z is not None for record in earlier.frames()):

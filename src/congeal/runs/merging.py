@@ -80,7 +80,7 @@ def _merged(rounds: Sequence[_Round], place: int) -> Image:
 
 
 def _named(rounds: Sequence[tuple[str, Sequence[Channel]]]) -> tuple[Channel, ...]:
-    """QuPath tells channels apart by name. So a name that several have, as the nuclear stain does, gets its file's."""
+    """Unique channel names, which QuPath needs. A name that several rounds share gets its file's name added."""
     stems = [name.removesuffix(PurePath(name).suffix).removesuffix(".ome") for name, _ in rounds]
     stems = [stem if stems.count(stem) == 1 else f"{stem} {number + 1}" for number, stem in enumerate(stems)]
     counts = Counter(channel.name for _, channels in rounds for channel in channels)

@@ -52,7 +52,7 @@ def register_pairs(command: RegisterCommand, moving: Sequence[Path], options: Ru
             f"{command.reference} has several positions, and each keeps its own canvas; leave out --canvas"
         )
     sources = without_found(list_inputs(moving, options.out, microscopy=True), command.reference, moving)
-    # A slide's tiles fill the cores, and take long enough to need a progress bar of their own.
+    # A slide's tiles use all cores, and take long enough to need a progress bar of their own.
     size, alone = first.image.header.size, first.step > 1 or first.image.header.is_slide
     writer, places = ImageWriter(options.out.absolute(), command.output), _places(command, sources, moving)
     job = _Job(command, how, references, first, moving_mask, places, writer, options.progress if alone else SILENT)
@@ -180,7 +180,7 @@ def _on_canvas(runner: Runner, job: _Job) -> list[Moved]:
 
 
 def _report(out: Path, job: _Job, folder: Path, name: str) -> Summary:
-    """It shows the channels that were matched."""
+    """Write the report, which shows the channels that were matched."""
     command = job.command
     assert command.reference is not None
 

@@ -65,7 +65,7 @@ def require_own_images(out: Path, inputs: Sequence[Path], sources: Sequence[Sour
 
 
 def _is_another_image(path: Path, size: int) -> bool:
-    """Whether a sound image has replaced an output of `size` bytes. A damaged output is congeal's to repair.
+    """Whether a readable image has replaced an output of `size` bytes. A damaged output may be written again.
 
     A Zarr store that has grown holds something of the user's, such as labels.
     """

@@ -37,7 +37,7 @@ class RegisterCommand:
     output: OutputSettings = field(default_factory=OutputSettings)
 
     def channel_of(self, place: int) -> ChannelChoice:
-        """For the input that was given in that place."""
+        """The channel for the input that was given in that place."""
         return self.channel[place] if isinstance(self.channel, tuple) else self.channel
 
     def masks(self) -> tuple[Mask | None, Mask | None]:

@@ -65,7 +65,7 @@ class Job:
         raise NotImplementedError
 
     def process_batch(self, sources: Sequence[Source]) -> Iterator[Outputs]:
-        """The same for several inputs, in order. A job overrides this if they share work."""
+        """Write several inputs' files, in order. A job overrides this if they share work."""
         return (or_error(self.process, source) for source in sources)
 
 

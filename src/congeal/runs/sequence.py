@@ -122,7 +122,7 @@ def _plan(
 def _stabilized(
     runner: Runner, command: RegisterCommand, timeline: Timeline, reference: Subject | None, among: Sequence[Timeline]
 ) -> Stabilized:
-    """A position that is empty, or that has one frame, does not stop the others."""
+    """Stabilise one stage position. One that is blank, or that has one frame, does not stop the others."""
     (mask, moving_mask), alone = command.masks(), reference is None and len(among) > 1
 
     def unmoved(verdict: Verdict, anchor: int | None) -> Stabilized:

@@ -25,7 +25,7 @@ class Axes:
 
     @classmethod
     def each(cls, letters: str, shape: Sequence[int]) -> list[Axes]:
-        """One for each image."""
+        """An `Axes` for each image of a file with these axes."""
         others = [1 if letter in "TCZ" else length for letter, length in zip(letters, shape, strict=True)]
         return [cls(letters, tuple(shape), place) for place in np.ndindex(*others)]
 
@@ -43,7 +43,7 @@ class Axes:
         return tuple(own.get(letter, fixed) for letter, fixed in zip(self.letters, self.place, strict=True))
 
     def number(self, index: Index) -> int:
-        """Of the plane, counted in the order of the axes."""
+        """The plane's number, counted in the order of the axes."""
         return int(np.ravel_multi_index(self.coordinates(index), self.shape)) if self.shape else 0
 
 

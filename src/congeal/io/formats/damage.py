@@ -43,7 +43,7 @@ def decoding(path: Path) -> Iterator[None]:
 
 
 def require_whole_jpeg(image: Any) -> None:
-    """The decoder fills in whatever a file lacks, and reads a tail of zeros as pixels. `image` was just opened."""
+    """Refuse a truncated JPEG that was just opened. The decoder would fill in the missing part without an error."""
     start, length = image.fp.tell(), image.fp.seek(-1, os.SEEK_END) + 1
     ends_in_zeros = image.fp.read(1) == b"\0"
     image.fp.seek(start)

@@ -38,7 +38,7 @@ def upright(pixels: Pixels, orientation: int) -> Pixels:
 
 
 def exif_for(metadata: Metadata, size: Size) -> bytes | None:
-    """The tags as they are true of an output of `size`."""
+    """The EXIF tags, corrected for an output of `size`."""
     if metadata.exif is None:
         return None
     exif = Image.Exif()

@@ -18,7 +18,7 @@ from congeal.io.formats.damage import require_whole_jpeg
 from congeal.io.formats.exif import TRANSPOSED, read_exif, upright
 from congeal.io.formats.table import FORMATS, PNG, Reading
 
-# Pillow goes by content, so a PNG named .jpg opens. Naming the formats keeps its other parsers out.
+# Pillow detects the format from the content, so a PNG named .jpg opens. This list disables its other parsers.
 _PILLOW_FORMATS = tuple(name for name, format in FORMATS.items() if format.reader == PNG.reader)
 
 _pillow_limit = threading.Lock()
@@ -40,7 +40,7 @@ def _decoded(path: Path, enough: int | None, *, labels: bool) -> tuple[Picture, 
             with _open(path) as again:
                 again.verify()  # Decoding does not read the checksums.
         for step in 8, 4, 2:
-            # A step that leaves part of a block over would move the far edge.
+            # A step that does not divide the size would move the far edge.
             if enough and max(size) >= step * enough and not (size[0] % step or size[1] % step):
                 image.draft(None, (size[0] // step, size[1] // step))
                 break

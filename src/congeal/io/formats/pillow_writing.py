@@ -94,7 +94,7 @@ def _dpi(picture: Picture, kind: str) -> tuple[float, float] | None:
 
 
 def _encode_pnm(picture: Picture) -> bytes:
-    """With the input's own maximum, which neither Pillow nor OpenCV can write."""
+    """Encode a PNM with the input's own maximum value, which neither Pillow nor OpenCV can write."""
     pixels, (width, height) = picture.pixels, picture.size
     maximum = picture.metadata.maximum or 255
     if picture.metadata.labels:

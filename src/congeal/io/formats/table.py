@@ -55,7 +55,7 @@ class Format:
     reader: str = "pillow:open_picture"
     writer: str | None = None
     kind: Literal["picture", "microscope", "video"] = "picture"
-    extra: str | None = None  # That installs its library.
+    extra: str | None = None  # The pip extra that installs its library.
 
     def function(self, name: str) -> Callable[..., Any]:
         """Import the reader or the writer. Raises ImageError, with a remedy, if its library is missing."""
@@ -104,7 +104,7 @@ def format_named(name: str) -> Format | None:
 
 
 def format_of(path: Path) -> Format:
-    """The format to read a file as. Pillow goes by content, so it gets any file whose suffix is unknown."""
+    """The format to read a file as. Pillow inspects the content, so it gets any file whose suffix is unknown."""
     if (found := format_named(path.name)) is None and (reason := unread_reason(path.name)):
         raise ImageError(reason)
     return found or (OME_ZARR if is_zarr(path) else PNG)

@@ -67,7 +67,7 @@ class Tiling:
     def levels(self, image: Image, scratch: Path, how: Writing) -> Iterator[list[Iterator[Tile]]]:
         """Each level's tiles, plane by plane and row by row. The levels must be taken in order, and each to its end.
 
-        Until its turn, a level waits in a file in the folder `scratch`.
+        Until it is taken, a level is kept in a temporary file in the folder `scratch`.
         """
         with ExitStack() as files:
             levels = [self._first(image, how.progress)]

@@ -16,7 +16,7 @@ _SECONDS = {
 
 
 def micrometres(value: Any, unit: object = "um") -> float | None:
-    """None unless the value is a positive number and the unit is known."""
+    """A length in micrometres. None unless the value is a positive number and the unit is known."""
     return _converted(value, _MICROMETRES.get(str(unit).casefold()))
 
 

@@ -26,7 +26,7 @@ from congeal.io.formats.table import Reading
 from congeal.io.formats.video_coding import coding, open_container, to_picture, video_stream
 from congeal.parallel import worker_count
 
-_MOST_DECODERS = 4  # That keep their place, or one for each worker.
+_MOST_DECODERS = 4  # Kept open, or one for each worker if that is more.
 _SLACK = 0.5  # Seconds by which the streams may end before the file says that they do.
 
 
@@ -104,7 +104,7 @@ class _Decoder:
         self.asked = keyframe  # The latest frame that it was asked for.
 
     def frame(self, number: int) -> Any | None:
-        """None if it lies past that frame, as it may after a seek in a file without an index."""
+        """Decode a frame. None if the decoder is past it, as it may be after a seek in a file without an index."""
         with self._lock:
             while self._last < number and (frame := next(self._frames, None)) is not None:
                 self._last = bisect_right(self._stamps, frame.pts) - 1 if self._stamps else self._last + 1

@@ -12,13 +12,13 @@ from congeal.errors import ImageError
 from congeal.image.picture import Picture
 from congeal.io.formats.damage import decoding
 
-# FFmpeg goes by content, and some of its formats are lists of other files or of addresses.
+# The allowed containers. FFmpeg inspects the content, and some of its formats list other files or URLs.
 _CONTAINERS = "mov,avi,matroska,asf,mpeg,mpegts,mpegvideo,m4v"
 
 
 @contextmanager
 def coding(path: Path) -> Iterator[None]:
-    """Turn FFmpeg's complaints about the video at `path` into an ImageError."""
+    """Convert FFmpeg's errors about the video at `path` into an ImageError."""
     with decoding(path):
         try:
             yield
@@ -38,13 +38,13 @@ def video_stream(container: Any) -> Any:
 
 
 def to_picture(frame: Any) -> Picture:
-    """Grey or RGB, in 8 or 16 bits."""
+    """A frame as an upright picture: grey or RGB, in 8 or 16 bits."""
     pixels = np.rot90(frame.to_ndarray(format=_working_format(frame.format)), quarter_turns(frame))
     return Picture(np.ascontiguousarray(np.atleast_3d(pixels)), "grey" if pixels.ndim == 2 else "rgb")
 
 
 def to_frame(picture: Picture, like: Any, pixel_format: str) -> Any:
-    """The way back, to the orientation and the colour space of the frame `like`."""
+    """A picture as a frame, in the orientation and the colour space of the frame `like`."""
     pixels = np.rot90(picture.pixels[..., 0] if picture.colour == "grey" else picture.pixels, -quarter_turns(like))
     frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), _working_format(like.format))
     space = {} if like.format.is_rgb else {"dst_colorspace": like.colorspace, "dst_color_range": like.color_range}
@@ -52,7 +52,7 @@ def to_frame(picture: Picture, like: Any, pixel_format: str) -> Any:
 
 
 def quarter_turns(frame: Any) -> int:
-    """Anticlockwise, from the stored pixels to the upright ones."""
+    """The number of anticlockwise 90-degree rotations from the stored pixels to the upright ones."""
     return round(frame.rotation / 90) % 4
 
 

@@ -27,7 +27,7 @@ _LETTERS = {"time": "T", "channel": "C"}
 
 @dataclass(frozen=True)
 class ZarrPlace:
-    """Where an image lay in its store, and what the store said of it."""
+    """An image's path in its store, and the store's attributes for it."""
 
     path: str
     zarr_format: int

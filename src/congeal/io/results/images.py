@@ -71,7 +71,7 @@ class ImageWriter:
         return Written(masks | files, None if name == source.name else name)
 
     def name_and_format(self, name: str, images: Sequence[Image]) -> tuple[str, Format]:
-        """Of the output for an input of that name. Raises ImageError if the chosen format cannot hold its images."""
+        """The output's name and format for an input. Raises ImageError if the chosen format cannot hold its images."""
         format = output_format([each.header for each in images], self.settings.format)
         return output_name(name, images[0].header, format, self.settings.format), format
 

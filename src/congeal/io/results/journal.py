@@ -84,7 +84,7 @@ class Journal:
         self._file.truncate(0)
 
     def close(self) -> None:
-        with suppress(OSError):  # The write that met a full disk has said so.
+        with suppress(OSError):  # The write that failed on a full disk has raised already.
             self._file.close()
 
 

@@ -41,7 +41,7 @@ def write_run(
     counts: dict[str, int] | None,
     begun: Sequence[str] = (),
 ) -> None:
-    """`found` is what holds for all the records. `counts` is None until the run has finished.
+    """Write `run.json`. `found` applies to all the records. `counts` is None until the run has finished.
 
     Until then, `begun` names its inputs, whose outputs may exist although the journal does not list them yet.
     """
@@ -112,6 +112,6 @@ def read_records(folder: Path) -> Iterator[Record]:
 
 
 def name_of(record: Record, records: int) -> str:
-    """For a file of a record's own. If its input has several `records`, they share a folder of that name."""
+    """The name for a record's own file. If its input has several `records`, they share a folder of its name."""
     numbers = [each for each in (record.series, record.frame, record.instance) if each is not None]
     return record.file if records == 1 else f"{record.file}/{'-'.join(map(str, numbers))}"

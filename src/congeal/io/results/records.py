@@ -1,4 +1,4 @@
-"""One line of `transforms.jsonl`, and the same as a row of `transforms.csv`."""
+"""The record of one image: a line of `transforms.jsonl`, and a row of `transforms.csv`."""
 
 from __future__ import annotations
 

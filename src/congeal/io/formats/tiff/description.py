@@ -12,7 +12,7 @@ _SCREEN_DPI = (1, 72, 96)  # Defaults of programs, which measure nothing.
 
 
 def describe(file: Any, pages: Any) -> Description:
-    """Of the pages of a file that has no OME-XML for them."""
+    """The description of the pages of a file that has no OME-XML for them."""
     page = file.pages.first
     if page.is_imagej:
         return _describe_imagej(file.imagej_metadata or {}, page)

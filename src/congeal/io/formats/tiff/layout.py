@@ -57,7 +57,7 @@ def read_layout(file: Any, pages: Sequence[Any], *, labels: bool) -> TiffLayout:
 
 
 def without_stack(layout: TiffLayout) -> TiffLayout:
-    """For one plane that was saved with its stack's description. ImageJ's unit is in that, so its line stays."""
+    """The layout of one plane that was saved with its stack's description. Only ImageJ's version and unit stay."""
     if layout.dialect != "imagej":
         return replace(layout, dialect="plain", descriptions=())
     lines = [line for line in layout.descriptions[0].splitlines(True) if line.startswith((b"ImageJ=", b"unit="))]
@@ -90,7 +90,7 @@ def _imagej_counts(header: Header) -> dict[str, int]:
 
 
 def _description(page: Any) -> bytes:
-    """Not decoded, since programs disagree on the encoding."""
+    """A page's description as bytes, since programs disagree on the encoding."""
     if (tag := page.tags.get("ImageDescription")) is None:
         return b""
     page.parent.filehandle.seek(tag.valueoffset)

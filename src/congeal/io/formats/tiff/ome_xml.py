@@ -56,7 +56,7 @@ def ome_xml(headers: Sequence[Header], origins: Sequence[OmeImage | None], *, st
 
 
 def _encoded(root: Element) -> bytes:
-    """In UTF-8, since Bio-Formats takes a character reference, such as that of the µ in a unit, for damage."""
+    """Encode as UTF-8, since Bio-Formats rejects a character reference, such as that of the µ in a unit."""
     return b'<?xml version="1.0" encoding="UTF-8"?>' + tostring(root, "unicode").encode()
 
 

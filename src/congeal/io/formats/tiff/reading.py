@@ -137,8 +137,8 @@ def _pages_of(file: Any, series: Any, ome: OmeImage | None) -> _Pages:
 
 
 def _header(file: Any, pages: _Pages, format: str, *, several: bool, labels: bool) -> Header:
-    """Without the axes. Raises ImageError if the pages are past the limits."""
-    key, turned = pages.levels[0].keyframe, _orientation(pages.levels[0].keyframe) in TRANSPOSED
+    """A series' header, without the axes. Raises ImageError if the pages are past the limits."""
+    key, transposed = pages.levels[0].keyframe, _orientation(pages.levels[0].keyframe) in TRANSPOSED
     sizes = tuple((each.keyframe.imagewidth, each.keyframe.imagelength) for each in pages.levels)
     check_size(sizes[0], tiled=True)
     check_values(min(math.prod(sizes[0]), MAX_PIXELS) * key.samplesperpixel)
@@ -152,7 +152,7 @@ def _header(file: Any, pages: _Pages, format: str, *, several: bool, labels: boo
     description = describe(file, pages.levels[0].pages) if element is None else describe_ome(element)
     header = Header.of(interpret(np.zeros((1, 1, key.samplesperpixel), key.dtype), key, labels=labels))
     header = replace(header, sizes=sizes, description=description, metadata=metadata_of(key, labels=labels))
-    if turned:
+    if transposed:
         x, y, *_ = calibration = description.calibration
         description = replace(description, calibration=calibration._replace(x=y, y=x))
         sizes = tuple((height, width) for width, height in sizes)

@@ -13,7 +13,7 @@ from congeal.geometry.arrays import Pixels
 from congeal.image.lazy import LARGE_PIXELS, Box
 from congeal.io.formats.damage import CUT_SHORT
 
-# Neighbouring rectangles share a few tiles, but every strip across the page.
+# Cache sizes. Neighbouring rectangles share only a few tiles, but all of their strips.
 _KEPT_TILE_BYTES, _KEPT_STRIP_BYTES = 2**25, 2**29
 
 
@@ -27,7 +27,7 @@ class SegmentReader:
         self._kept_bytes = 0
 
     def read(self, page: Any, box: Box) -> Pixels:
-        """(H, W, samples). Tiles that the file leaves out are 0."""
+        """The pixels (H, W, samples) in a box of a page. Tiles that the file leaves out are 0."""
         key = page.keyframe
         planes, _, height, width, samples = key.shaped
         if key.is_final:

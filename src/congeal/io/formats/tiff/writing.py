@@ -103,7 +103,7 @@ def _layout_of(header: Header) -> TiffLayout:
 
 
 def _bytes(header: Header) -> int:
-    """At most, with each page's tags."""
+    """An upper bound on the image's bytes in the file, with each page's tags."""
     return header.planes * (math.prod(header.size) * header.samples * header.dtype.itemsize + 512)
 
 
@@ -114,7 +114,7 @@ def _page_shape(header: Header, layout: TiffLayout, size: tuple[int, int]) -> tu
 
 
 def _stored(tiles: Iterator[Tile], tiling: Tiling, layout: TiffLayout) -> Iterator[Pixels]:
-    """TIFF stores whole tiles. A repeated edge keeps JPEG from ringing where the image ends."""
+    """The tiles as TIFF stores them. Partial ones are padded with their edge, which prevents JPEG ringing."""
     for _, box, pixels in tiles:
         if tiling.has_pyramid and box.size != (tiling.side, tiling.side):
             pixels = np.pad(pixels, [(0, tiling.side - box.size[1]), (0, tiling.side - box.size[0]), (0, 0)], "edge")
@@ -123,7 +123,7 @@ def _stored(tiles: Iterator[Tile], tiling: Tiling, layout: TiffLayout) -> Iterat
 
 
 def _options(tiling: Tiling, layout: TiffLayout, how: Writing, step: int = 1) -> dict[str, Any]:
-    """For tifffile, to write the level that is reduced `step` times."""
+    """The tifffile options for the level that is reduced `step` times."""
     header, metadata = tiling.header, tiling.header.metadata
     options: dict[str, Any] = {
         "metadata": None,
