@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from drawn import congeal_command, records_of, save_all, similarity
+from drawn import clouds, congeal_command, records_of, save_all, similarity
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 from scenes import eight_bit, scene, view
@@ -226,3 +226,27 @@ def test_a_tiff_keeps_its_kind_of_pixel(pixels, how):
             for each in (ours, theirs)
         ]
     assert facts[0] == facts[1]
+
+
+def registered_to_itself(path):
+    assert (
+        congeal_command("register", path, path, "--transform", "translation", "-o", path.parent / "out").exit_code == 0
+    )
+    return tifffile.TiffFile(path.parent / "out/images" / path.name)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_an_imagej_lookup_table_is_kept_at_every_depth(tmp_path, dtype):
+    table = (np.arange(256) * np.array([[257], [0], [100]])).astype(np.uint16)
+    tags = {"description": "ImageJ=1.54f\n", "metadata": None, "extratags": [(320, "H", 768, table.ravel(), False)]}
+    tifffile.imwrite(path := tmp_path / "a.tif", clouds(0).astype(dtype), **tags)
+    with registered_to_itself(path) as file:
+        np.testing.assert_array_equal(file.pages.first.colormap, table)
+
+
+def test_imagejs_deep_rgb_keeps_its_three_channels(tmp_path):
+    pixels = np.dstack([clouds(seed) for seed in range(3)]).astype(np.uint16)
+    description = "ImageJ=1.54f\nchannels=3\nmode=composite\n"
+    tifffile.imwrite(path := tmp_path / "a.tif", pixels, photometric="rgb", description=description, metadata=None)
+    with registered_to_itself(path) as file:
+        assert file.pages.first.description == description.strip()

@@ -89,7 +89,7 @@ class Aligner:
             A frozen, differentiable module that takes and gives float images (N, C, H, W). It rejects nothing.
 
         Raises:
-            InputError: The model is non-rigid, of a fixed camera or of matched parts, and so is not one network.
+            InputError: The model is non-rigid, or has a datum, a fixed camera or matched parts, so is not one network.
 
         Examples:
             >>> module = congeal.load("parts.safetensors").module()

@@ -80,6 +80,8 @@ def first_description(layout: TiffLayout, header: Header, *, stripped: bool) -> 
 def has_imagej_counts(layout: TiffLayout, header: Header) -> bool:
     """Whether ImageJ's description is still true of the axes. It is not once they are renamed, or Z has grown."""
     stored = {name.decode(): value.strip() for name, value in _IMAGEJ_COUNT.findall(b"".join(layout.descriptions[:1]))}
+    if header.counts.channel == 1 and int(stored.get("channels", 1)) == header.samples:
+        stored.pop("channels", None)  # ImageJ counts the samples of 16-bit RGB as channels.
     if any(letter in UNNAMED for letter in layout.axes):
         return int(stored.get("images", header.planes)) == header.planes
     return all(int(stored.get(name, 1)) == count for name, count in _imagej_counts(header).items())

@@ -30,6 +30,7 @@ _PHOTOMETRIC = {"grey": "minisblack", "channels": "minisblack", "rgb": "rgb", "c
 _CLASSIC_BYTES = 2**32 - 2**25
 _BUFFER_BYTES = 2**25  # Of the tiles that wait to be compressed.
 _JPEG_QUALITY = 90
+_COLOR_MAP = 320  # A TIFF tag.
 
 
 def write_tiff(path: Path, images: Sequence[Image], how: Writing) -> None:
@@ -136,6 +137,8 @@ def _options(tiling: Tiling, layout: TiffLayout, how: Writing, step: int = 1) ->
     has_palette = layout.colormap is not None and layout.colormap.shape == (3, 256**header.dtype.itemsize)
     if has_palette and header.samples == 1 and not layout.inverted:
         options |= {"photometric": "palette", "colormap": layout.colormap}
+    elif layout.dialect == "imagej" and layout.colormap is not None:  # It has 256 colours, however deep the pixels.
+        options["extratags"].append((_COLOR_MAP, "H", layout.colormap.size, layout.colormap.ravel(), False))
     if header.alpha:
         others = header.samples - 2 if header.colour == "channels" else 0
         options["extrasamples"] = ["unspecified"] * others + ["unassalpha"]
