@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from drawn import LANDMARKS, congeal_command, move, parts, records_of, refusal, save_all
-from frozen import MODELS, MODIFIED, RUNS, anomalies, answers, model_name
+from frozen import BENT_RUN, CANVAS_RUN, MODELS, MODIFIED, RUNS, VOLUME_RUN, anomalies, answers, model_name
 from PIL import Image
 
 import congeal
@@ -81,7 +81,7 @@ def test_the_weights_of_a_module_keep_their_names(samples):
 @pytest.fixture
 def stored_runs(samples, tmp_path, monkeypatch):
     """The stored output folders, in the working folder, as if they had been made there."""
-    for folder in samples / "inputs", *samples.glob("output-1-*"):
+    for folder in samples / "inputs", *samples.glob("output-1-*"), *samples.glob("output-[23]*"):
         shutil.copytree(folder, tmp_path / folder.name)
     for path in (tmp_path / "inputs").rglob("*"):
         os.utime(path, (MODIFIED, MODIFIED))
@@ -133,6 +133,16 @@ def test_each_kind_of_stored_output_folder_can_be_applied(tmp_path, name, moved)
     congeal_command("apply", f"output-1-{name}", f"inputs/{moved}", "-o", "out")
     then = [each for each in records_of(tmp_path / f"output-1-{name}") if moved.endswith(each["file"])]
     assert [each.get("matrix") for each in records_of(tmp_path / "out")] == [each.get("matrix") for each in then]
+
+
+@pytest.mark.usefixtures("stored_runs")
+@pytest.mark.parametrize(("name", "words"), [("2", BENT_RUN), ("2-volumes", VOLUME_RUN), ("3", CANVAS_RUN)])
+def test_a_stored_run_of_a_later_format_is_resumed_without_writing_its_images_again(samples, tmp_path, name, words):
+    out = tmp_path / f"output-{name}"
+    written = {path: path.stat().st_mtime_ns for path in out.glob("images/*")}
+    assert congeal_command(*words.split(), "-o", out).exit_code == 0
+    assert records_of(out) == records_of(samples / f"output-{name}")
+    assert written and written == {path: path.stat().st_mtime_ns for path in out.glob("images/*")}
 
 
 def test_a_stored_output_folder_can_be_applied(samples, tmp_path):

@@ -19,7 +19,7 @@ from congeal.registration.propose.sources import Proposal
 from congeal.registration.sequence.coherence import Grid, Spectrum, correlated, spectrum
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import REFERENCE, Link, Motion, motion_between, verified_motion
-from congeal.registration.verify.marks import followed_marks, marks_behind
+from congeal.registration.verify.marks import followed_marks
 from congeal.verdict import BLANK, Verdict
 
 NEIGHBOURS = 3
@@ -67,7 +67,7 @@ def tracked(pair: Pair, before: Mapping | None) -> Outcome:
     if (answer := search.answer) is None:
         return Outcome(verdict, frame.size)
     # Looking for marks takes as long as the search, so it is done only for an answer that may have followed them.
-    if (marks := marks_behind(pair.reference, frame, answer.transform)) is not None:
+    if (marks := followed_marks(pair.reference, frame, answer.transform)) is not None:
         verdict = register_with_marks(pair, marks, proposals.QUICK, guesses)
     unchanged = (
         verdict.transform is not None and largest_move(verdict.transform.inverse() @ answer.transform, frame.size) < 1

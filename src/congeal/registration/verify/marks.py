@@ -89,19 +89,18 @@ class Marks:
         return float(np.median(np.linalg.norm(first.apply(places) - second.apply(places), axis=1))) / self.step
 
 
-def marks_behind(first: Pyramid, second: Pyramid, motion: Transform) -> Marks | None:
-    """The marks that a `motion` may have followed, if it was found without masking them. Usually None."""
-    step = first.levels[first.index_within(SIDE)].step
-    if first.size != second.size or ((shift := as_shift(motion)) is not None and np.hypot(*shift) > APART * step):
-        return None
-    marks = find_marks(first, second)
-    return None if marks is None or marks.solid or marks.contradict(first, second, motion) else marks
-
-
 def followed_marks(first: Pyramid, second: Pyramid, mapping: Mapping) -> Marks | None:
-    """The marks, if they alone support an answer and the rest of the images does not."""
-    marks = marks_behind(first, second, global_part(mapping))
-    return marks if marks is not None and marks.doubted and not marks.rest_agrees(first, second, mapping) else None
+    """The marks, if they alone support an answer that was found without looking for any. Most answers have none."""
+    motion, index = global_part(mapping), first.index_within(SIDE)
+    shift, step = as_shift(motion), first.levels[index].step
+    if first.size != second.size or (shift is not None and np.hypot(*shift) > APART * step):
+        return None
+    matches = local_correlation(first, second, motion)[first.cached(_structured, index)]
+    if np.count_nonzero(matches > _RELATED) > _NEARLY_ALL * len(matches):  # This spares most frames the search.
+        return None
+    if (marks := find_marks(first, second)) is None or not marks.doubted or marks.contradict(first, second, motion):
+        return None
+    return None if marks.rest_agrees(first, second, mapping) else marks
 
 
 def may_have_border(image: Pyramid) -> bool:
