@@ -139,15 +139,17 @@ class _Solver:
             kept[link.source].append(link)
             kept[link.target].append(link)
         dropped = Counter(end for link in solution.dropped for end in (link.source, link.target))
+        misled = {i for i, placement in solution.placements.items() if _matches_elsewhere(outcomes[i], placement)}
         for index in loose:
             verdict, placement = outcomes[index].verdict, solution.placements.get(index)
             if placement is not None:
                 score = float(np.median([link.motion.score for link in kept[index]]))
-                contradicted = dropped[index] > len(kept[index]) or _matches_elsewhere(outcomes[index], placement)
+                ends = {end for link in kept[index] for end in (link.source, link.target)}
+                chained = REFERENCE not in ends
+                contradicted = dropped[index] > len(kept[index]) or bool(misled & (ends if chained else {index}))
                 claim = Claim(placement, outcomes[index].size, score, contradicted=contradicted)
                 verdict = judge(claim, self.frames.hints)
-                chained = verdict.ok and all(link.target != REFERENCE for link in kept[index])
-                verdict = verdict.noting("chained") if chained else verdict
+                verdict = verdict.noting("chained") if chained and verdict.ok else verdict
             elif dropped[index]:
                 verdict = rejection("inconsistent", verdict.score, verdict.best_guess)
             outcomes[index] = replace(outcomes[index], verdict=verdict)
