@@ -12,6 +12,7 @@ import zarr
 from drawn import congeal_command, move, records_of, save_all, similarity
 from PIL import Image
 from scenes import about_centre, eight_bit, faint, marked, miss, scene, view
+from specimens import write_positions
 
 import congeal
 from congeal.cli.register import register
@@ -232,3 +233,49 @@ def test_every_option_that_can_change_an_output_is_stored():
     options = {each.name for each in register.params if isinstance(each, click.Option)}
     stored = json.loads(Path("out/run.json").read_text())["settings"]
     assert options - set(stored) <= {"out", "overwrite", "workers", "scheduler", "quiet", "verbose"}
+
+
+@pytest.mark.parametrize(("axes", "shape"), [("EYX", ()), ("TAYX", (2,)), ("TZCAYX", (2, 2, 3)), (None, (2, 2, 2))])
+def test_axes_that_congeal_does_not_know_move_with_their_time_point(axes, shape):
+    offsets = np.arange(np.prod(shape), dtype=np.uint8).reshape(*shape, 1, 1)
+    stack = np.array([frame // 2 + offsets for frame in FRAMES[:3]])
+    tiff(metadata={"axes": axes} if axes else {})("a.tif", stack)
+    assert congeal_command("register", "a.tif", "-o", "out").exit_code == 0
+    assert len(records_of(Path("out"))) == 3
+    written = tifffile.imread("out/images/a.tif")
+    assert written.shape == stack.shape
+    np.testing.assert_array_equal(written[0], stack[0])
+    assert np.abs(written[2] - stack[0].astype(int))[..., 12:-12, 12:-12].mean() < 1
+
+
+def test_a_frame_that_is_a_burst_of_pages_is_measured_on_their_mean():
+    Path("frames").mkdir()
+    for number, frame in enumerate(FRAMES[:3]):
+        tiff(imagej=True, metadata={"axes": "TYX"})(f"frames/{number}.tif", np.array([0 * frame, frame]))
+    shifts = [each.transform.shift for each in congeal.stabilize("frames")]
+    np.testing.assert_allclose(shifts, SHIFTS[:3], atol=0.1)
+
+
+def test_a_frames_further_images_are_not_dropped_without_a_word():
+    Path("frames").mkdir()
+    for number, frame in enumerate(FRAMES[:3]):
+        Image.fromarray(frame).save(f"frames/{number}.gif", save_all=True, append_images=[Image.fromarray(~frame)])
+    congeal_command("register", "frames", "-o", "out")
+    assert [each["note"] for each in records_of(Path("out"))] == ["only the first of its 2 images was used"] * 3
+
+
+def test_python_takes_the_chosen_position_of_a_file_or_else_the_first(caplog):
+    write_positions("a.ome.tif", [FRAMES[:1], FRAMES[1:2]], "TYX")
+    first, second = (congeal.register(FRAMES[0], "a.ome.tif", transform="translation", series=s) for s in (None, 1))
+    assert "Only the first of the 2 images" in caplog.text
+    np.testing.assert_allclose([first.transform.shift, second.transform.shift], SHIFTS[:2], atol=0.1)
+    np.testing.assert_array_equal(second.warp("a.ome.tif"), second.image)
+
+
+@pytest.mark.parametrize("name", ["imagej.tif", "a.mkv"])
+def test_a_reference_with_time_points_is_drawn_on_the_canvas_as_its_first(name):
+    WRITERS[name](Path(name), FRAMES[:3])
+    words = "register", name, save_all(Path("in"), FRAMES[1:2]), "--canvas", "union", "--transform", "translation"
+    assert congeal_command(*words, "-o", "out").exit_code == 0
+    drawn = tifffile.imread(next(Path("out/reference").iterdir())).squeeze()
+    assert drawn.shape == np.array(Image.open("out/images/0.png")).shape

@@ -89,7 +89,7 @@ def dim_movie(tmp_path_factory):
 
 def test_failed_frames_are_marked_on_the_plot_and_all_listed(dim_movie, open_report):
     page = open_report(dim_movie[0])
-    assert "Frames that were not aligned: 100 to 139, 300." in page.inner_text("header")
+    assert "frames that were not aligned: 100 to 139, 300." in page.inner_text("header")
     assert "the motion is unknown, so the frame was copied unmoved" in page.inner_text("header")
     plot = seen(page.get_by_role("img", name="Shift applied").first)
     red = np.median(plot[..., 0] - plot[..., 2], axis=0) > 40

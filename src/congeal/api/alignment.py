@@ -141,7 +141,8 @@ class Alignment:
             (512, 512)
         """
         own, mapping, along_z = self._rendering, self._mapping, self.shift_z is not None
-        given = held(image, array_axes(axes), Reading.guessing("Z" if along_z else "T", None, strict=along_z))
+        how = Reading.guessing("Z" if along_z else "T", None, strict=along_z)
+        given = held(image, array_axes(axes), how, own.series)
         if (size := given.image.header.size) != own.input_size:
             sizes = f"{size[0]}x{size[1]}, and the transform is for {own.input_size[0]}x{own.input_size[1]}"
             raise InputError(f"the image is {sizes}; give one of the same size as the input")

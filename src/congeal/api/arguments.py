@@ -17,7 +17,7 @@ from congeal.image.description import ChannelChoice
 from congeal.image.lazy import Image
 from congeal.image.picture import Picture
 from congeal.image.views import loaded
-from congeal.io.arrays import Given, as_mask, as_picture, naming
+from congeal.io.arrays import Given, as_mask, as_picture, naming, warn_of_unused
 from congeal.io.formats.table import Reading
 from congeal.io.listing import list_images
 from congeal.io.reading import open_frame, open_images
@@ -49,18 +49,21 @@ def held(image: Any, axes: str | None = None, how: Reading | None = None, series
 
     `axes` are those of an array. With `how`, a file may be of any format, and `series` chooses its stage position.
     """
-    if how is None or not is_path(image):
-        return Given.of(image if is_path(image) else _loaded(image), axes)
+    if not is_path(image):
+        return Given.of(_loaded(image), axes)
+    opened = Given.of(image).image if how is None else position_in(Path(image), how, series)
     with naming(image):
-        return Given.of_file(loaded(position_in(Path(image), how, series)))
+        return Given.of_file(loaded(opened))
 
 
 def position_in(path: Path, how: Reading, series: int | None) -> Image:
-    """The stage position of a file that the caller chose. A file with only one needs no choice."""
-    if len(images := open_images(path, how)) == 1:
-        return images[0]
-    if not isinstance(series, Integral) or not 0 <= series < len(images):
-        raise ImageError(f"it has {len(images)} stage positions; choose one with series=, from 0 to {len(images) - 1}")
+    """The stage position of a file that the caller chose, or else the first. A file with only one needs no choice."""
+    with naming(path):
+        if len(images := open_images(path, how)) == 1 or series is None:
+            warn_of_unused(str(path), len(images))
+            return images[0]
+        if not isinstance(series, Integral) or not 0 <= series < len(images):
+            raise ImageError(f"it has {len(images)} stage positions, so series must be from 0 to {len(images) - 1}")
     return images[series]
 
 
@@ -86,7 +89,11 @@ def frame_openers(frames: Iterable[Any], axes: str | None, how: Reading) -> list
 
 def _open_frame(item: Any, axes: str | None, how: Reading) -> Given:
     item = item.read() if isinstance(item, _LazyFrame) else item
-    return Given.of_file(open_frame(Path(item), how)) if is_path(item) else Given.of(item, axes)
+    if not is_path(item):
+        return Given.of(item, axes)
+    image = open_frame(Path(item), how)
+    warn_of_unused(os.fspath(item), image.header.metadata.images)
+    return Given.of_file(image)
 
 
 def array_axes(axes: str | None, *, after: str = "") -> str | None:

@@ -60,7 +60,7 @@ def register(
         axes: The axes of both arrays, such as "ZYX" or "CZYX". S stands for RGB. The image is then a NumPy array.
             If both images are files, it names their axes, as `--axes` does.
         z_drift: Also register two Z stacks along Z. The result spans the reference's depth.
-        series: The stage position, from 0, of a file that has several.
+        series: The stage position, from 0, of a file that has several. By default the first.
         progress: Called with the name of the current task, the steps done and the most steps that there will be,
             while the tiles of a slide are matched. An exception that it raises cancels the call.
 
@@ -84,5 +84,6 @@ def register(
     subjects = Subject(fixed.image, channels[0], mask_of(mask)), Subject(given.image, channels[1], mask_of(moving_mask))
     result, header = pipeline.register(*subjects, settings, listener), fixed.image.header
     framing = frame(canvas, header.size, [(result.verdict, result.input_size)], tiled=header.is_slide)
-    rendering = Rendering.of(given, framing.size, resampling, None if result.depths is None else result.depths[1])
+    depth = None if result.depths is None else result.depths[1]
+    rendering = Rendering(given, result.input_size, framing.size, resampling, depth, series=series)
     return Alignment(result.placed(framing).verdict, rendering)

@@ -31,10 +31,11 @@ class Rendering:
     resampling: Resampling = field(default_factory=Resampling)
     depth: int | None = None  # The output's planes, if they need not be the input's.
     kept: bool = True  # Whether the result keeps its image once it is drawn.
+    series: int | None = None  # The stage position that was chosen, which further files are read at too.
 
     @classmethod
-    def of(cls, given: Given, size: Size, resampling: Resampling | None = None, depth: int | None = None) -> Rendering:
-        return cls(given, given.image.header.size, size, resampling or Resampling(), depth)
+    def of(cls, given: Given, size: Size, resampling: Resampling | None = None) -> Rendering:
+        return cls(given, given.image.header.size, size, resampling or Resampling())
 
     def drawn(self, mapping: Mapping) -> tuple[Any, Mask]:
         """The moved image, and where all of its planes show the input."""

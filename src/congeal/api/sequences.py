@@ -87,7 +87,7 @@ def stabilize(
             An exception that it raises cancels the call.
         smooth: Remove only the motion that is quicker than this many seconds: shake, and not a pan.
         frame_rate: For `smooth`, the frames in a second. By default the file's own.
-        series: The stage position, from 0, of a file that has several.
+        series: The stage position, from 0, of a file that has several. By default the first.
         moving_mask: What to ignore in the frames, if `mask` is to apply to `reference` alone.
 
     Returns:
@@ -107,9 +107,9 @@ def stabilize(
     listener, channels, ignored = CallbackProgress(progress), two_channels(channel), mask_of(mask)
     one_file = is_path(frames) and not is_folder(Path(frames))
     if is_path(frames) and one_file:
+        image = position_in(Path(frames), Reading.guessing("T", checked_axes(axes), strict=z_drift), series)
         with naming(frames):
-            how = Reading.guessing("T", checked_axes(axes), strict=z_drift)
-            (timeline,) = timelines_of([position_in(Path(frames), how, series)])
+            (timeline,) = timelines_of([image])
         openers: list[Opener] = [partial(_frame_of, timeline, index) for index in range(timeline.count)]
         axes = None if axes is None else str(checked_axes(axes)).replace("T", "").replace("P", "")
     else:

@@ -49,7 +49,8 @@ class Moved(Image):
         self._source, self.moves, self._resampling = source, moves, resampling
         self.header = _moved_header(source.header, moves)
         # A single plane, such as a projection, is not moved along Z.
-        self.along_z = source.header.counts.z > 1 and moves.axis != Z and any(map(z_part, moves.mappings))
+        in_depth = any(z_part(each) is not None for each in moves.mappings)
+        self.along_z = source.header.counts.z > 1 and moves.axis != Z and in_depth
         self._plane: Callable[[Index, Box, int], Picture] = source.plane
         if self.along_z:
             self._plane = lru_cache(_KEPT_PLANES)(source.plane)

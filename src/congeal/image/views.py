@@ -10,11 +10,12 @@ from functools import partial
 import numpy as np
 
 from congeal.geometry.arrays import Matrix, Pixels
-from congeal.image.description import RGB_NAMES, Channel, ChannelChoice, Description
+from congeal.image.description import RGB_NAMES, Channel, ChannelChoice, Description, channel_index
 from congeal.image.lazy import CHANNEL, MAX_VALUES, TIME, Box, Header, Image, Index, Z
 from congeal.image.metadata import Metadata
-from congeal.image.picture import Picture
+from congeal.image.picture import Picture, mean_picture
 
+_STACK = 2**26  # Values. Only the first time point of a stack is matched, so a longer one is not worth reading.
 _PRIMARIES = ((255, 0, 0), (0, 255, 0), (0, 0, 255))
 
 
@@ -42,15 +43,15 @@ class InMemory(Image):
 
 def full_order(axes: str) -> str:
     """An order of all of T, C and Z, in which those among `axes` keep theirs."""
-    present = "".join(letter for letter in axes if letter in "TCZ")
+    present = "".join(letter for letter in dict.fromkeys(axes) if letter in "TCZ")
     return "".join(letter for letter in "TCZ" if letter not in present) + present
 
 
 def loaded(image: Image) -> Image:
-    """A copy in memory, which no longer depends on a file. A slide, or anything else too large, stays as it is."""
+    """A copy in memory, which no longer depends on a file. A slide or a long stack stays as it is."""
     header = image.header
-    too_large = header.is_slide or header.planes * math.prod(header.size) * header.samples > MAX_VALUES
-    if isinstance(image, InMemory) or too_large:
+    values = header.planes * math.prod(header.size) * header.samples
+    if isinstance(image, InMemory) or header.is_slide or values > (MAX_VALUES if header.counts.time == 1 else _STACK):
         return image
     array = np.empty((*header.counts, *header.size[::-1], header.samples), header.dtype)
     for index in header.indices():
@@ -88,7 +89,12 @@ class Timeline:
 
     def projection(self, channel: ChannelChoice, index: int) -> Picture:
         """What a frame's motion is estimated on. Raises ImageError."""
-        return self.frame(index).projection(None if self.axis == CHANNEL else channel)
+        frame = self.frame(index)
+        if self.axis == CHANNEL and channel is not None:  # Each frame is a channel, so the choice is only checked.
+            channel_index(channel, frame.header.description.names(self.count))
+            channel = None
+        pages = (Frame(frame, TIME, time) for time in range(frame.header.counts.time))  # A frame's file may be a burst.
+        return mean_picture(each.projection(channel) for each in pages)
 
 
 class Joined(Image):

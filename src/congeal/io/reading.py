@@ -11,7 +11,7 @@ from congeal.errors import ImageError
 from congeal.image.description import ChannelChoice
 from congeal.image.lazy import Image, step_for
 from congeal.image.picture import Picture
-from congeal.image.views import Timeline, loaded
+from congeal.image.views import Timeline
 from congeal.io.formats.damage import decoding
 from congeal.io.formats.table import Reading, format_of, unread_reason
 
@@ -38,13 +38,13 @@ def open_images(path: Path, how: Reading = _PLAINLY) -> list[Image]:
 
 
 def open_image(path: Path, how: Reading = _PLAINLY) -> Image:
-    """A file's first image, in memory, for the commands that take one picture from each file. Raises ImageError."""
+    """A file's first image, for the commands that take one picture from each file. Raises ImageError."""
     if reason := unread_reason(path.name):
         raise ImageError(reason)
     first, *others = open_images(path, how)
     if others:
         first.header = replace(first.header, metadata=replace(first.header.metadata, images=1 + len(others)))
-    return loaded(first)
+    return first
 
 
 def read_picture(path: Path, how: Reading = _PLAINLY) -> Picture:

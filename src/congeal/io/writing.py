@@ -23,7 +23,7 @@ def output_format(headers: Sequence[Header], choice: FormatChoice) -> Format:
     header, own = headers[0], FORMATS[headers[0].metadata.format]
     if choice == "zarr":
         return OME_ZARR
-    if choice == "same" and own.writer and own.kind != "picture":
+    if choice == "same" and own.writer and own.kind != "picture" and (own.kind != "video" or header.planes > 1):
         return own
     needs_ome = len(headers) > 1 or header.pyramidal or not is_within_limits(header.size) or own.kind != "picture"
     if choice == "tiff" or (choice == "same" and (needs_ome or header.planes > 1)):

@@ -167,13 +167,12 @@ def _in_full_pixels(verdict: Verdict, step: int, own_step: int) -> Verdict:
 
 
 def _require_channel(frames: Frames) -> None:
-    """Raise InputError if the first frame lacks the channel, so that it is not reported for every frame."""
+    """A channel that the first frame lacks, or unknown axes, stop the run: an option must be changed for all frames."""
     try:
         frames.read(0)
-    except ChannelError as error:
-        raise InputError(str(error)) from error
-    except ImageError:
-        return
+    except ImageError as error:
+        if isinstance(error, ChannelError) or error.code == "unknown_axes":
+            raise InputError(str(error)) from error
 
 
 def _times(timeline: Timeline, settings: Settings) -> Matrix:

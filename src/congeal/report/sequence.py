@@ -83,7 +83,9 @@ def write_sequence_report(
         scene,
         "A score is the share of a frame that agrees with the reference, times how closely it does.",
         noun="frame",
-        notices=[f"Frames that were not aligned: {listed(failed)}."] if failed and len(series) == 1 else [],
+        notices=[f"The numbers of the frames that were not aligned: {listed(failed)}."]
+        if failed and len(series) == 1
+        else [],
         columns=[SCORE, SHIFT_Z] if summary.moves_along_z else [SCORE],
         labels={"input": "Before", "aligned": "After"},
         order="records",

@@ -13,8 +13,9 @@ from typing import Any
 from congeal.errors import BlankReferenceError, ImageError, InputError
 from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.transform import Transform
-from congeal.image.lazy import Image
+from congeal.image.lazy import TIME, Image
 from congeal.image.moved import Moved, Moves
+from congeal.image.views import Frame
 from congeal.io.formats.table import Reading
 from congeal.io.listing import Source, absolute, list_inputs, without_found
 from congeal.io.reading import open_images
@@ -68,7 +69,8 @@ def register_pairs(command: RegisterCommand, moving: Sequence[Path], options: Ru
             for record in runner.begin_with_plan(sources, partial(_plan, runner, job, sources, workers)):
                 planned[record.file].append(record)
             job = replace(job, planned=planned)
-            name, format = writer.name_and_format(command.reference.name, placed := _on_canvas(runner, job))
+            placed = [Frame(each, TIME, 0) for each in _on_canvas(runner, job)]
+            name, format = writer.name_and_format(command.reference.name, placed)
             runner.folder.add(
                 Entry("", "", [], writer.write_images(f"{REFERENCE}/{name}", placed, format, job.progress))
             )

@@ -15,6 +15,7 @@ from congeal.geometry.warp import check_size
 from congeal.image.lazy import Image
 from congeal.image.moved import Moves
 from congeal.image.views import Timeline
+from congeal.io.arrays import warn_of_unused
 from congeal.io.formats.table import Reading
 from congeal.io.listing import Source, is_folder, list_inputs
 from congeal.io.reading import open_frame, open_images, timeline_of_files, timelines_of
@@ -61,6 +62,9 @@ def register_sequence(command: RegisterCommand, path: Path, options: RunOptions)
     try:
         given = _opened(command, path, files)
         timelines = given.timelines()
+        if len(timelines) == 1 < len(references):
+            warn_of_unused(str(command.reference), len(references))
+            references = references[:1]
         subjects = [
             Subject(reference_for(number, len(timelines), references), command.channel_of(0), mask)
             if references
@@ -172,4 +176,6 @@ class _Job(Job):
         if self._writer is None or records[0].status == "error":
             return Outputs(records, {})
         images = self._given.images or [open_frame(source.path, self._given.how)]
+        if (count := images[0].header.metadata.images) > 1:
+            records = [each.noting("first_image", count=count) for each in records]
         return written(self._writer, source, images, moves_for(records, self._moves), records, self._progress)

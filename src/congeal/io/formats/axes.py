@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ _ORDERS = {0: ["YX"], 1: ["TYX", "ZYX", "CYX"], 2: ["TZYX", "TCYX", "ZCYX", "CZY
 class Axes:
     """The axes of a file's planes, and the place along the other axes at which one image lies."""
 
-    letters: str
+    letters: str  # Neighbouring axes may share a letter. They then count as one.
     shape: tuple[int, ...]
     place: tuple[int, ...]
 
@@ -31,16 +32,22 @@ class Axes:
 
     @property
     def counts(self) -> Index:
-        lengths = dict(zip(self.letters, self.shape, strict=True))
-        return Index(*(lengths.get(letter, 1) for letter in "TCZ"))
+        return Index(*(math.prod(self._lengths(letter)) for letter in "TCZ"))
 
     @property
     def order(self) -> str:
         return full_order(self.letters)
 
     def coordinates(self, index: Index) -> tuple[int, ...]:
-        own = dict(zip("TCZ", index, strict=True))
-        return tuple(own.get(letter, fixed) for letter, fixed in zip(self.letters, self.place, strict=True))
+        place = list(self.place)
+        for letter, number in zip("TCZ", index, strict=True):
+            for axis in reversed(range(len(place))):
+                if self.letters[axis] == letter:
+                    number, place[axis] = divmod(number, self.shape[axis])
+        return tuple(place)
+
+    def _lengths(self, letter: str) -> list[int]:
+        return [length for own, length in zip(self.letters, self.shape, strict=True) if own == letter]
 
     def number(self, index: Index) -> int:
         """The plane's number, counted in the order of the axes."""
@@ -58,10 +65,14 @@ def named_axes(letters: str, shape: Sequence[int], given: str | None, guesses: s
         chosen = dict(zip(places, outer, strict=True))
         return "".join(chosen.get(place, "Q") for place in range(len(shape)))
     unnamed, named = [place for place in long if letters[place] in UNNAMED], {letters[place] for place in long}
-    if len(unnamed) > len(free := [letter for letter in guesses if letter not in named]):
-        raise unknown_axes_error(shape)
-    chosen = dict(zip(unnamed, free, strict=False))
-    return "".join(chosen.get(place, "Q" if own in chosen.values() else own) for place, own in enumerate(letters))
+    chosen = dict(zip(unnamed, (letter for letter in guesses if letter not in named), strict=False))
+    result = [chosen.get(place, "Q" if own in chosen.values() else own) for place, own in enumerate(letters)]
+    for place in unnamed[len(chosen) :]:  # With no letter left, it joins the channels or the planes next to it.
+        beside = (result[each] for each in long if abs(long.index(each) - long.index(place)) == 1)
+        if len(guesses) < 2 or (letter := next((each for each in beside if each in "CZ"), None)) is None:
+            raise unknown_axes_error(shape)
+        result[place] = letter
+    return "".join(result)
 
 
 def unknown_axes_error(shape: Sequence[int], fault: str = "its axes cannot be told") -> ImageError:

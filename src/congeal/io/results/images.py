@@ -95,7 +95,7 @@ class ImageWriter:
         if len(masks) == header.planes == 1 and not (header.pyramidal or header.is_slide or like is OME_ZARR):
             name, format = f"{name}.png", PNG
         else:
-            format = output_format([each.header for each in masks], "zarr" if like is OME_ZARR else "tiff")
+            format = like if like.kind == "microscope" else output_format([each.header for each in masks], "tiff")
             name = output_name(name, header, format, "tiff")
         how = Writing(labels=True, compressed=True)
         return write_output(self.out, f"{VALID}/{name}", lambda path: write_images(path, masks, format, how))

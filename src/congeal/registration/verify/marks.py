@@ -214,7 +214,7 @@ def _is_outline(rest: Mask, near_still: Mask, maps: _Maps) -> bool:
     labels = pieces(rest)
     masses = np.bincount(labels[rest], maps.energy[rest])
     touching = np.unique(labels[rest & (cv2.dilate(near_still.view(np.uint8), _GUARD) > 0)])
-    if np.sort(masses[touching])[-2:].sum() < _NEARLY_ALL * masses.sum():
+    if np.sort(masses[touching])[-4:].sum() < _NEARLY_ALL * masses.sum():  # Where the two cross, each is cut in two.
         return False
     return bool(np.median(np.abs(_orientations(rest, maps))) > _NEARLY_ALL)
 

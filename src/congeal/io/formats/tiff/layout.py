@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from tifffile import PHOTOMETRIC
+
 from congeal.image.lazy import Header
 from congeal.io.formats.axes import UNNAMED
 from congeal.io.formats.tiff.ome_xml import OmeImage
@@ -22,6 +24,7 @@ class TiffLayout:
     dialect: Dialect = "plain"
     axes: str = ""  # Of the pages, as the file or the user names them. They are outside each page's Y, X and samples.
     meaning: str = ""  # What each of those was taken for: T, C, Z, or another letter if it has one step.
+    lengths: tuple[int, ...] = ()  # Of those axes.
     descriptions: tuple[bytes, ...] = ()  # As stored. One for each page if they differ, and otherwise the first.
     extras: dict[str, Any] = field(default_factory=dict)  # ImageJ's labels and LUTs, or the keys of a shaped file.
     ome: OmeImage | None = None
@@ -32,7 +35,10 @@ class TiffLayout:
     def shape(self, header: Header) -> tuple[int, ...]:
         """The lengths of `axes` in an output."""
         counts = dict(zip("TCZ", header.counts, strict=True))
-        return tuple(counts.get(letter, 1) for letter in self.meaning)
+        return tuple(
+            self.lengths[place] if letter in counts and self.meaning.count(letter) > 1 else counts.get(letter, 1)
+            for place, letter in enumerate(self.meaning)
+        )
 
 
 def read_layout(file: Any, pages: Sequence[Any], *, labels: bool) -> TiffLayout:
@@ -51,7 +57,7 @@ def read_layout(file: Any, pages: Sequence[Any], *, labels: bool) -> TiffLayout:
         descriptions=tuple(descriptions),
         extras=extras,
         inverted=first.photometric == 0,
-        planar=first.axes == "SYX",
+        planar=first.axes == "SYX" and first.photometric != PHOTOMETRIC.RGB,
         colormap=first.colormap if labels or dialect in ("imagej", "ome") else None,
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -167,14 +168,15 @@ def _header(file: Any, pages: _Pages, format: str, *, several: bool, labels: boo
 
 def _positions(pages: _Pages, header: Header, layout: TiffLayout, how: Reading) -> list[tuple[Axes, Header]]:
     """The axes and the whole header of each image of a series. It has several if one of its axes is not T, C or Z."""
-    letters = named_axes(pages.axes, pages.shape, how.axes, how.unnamed)
+    own = re.sub("[^TCZ]", "Q", pages.axes)  # Only `--axes` can say that one of a series' axes is the stage position.
+    letters = named_axes(own, pages.shape, how.axes, how.unnamed)
     places, ome = Axes.each(letters, pages.shape), pages.ome
     named = pages.axes if how.axes is None else letters
     if ome is not None and any(
         old != new and n > 1 for old, new, n in zip(pages.axes, letters, pages.shape, strict=True)
     ):
         ome = ome._replace(renamed=True)
-    layout = replace(layout, axes=named, meaning=letters, ome=ome if len(places) == 1 else None)
+    layout = replace(layout, axes=named, meaning=letters, lengths=pages.shape, ome=ome if len(places) == 1 else None)
     header = replace(header, metadata=replace(header.metadata, native=layout))
     return [(each, replace(header, counts=each.counts, order=each.order)) for each in places]
 
