@@ -88,5 +88,5 @@ def test_the_notice_about_pages_is_given_once(tmp_path, caplog):
     first, *others = map(Image.fromarray, FRAMES)
     first.save(path := tmp_path / "pages.tif", save_all=True, append_images=others)
     with caplog.at_level(logging.WARNING):
-        assert all(congeal.compare(path, path).alignment.image.ndim == 2 for _ in range(2))
+        assert all(congeal.compare(path, path).alignment.image.shape == np.shape(FRAMES) for _ in range(2))
     assert caplog.text.count("Only the first") == 1

@@ -63,7 +63,8 @@ def test_no_page_is_dropped_without_a_word(model, tmp_path, suffix):
     note = "measured on the first time point" if suffix == ".tif" else "only the first of its 3 images"
     assert note in result.stdout and note in records_of(tmp_path / "out")[0]["note"]
     if suffix == ".tif":
-        assert Image.open(tmp_path / "out/images/a.tif").n_frames == 3
+        with Image.open(tmp_path / "out/images/a.tif") as written:
+            assert written.n_frames == 3
 
 
 def test_names_stay_text(model, tmp_path, open_report):
