@@ -120,6 +120,15 @@ def test_a_time_lapse_is_held_still_by_its_own_axes(viewer, lazy):
     assert viewer.layers["marks aligned"].data[0] == pytest.approx([5 + z, 2, 20 + y, 10 + x], abs=0.03)
 
 
+def test_smoothing_keeps_a_steady_pan(viewer):
+    movie = np.array([stain(0, (3 * time, 0)) for time in range(6)])
+    viewer.add_image(movie, name="movie")
+    widget = widget_of(viewer, "Hold a time-lapse still")
+    widget.smooth.value = 4
+    assert "Aligned 6 of 6 frames" in run(widget)
+    assert gap(viewer.layers["movie aligned"].data[5], movie[5]) < 0.02
+
+
 def test_the_viewer_stays_alive_during_a_job_and_cancel_stops_it(viewer):
     gate, reads = threading.Event(), []
 
