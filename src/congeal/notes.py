@@ -27,6 +27,7 @@ _TEXTS = {
     "no_pose": "the good parts share no exact pose, so it was inspected without alignment",
     "no_backbone": "it was judged on pixels and gradients, which suit only rigid parts in steady light",
     # About the input.
+    "in_pixels": "the images do not match at the pixel sizes that their files state, so those sizes were ignored",
     "first_time_point": "the motion was measured on the first time point, and every time point is moved by it",
     "first_image": "only the first of its {count} images was used",
     "frames_are": "the file has no time points, so its {axis} are the frames",
@@ -35,6 +36,9 @@ _TEXTS = {
     "left_blank": "the motion is unknown, so the frame was left blank",
     "interpolated": "the motion is unknown, so the frame was moved as its neighbours suggest",
     "guessed": "the match failed verification, and the output follows the best guess, which may be wrong",
+    "not_kept": "the output lacks these parts of the input: {parts}",
+    "location": "the GPS position and serial numbers were left out; --keep-location keeps them",
+    "streams_copied": "only the main video stream was moved, and the others were copied unmoved",
     "partner": "the transform is that of {file}, {why}",
     "output_kept": "its earlier output is kept",
     "input_gone": "the input is no longer among those given, and its earlier output is kept",
@@ -60,8 +64,8 @@ class OtherMotion:
     y: float
     angle: float
 
-    def scaled(self, factor: float) -> OtherMotion:
-        return OtherMotion(self.x * factor, self.y * factor, self.angle)
+    def scaled(self, x: float, y: float) -> OtherMotion:
+        return OtherMotion(self.x * x, self.y * y, self.angle)
 
     def __str__(self) -> str:
         x, y, angle = round(self.x), round(self.y), round(self.angle)

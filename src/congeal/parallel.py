@@ -17,6 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_WORKERS = 16  # Past this, threads mostly wait for each other and for the disk.
+_MOST_ON_WINDOWS = 61  # Processes. It can wait for no more at once.
 _PIXELS_AT_ONCE = 50_000_000  # Registering takes about 25 bytes a pixel.
 _LONGEST_TEMPORARY_FOLDER = 64  # Bytes. The fork server puts a socket in it, whose path may have 104 on macOS.
 _chosen: int | None = None
@@ -142,13 +143,17 @@ def process_pool(preload: str) -> Iterator[Executor]:
 
         context.set_forkserver_preload([preload])
         forkserver.ensure_running()
-    pool = ProcessPoolExecutor(worker_count(), context, _become_worker)
+    pool = ProcessPoolExecutor(_process_count(), context, _become_worker)
     try:
         yield pool
     except BrokenExecutor as error:
         raise RunError("a worker process died, perhaps for lack of memory; give the same command again") from error
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _process_count() -> int:
+    return min(worker_count(), _MOST_ON_WINDOWS) if sys.platform == "win32" else worker_count()
 
 
 def _become_worker() -> None:

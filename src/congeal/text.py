@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def printable(text: object) -> str:
-    """Escape control characters and undecodable bytes, which could forge a line or control a terminal."""
+    """Escape control characters and undecodable bytes, which could forge a line, control a terminal or break XML."""
     return "".join(ascii(char)[1:-1] if _is_control(char) else char for char in str(text))
 
 
@@ -23,4 +23,4 @@ def named(paths: Sequence[Path]) -> str:
 
 def _is_control(char: str) -> bool:
     overrides_direction = unicodedata.bidirectional(char) in ("LRO", "RLO", "LRE", "RLE", "LRI", "RLI", "FSI")
-    return overrides_direction or unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp")
+    return overrides_direction or char in "\ufffe\uffff" or unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp")

@@ -47,7 +47,7 @@ class Aligner:
         fast: bool = False,
         size: Size | int | None = None,
         interpolation: Interpolation = "cubic",
-        fill: Fill = 0,
+        fill: Fill = "auto",
         max_angle: float | None = None,
         min_score: float | None = None,
     ) -> Alignment:
@@ -58,7 +58,8 @@ class Aligner:
             fast: Estimate at low resolution only. The pose is still verified.
             size: The output's (width, height), or a square's side. By default that of the fit.
             interpolation: "nearest", "linear", "cubic" or "lanczos".
-            fill: What lies outside the input: a pixel value, "edge" or "mirror".
+            fill: What lies outside the input: a pixel value, "edge" or "mirror". "auto" is 0, or the lowest value of an
+                image that has negative values.
             max_angle: The largest rotation to accept, in degrees. It replaces the fit's limit.
             min_score: Reject the image if it scores less, from 0 to 1.
 
@@ -80,10 +81,14 @@ class Aligner:
         (verdict,) = model.verdicts([given.picture()])
         return Alignment(verdict, Rendering.of(given, model.size, resampling))
 
-    def module(self) -> AlignerModule:
+    def module(self, images: str | os.PathLike[str] | Iterable[Any] | None = None) -> AlignerModule:
         """Make a PyTorch module of the encoder and the warp, to put in front of a network.
 
         If the model has no encoder yet, this trains one, in about 20 seconds. `save` then keeps it.
+
+        Args:
+            images: Images to train a new encoder on, as `fit` takes them. By default it is trained on those of the
+                fit, or on their mean if the model came from a file, which holds no copies of them.
 
         Returns:
             A frozen, differentiable module that takes and gives float images (N, C, H, W). It rejects nothing.
@@ -99,7 +104,9 @@ class Aligner:
         from congeal.collection.learning import as_one_network
         from congeal.collection.module import AlignerModule
 
-        self._model = as_one_network(self._model, SILENT)
+        items = [] if images is None else indexable(images)
+        load = None if images is None else lambda index: picture_of(items[index])
+        self._model = as_one_network(self._model, SILENT, len(items), load)
         return AlignerModule(self._model)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -149,12 +149,13 @@ class Alignment:
         resampling = replace(own.resampling, interpolation=interpolation or own.resampling.interpolation)
         return replace(own, source=given, resampling=resampling).drawn(mapping)[0]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, keep_location: bool = False) -> None:
         """Write the aligned image with its file's metadata, as the command does. A slide is written tile by tile.
 
         Args:
             path: A name that ends in .tif, .ome.tif, .zarr, .png, .jpg or .webp. An existing file is replaced, once
-                the new one is complete.
+                the new one is complete. A warning in the log names whatever the format cannot keep.
+            keep_location: Also write the input's GPS position and serial numbers.
 
         Raises:
             AlignmentError: This result is not ok.
@@ -167,7 +168,7 @@ class Alignment:
             >>> io.imread("aligned.tif").shape
             (512, 512)
         """
-        self._rendering.save(self._mapping, Path(path))
+        self._rendering.save(self._mapping, Path(path), keep_location=keep_location)
 
     @property
     def _mapping(self) -> Mapping:

@@ -71,7 +71,7 @@ def find(
     max_angle: float | None = None,
     min_score: float | None = None,
     interpolation: Interpolation = "cubic",
-    fill: Fill = 0,
+    fill: Fill = "auto",
 ) -> list[Alignment]:
     """Find every copy of a part in a scene, at any angle, by shape-based matching (Steger, 2001).
 
@@ -85,7 +85,8 @@ def find(
         max_angle: The largest rotation of a copy, in degrees.
         min_score: Leave out the copies that score less, from 0 to 1.
         interpolation: "nearest", "linear", "cubic" or "lanczos".
-        fill: What lies outside the scene: a pixel value, "edge" or "mirror".
+        fill: What lies outside the scene: a pixel value, "edge" or "mirror". "auto" is 0, or the lowest value of an
+            image that has negative values.
 
     Returns:
         One result for each copy, best first, and none for a scene without one. Its `transform` takes the scene to the

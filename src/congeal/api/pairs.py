@@ -27,7 +27,7 @@ def register(
     moving_mask: Any = None,
     canvas: Canvas = "reference",
     interpolation: Interpolation = "cubic",
-    fill: Fill = 0,
+    fill: Fill = "auto",
     max_shift: float | None = None,
     max_angle: float | None = None,
     min_score: float | None = None,
@@ -52,7 +52,8 @@ def register(
         moving_mask: An image that is white where `moving` is to be ignored.
         canvas: The output's extent: the "reference"'s, the "common" area of both images, or their "union".
         interpolation: "nearest", "linear", "cubic" or "lanczos".
-        fill: What lies outside the input: a pixel value, "edge" or "mirror".
+        fill: What lies outside the input: a pixel value, "edge" or "mirror". "auto" is 0, or the lowest value of an
+            image that has negative values.
         max_shift: The largest shift of the image's centre, in pixels. 0 takes the pair as already aligned.
         max_angle: The largest rotation, in degrees. Answers beyond either limit do not make a pair ambiguous.
         min_score: Reject a match that scores less, from 0 to 1.
@@ -85,5 +86,7 @@ def register(
     result, header = pipeline.register(*subjects, settings, listener), fixed.image.header
     framing = frame(canvas, header.size, [(result.verdict, result.input_size)], tiled=header.is_slide)
     depth = None if result.depths is None else result.depths[1]
-    rendering = Rendering(given, result.input_size, framing.size, resampling, depth, series=series)
+    rendering = Rendering(
+        given, result.input_size, framing.size, resampling, depth, series=series, placement=framing.placement(header)
+    )
     return Alignment(result.placed(framing).verdict, rendering)

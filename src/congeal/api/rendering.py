@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,16 @@ from congeal.api.arguments import Opener
 from congeal.errors import InputError
 from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.mapping import Mapping
-from congeal.geometry.warp import is_within_limits
+from congeal.geometry.warp import MAX_PIXELS
 from congeal.image.lazy import Box
 from congeal.image.moved import Moved, Moves, Resampling
+from congeal.image.placement import Placement
 from congeal.io.arrays import Given
-from congeal.io.atomic import replacing
+from congeal.io.atomic import replacing, write_whole
 from congeal.io.formats.table import OME_TIFF, Writing, format_named
+from congeal.io.sidecars import sidecars_for
 from congeal.io.writing import FormatChoice, output_format, write_images
+from congeal.progress import log
 
 _CHOICES: dict[str, FormatChoice] = {"TIFF": "tiff", "OME-Zarr": "zarr", "PNG": "png", "JPEG": "jpeg", "WEBP": "webp"}
 
@@ -32,6 +36,7 @@ class Rendering:
     depth: int | None = None  # The output's planes, if they need not be the input's.
     kept: bool = True  # Whether the result keeps its image once it is drawn.
     series: int | None = None  # The stage position that was chosen, which further files are read at too.
+    placement: Placement | None = None  # Of the canvas.
 
     @classmethod
     def of(cls, given: Given, size: Size, resampling: Resampling | None = None) -> Rendering:
@@ -39,7 +44,7 @@ class Rendering:
 
     def drawn(self, mapping: Mapping) -> tuple[Any, Mask]:
         """The moved image, and where all of its planes show the input."""
-        if not is_within_limits(self.size):
+        if math.prod(self.size) > MAX_PIXELS:
             raise InputError("the aligned image is too large to be held in memory; write it to a file with save()")
         given, moved = self._moved(mapping)
         header, whole = moved.header, Box(0, 0, *self.size)
@@ -51,17 +56,22 @@ class Rendering:
                 valid &= shown
         return given.restored(array), valid
 
-    def save(self, mapping: Mapping, path: Path) -> None:
+    def save(self, mapping: Mapping, path: Path, *, keep_location: bool) -> None:
         if (named := format_named(path.name)) is None or named.name not in _CHOICES:
             raise InputError(f"name the file with .tif, .ome.tif, .zarr, .png, .jpg or .webp, and not {path.name}")
         if path.is_dir():
             raise InputError(f"{path} is an existing folder; remove it, or choose another name")
         _, moved = self._moved(mapping)
         format = OME_TIFF if ".ome.tif" in path.name.lower() else output_format([moved.header], _CHOICES[named.name])
+        how = Writing(labels=self.resampling.interpolation == "nearest", keep_location=keep_location)
         with replacing(path) as partial:
-            write_images(partial, [moved], format, Writing(labels=self.resampling.interpolation == "nearest"))
+            notes = write_images(partial, [moved], format, how)
+        for name, content in sidecars_for(path.name, moved.header.metadata, format, how).items():
+            write_whole(path.with_name(name), content)
+        for note in notes:
+            log.warning("For %s, %s.", path.name, note)
 
     def _moved(self, mapping: Mapping) -> tuple[Given, Moved]:
         given = self.source if isinstance(self.source, Given) else self.source()
         depth = self.depth if given.image.header.counts.z > 1 else None
-        return given, Moved(given.image, Moves([mapping], self.size, depth), self.resampling)
+        return given, Moved(given.image, Moves([mapping], self.size, depth, placement=self.placement), self.resampling)

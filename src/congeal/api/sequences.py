@@ -44,7 +44,7 @@ def stabilize(
     mask: Any = None,
     canvas: Canvas = "reference",
     interpolation: Interpolation = "cubic",
-    fill: Fill = 0,
+    fill: Fill = "auto",
     reference: Any = None,
     max_shift: float | None = None,
     max_angle: float | None = None,
@@ -74,7 +74,8 @@ def stabilize(
         mask: An image that is white where every frame is to be ignored.
         canvas: The output's extent: the "reference"'s, the "common" area of all frames, or their "union".
         interpolation: "nearest", "linear", "cubic" or "lanczos".
-        fill: What lies outside the input: a pixel value, "edge" or "mirror".
+        fill: What lies outside the input: a pixel value, "edge" or "mirror". "auto" is 0, or the lowest value of an
+            image that has negative values.
         reference: An image to register to in place of a frame, such as another day's mean.
         max_shift: The largest shift between a frame and the reference, in pixels.
         max_angle: The largest rotation, in degrees.
@@ -115,7 +116,7 @@ def stabilize(
     else:
         items: Any = frames
         if is_path(frames):
-            items = [each.path for each in list_images(Path(frames), microscopy=True)]
+            items = [each.path for each in list_images(Path(frames), microscopy="alone")]
         axes = array_axes(axes, after="T")
         openers = frame_openers(items, axes, Reading.guessing("Z", axes, strict=z_drift))
         timeline = Timeline(len(openers), lambda index: openers[index]().image)
@@ -127,8 +128,9 @@ def stabilize(
     ignored = ignored if moving_mask is None else mask_of(moving_mask)
     found = pipeline.stabilize(timeline, settings, channels[1], ignored, subject, listener)
     kept = not (one_file or is_chunked(frames))
+    rendering = partial(Rendering, size=found.framing.size, resampling=resampling, kept=kept, placement=found.placement)
     return [
-        Alignment(result.verdict, Rendering(opener, result.input_size, found.framing.size, resampling, kept=kept))
+        Alignment(result.verdict, rendering(opener, result.input_size))
         for opener, result in zip(openers, found.results, strict=True)
     ]
 

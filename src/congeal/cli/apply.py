@@ -26,9 +26,10 @@ from congeal.text import counted
 @options.axes
 @options.microscopy_format
 @click.option("--interpolation", type=options.FILTERS, help="[default: the run's]")
-@click.option("--fill", metavar="VALUE", help="A value, edge or mirror.  [default: the run's]")
+@click.option("--fill", metavar="VALUE", help="A value, auto, edge or mirror.  [default: the run's]")
 @options.valid_masks
 @options.strip_metadata
+@options.keep_location
 @options.running
 def apply(
     run: Path,
@@ -45,6 +46,7 @@ def apply(
     fill: str | None,
     valid_masks: bool,
     strip_metadata: bool,
+    keep_location: bool,
     **running: Any,
 ) -> None:
     """Reuse a run's transforms on other channels, masks or points.
@@ -73,13 +75,15 @@ def apply(
 
         fill_value = None if fill is None else options.parse_fill(fill)
         chosen = options.given(format=format, interpolation=interpolation, fill=fill_value, valid_masks=valid_masks)
-        chosen["strip_metadata"] = strip_metadata
+        chosen |= {"strip_metadata": strip_metadata, "keep_location": keep_location}
         run_options = options.run_options(out, progress, running)
         if marked is None:
             how = ApplySettings(inverse, labels, displacements, by_order, checked_axes(axes))
             summary = apply_to_images(run, path, chosen, how, run_options)
         else:
-            summary = carry_mask(run, path, marked, run_options, strip_metadata=strip_metadata)
+            summary = carry_mask(
+                run, path, marked, run_options, strip_metadata=strip_metadata, keep_location=keep_location
+            )
     conclude(summary, out)
 
 

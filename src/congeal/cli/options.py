@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
 from congeal.errors import InputError
 
 if TYPE_CHECKING:
+    from congeal.geometry.warp import Fill
     from congeal.progress import Progress
     from congeal.runs.fit import FitOptions
     from congeal.runs.output import OutputSettings
@@ -102,15 +103,20 @@ microscopy_format = click.option(
 )
 axes = click.option("--axes", metavar="ORDER", help="The axes, such as TZYX, if a TIFF or Zarr does not name them.")
 valid_masks = flag("--valid-masks", "Also write where each output shows its input.")
-strip_metadata = flag("--strip-metadata", "Leave out EXIF and descriptions, which may hold places and names.")
+strip_metadata = flag("--strip-metadata", "Leave out EXIF and descriptions, which may hold names.")
+keep_location = flag("--keep-location", "Keep GPS positions and serial numbers in the outputs.")
 transforms_only = flag("--transforms-only", "Write the records and no images.")
 drawing = together(
     click.option("--interpolation", type=FILTERS, default="cubic", help="How pixels are resampled."),
     click.option(
-        "--fill", default="0", metavar="VALUE", help="What lies outside the input: a pixel value, edge or mirror."
+        "--fill",
+        default="auto",
+        metavar="VALUE",
+        help="What lies outside the input: a pixel value, edge or mirror.  [default: no-data, or the darkest]",
     ),
     valid_masks,
     strip_metadata,
+    keep_location,
 )
 writing = together(format, drawing)
 
@@ -144,7 +150,7 @@ def output_settings(chosen: dict[str, Any]) -> OutputSettings:
 
     from congeal.runs.output import OutputSettings
 
-    names = "format", "interpolation", "valid_masks", "strip_metadata"
+    names = "format", "interpolation", "valid_masks", "strip_metadata", "keep_location"
     return OutputSettings(**{name: chosen[name] for name in names}, fill=parse_fill(chosen["fill"]))
 
 
@@ -173,13 +179,13 @@ def parse_channels(text: str | None, inputs: int) -> tuple[int | str | None, ...
     return tuple(int(each) if re.fullmatch(r"[-+]?[0-9]{1,9}", each) else each for each in choices)
 
 
-def parse_fill(text: str) -> float | Literal["edge", "mirror"]:
-    if text in ("edge", "mirror"):
-        return "edge" if text == "edge" else "mirror"
+def parse_fill(text: str) -> Fill:
+    if text in ("auto", "edge", "mirror"):
+        return cast("Fill", text)
     try:
         return float(text)
     except ValueError:
-        raise InputError(f"--fill must be a number, edge or mirror, not {text!r}") from None
+        raise InputError(f"--fill must be a number, auto, edge or mirror, not {text!r}") from None
 
 
 def given(**options: object) -> dict[str, Any]:

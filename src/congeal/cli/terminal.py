@@ -26,9 +26,9 @@ class _Lines(Progress):
     """Progress for a log file: a line for each task, and one now and then while it lasts."""
 
     def begin(self, task: str, total: int) -> None:
-        self._task, self._total, self._done = task, total, 0
+        self._task, self._total, self._done = printable(task), total, 0
         self._begun = self._shown = time.monotonic()
-        print(task, file=sys.stderr)
+        print(self._task, file=sys.stderr)
 
     def advance(self, steps: int = 1) -> None:
         self._done += steps

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -17,7 +18,6 @@ from congeal.collection.model import MIRROR_COST, CommonPose, Model
 from congeal.errors import InputError
 from congeal.geometry.units import pixels_from_units
 from congeal.image.picture import Picture
-from congeal.nn.devices import choose_device
 from congeal.nn.sampling import affine, invert, sample, sample_on_background, similarity
 
 
@@ -26,6 +26,7 @@ class AlignerModule(nn.Module):
 
     It is frozen, stays in evaluation mode, and rejects nothing. The canvas is fitted within the output,
     and what lies outside an input is filled with the typical value of that input's border.
+    Like any module, it starts on the CPU and follows `to`. Its own weights stay in float32 or wider.
     """
 
     def __init__(self, model: Model) -> None:
@@ -37,6 +38,15 @@ class AlignerModule(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, since batch statistics would make one image's pose depend on the others."""
         return super().train(False)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Follow a move to any device, but not to half precision, which would move an image by pixels."""
+
+        def exact(tensor: Tensor) -> Tensor:
+            converted = fn(tensor)
+            return tensor.to(converted.device) if converted.dtype in (torch.float16, torch.bfloat16) else converted
+
+        return super()._apply(exact, recurse)
 
     def forward(self, images: Tensor) -> Tensor:
         # The blur of bilinear sampling costs a classifier about half a point of accuracy.
@@ -117,7 +127,7 @@ class PoseFinder(nn.Module):
         self.register_buffer("luma", torch.tensor(LUMA)[:, None, None])
         blurs = [gaussian(self.side, np.arange(self.side), sigma) for sigma in (self.side / 2, 12, 4, 1.5)]
         self.register_buffer("blurs", torch.tensor(np.array(blurs)), persistent=False)
-        self.to(choose_device(model.device))
+        self.cpu()
 
     def forward(self, images: Tensor, zoom: Tensor | None = None, *, checked: bool) -> tuple[Tensor, Tensor, Tensor]:
         """Estimate the poses. Rigid ones have the given `zoom`, by default 1. Unless `checked`, all may pass."""

@@ -106,9 +106,8 @@ class MethodSelection:
         except UnavailableError as error:
             if choice == "dinov2":
                 raise
-            weak = "Gradients match these images only weakly, so check the result. DINOv2 may do better, but %s."
-            log.warning(weak, error)
-            return self._with_templates(first), None
+            weaker = "Gradients match these images only weakly. To use them anyway, give --features gradients"
+            raise UnavailableError(f"{error}. {weaker}") from error
         tried = [attempts for attempts in (second, first) if attempts]
         # DINOv2 wins a near tie, because weak matches of gradients are more often wrong.
         tried.sort(key=lambda attempts: -_merit(attempts) * (0.9 if attempts is first else 1))

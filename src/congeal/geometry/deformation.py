@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 from congeal.blas import one_blas_thread
 from congeal.geometry.arrays import Matrix, Pixels, Size, unwrap
 from congeal.geometry.mapping import Grid, Mapping
+from congeal.geometry.resampling import resample
 from congeal.geometry.spline_map import SplineMap
 from congeal.geometry.transform import ImageT, Transform
-from congeal.geometry.warp import Fill, Interpolation, warp
+from congeal.geometry.warp import Fill, Interpolation
 
 _SAMPLES_A_SPAN = 8  # Between these, a cubic follows any spline to a small fraction of a pixel.
 
@@ -117,14 +118,15 @@ class Deformation:
                 moves = self._interpolated(across, down)
         return displaced_grid(self._motion.inverse().matrix, across, down, moves)
 
-    def warp(self, image: ImageT, size: Size, *, interpolation: Interpolation = "cubic", fill: Fill = 0) -> ImageT:
+    def warp(self, image: ImageT, size: Size, *, interpolation: Interpolation = "cubic", fill: Fill = "auto") -> ImageT:
         """Move an image onto a new canvas. It is resampled once, in strips.
 
         Args:
             image: A NumPy array, PIL image or tensor.
             size: The canvas's (width, height).
             interpolation: "linear", "cubic", "lanczos", or "nearest" for label masks.
-            fill: What lies outside the input: a pixel value, "edge" or "mirror".
+            fill: What lies outside the input: a pixel value, "edge" or "mirror". "auto" is 0, or the lowest value of an
+                image that has negative values.
 
         Returns:
             An image of the same kind and data type.
@@ -139,7 +141,7 @@ class Deformation:
             (512, 512)
         """
         held = unwrap(image)
-        moved, _ = warp(held.pixels, self, size, interpolation, fill, alpha=held.alpha)
+        moved, _ = resample(held.pixels, self, size, interpolation, fill, alpha=held.alpha)
         return held.rewrap(moved)
 
     @property

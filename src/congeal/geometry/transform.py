@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from congeal.errors import InputError
 from congeal.geometry.arrays import Matrix, Size, unwrap
 from congeal.geometry.mapping import Grid, Mapping
-from congeal.geometry.warp import Fill, Interpolation, warp
+from congeal.geometry.resampling import resample
+from congeal.geometry.warp import Fill, Interpolation
 
 ImageT = TypeVar("ImageT")
 
@@ -122,8 +123,7 @@ class Transform:
             >>> congeal.Transform.resizing((100, 100), (200, 200)).apply([0, 0])
             array([0.5, 0.5])
         """
-        x, y = np.divide(target, source)
-        return cls([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2]])
+        return stretching(*np.divide(target, source))
 
     @property
     def matrix(self) -> NDArray[np.float64]:
@@ -218,14 +218,15 @@ class Transform:
             y /= depth
         return x, y
 
-    def warp(self, image: ImageT, size: Size, *, interpolation: Interpolation = "cubic", fill: Fill = 0) -> ImageT:
+    def warp(self, image: ImageT, size: Size, *, interpolation: Interpolation = "cubic", fill: Fill = "auto") -> ImageT:
         """Move an image onto a new canvas. Shrinking is antialiased.
 
         Args:
             image: A NumPy array, PIL image or tensor.
             size: The canvas's (width, height).
             interpolation: "linear", "cubic", "lanczos", or "nearest" for label masks.
-            fill: What lies outside the input: a pixel value, "edge" or "mirror".
+            fill: What lies outside the input: a pixel value, "edge" or "mirror". "auto" is 0, or the lowest value of an
+                image that has negative values.
 
         Returns:
             An image of the same kind and data type.
@@ -238,7 +239,7 @@ class Transform:
             array([[0, 1, 2, 3]], dtype=uint8)
         """
         held = unwrap(image)
-        moved, _ = warp(held.pixels, self, size, interpolation, fill, alpha=held.alpha)
+        moved, _ = resample(held.pixels, self, size, interpolation, fill, alpha=held.alpha)
         return held.rewrap(moved)
 
     def _linear(self) -> tuple[tuple[float, float], tuple[float, float]]:
@@ -275,6 +276,11 @@ class Transform:
 def global_part(mapping: Mapping) -> Transform:
     """A mapping's matrix, without whatever else it does."""
     return mapping if isinstance(mapping, Transform) else Transform(mapping.matrix)
+
+
+def stretching(x: float, y: float) -> Transform:
+    """A stretch by those factors, which leaves the top and left edges of an image in place."""
+    return Transform([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2]])
 
 
 def centre(size: Size) -> NDArray[np.float64]:

@@ -13,11 +13,11 @@ from congeal.geometry.interpolation import EDGE_ONLY, interpolate
 from congeal.geometry.mapping import Mapping
 
 Interpolation = Literal["nearest", "linear", "cubic", "lanczos"]
-Fill = float | Literal["edge", "mirror"]
+Fill = float | Literal["auto", "edge", "mirror"]
 
 MAX_PIXELS = 300_000_000
 MAX_SIDE = 32_000  # OpenCV addresses pixels with 16-bit integers.
-_TILED_LIMITS = 100_000_000_000, 1_000_000  # Pixels, and along a side: a whole glass slide at 0.15 µm.
+_TILED_PIXELS, _LONGEST_SIDE = 100_000_000_000, 1_000_000  # A whole glass slide at 0.15 µm.
 _OPENCV_BYTES = 2**31 - 2**20  # Some of its warps address bytes with 32-bit integers, and crash past that.
 
 # Shrinking by less than this aliases too little to be worth the blur that would prevent it.
@@ -33,9 +33,14 @@ def is_within_limits(size: Size) -> bool:
     return size[0] * size[1] <= MAX_PIXELS and max(size) <= MAX_SIDE
 
 
-def check_size(size: Size, *, tiled: bool = False) -> None:
-    """Refuse an image or a canvas that is empty or past the limits. Those are wider for one that is `tiled`."""
-    (width, height), (pixels, side) = size, _TILED_LIMITS if tiled else (MAX_PIXELS, MAX_SIDE)
+def check_size(size: Size, *, tiled: bool = False, strip: bool = False) -> None:
+    """Refuse an image or a canvas that is empty or past the limits.
+
+    One that is read and resampled `tiled` may be larger. A `strip` is resampled in tiles but held whole, and may be
+    longer.
+    """
+    (width, height), pixels = size, _TILED_PIXELS if tiled else MAX_PIXELS
+    side = _LONGEST_SIDE if tiled or strip else MAX_SIDE
     if min(size) < 1:
         raise ImageError(f"a size of {width}x{height} holds no pixels")
     if width * height > pixels or max(size) > side:
@@ -57,8 +62,8 @@ def as_size(size: Size | int | None) -> Size | None:
 def check_resampling(interpolation: Interpolation, fill: Fill) -> None:
     """Refuse an unknown filter or fill."""
     require_choice("interpolation", interpolation, get_args(Interpolation))
-    if isinstance(fill, str) and fill not in ("edge", "mirror"):
-        raise InputError(f"fill must be a number, edge or mirror, not {fill!r}")
+    if isinstance(fill, str) and fill not in ("auto", "edge", "mirror"):
+        raise InputError(f"fill must be a number, auto, edge or mirror, not {fill!r}")
 
 
 def warp(
@@ -92,14 +97,7 @@ def warp(
         without_overshoot(moved, pixels)
     # Filling afterwards, not through the filter, keeps the fill from bleeding into the image's edge.
     valid = coverage((pixels.shape[1], pixels.shape[0]), output_from_input, size)
-    if not isinstance(fill, str):
-        value = cast(np.full(pixels.shape[2], fill, np.float64), pixels.dtype)
-        if alpha:
-            value[-1] = 0
-        # As one element a pixel, which is several times as fast as a mask broadcast over channels.
-        whole = f"u{value.nbytes}" if value.nbytes in (1, 2, 4, 8) else f"V{value.nbytes}"
-        moved = np.ascontiguousarray(moved)
-        np.copyto(moved.view(whole)[..., 0], value.view(whole)[0], where=~valid)
+    moved = fill_outside(moved, valid, fill, alpha=alpha)
     if alpha:
         valid &= moved[..., -1] > 0
     if moved.dtype.kind == "f":
@@ -107,10 +105,29 @@ def warp(
     return moved, valid
 
 
+def fill_outside(moved: Pixels, inside: Mask, fill: Fill, *, alpha: bool = False) -> Pixels:
+    """Set what is not `inside` to the fill, if that is a number. `moved` may be changed."""
+    if isinstance(fill, str):
+        return moved
+    value = cast(np.full(moved.shape[2], fill, np.float64), moved.dtype)
+    if alpha:
+        value[-1] = 0
+    # As one element a pixel, which is several times as fast as a mask broadcast over channels.
+    whole = f"u{value.nbytes}" if value.nbytes in (1, 2, 4, 8) else f"V{value.nbytes}"
+    moved = np.ascontiguousarray(moved)
+    np.copyto(moved.view(whole)[..., 0], value.view(whole)[0], where=~inside)
+    return moved
+
+
+def highest_value(pixels: Pixels) -> int:
+    """The highest value of the bit depth that whole numbers use, such as 4095 for 12 bits in a 16-bit type."""
+    return min(2 ** max(int(pixels.max()), 255).bit_length() - 1, np.iinfo(pixels.dtype).max)
+
+
 def without_overshoot(moved: Pixels, pixels: Pixels) -> None:
     """Clip a sharp filter's overshoot in place, so that 12-bit `pixels` in a 16-bit type stay 12-bit."""
     if pixels.dtype.kind in "iu" and pixels.itemsize > 1:
-        np.minimum(moved, 2 ** int(max(pixels.max(), 255)).bit_length() - 1, out=moved)
+        np.minimum(moved, highest_value(pixels), out=moved)
 
 
 def coverage(input_size: Size, output_from_input: Mapping, size: Size) -> Mask:

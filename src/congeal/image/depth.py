@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from congeal.geometry.counts import as_counts, is_sparse
 from congeal.geometry.interpolation import cubic_weights
-from congeal.geometry.warp import Fill, Interpolation, cast, without_overshoot
+from congeal.geometry.warp import Fill, Interpolation, cast, highest_value, without_overshoot
 from congeal.image.picture import Picture
 
 
@@ -19,7 +20,7 @@ def is_inside(z: float, depth: int) -> bool:
 def plane_at(
     plane: Callable[[int], Picture], depth: int, z: float, interpolation: Interpolation, fill: Fill
 ) -> Picture:
-    """A stack's picture at a fractional plane."""
+    """A stack's picture at a fractional plane. Next to a hole in the data, the nearest plane is taken as it is."""
     if not (is_inside(z, depth) or isinstance(fill, str)):
         return plane(0).blank(fill)
     below, weights = math.floor(z), {math.floor(z + 0.5): 1.0}
@@ -29,12 +30,16 @@ def plane_at(
         weights = dict(enumerate(cubic_weights(z - below).tolist(), below - 1))
     numbers = (min(each % (2 * depth), (-1 - each) % (2 * depth)) if fill == "mirror" else each for each in weights)
     pictures = [plane(min(max(number, 0), depth - 1)) for number in numbers]
+    nearest = pictures[list(weights).index(math.floor(z + 0.5))]
     if len(pictures) == 1:
-        return pictures[0]
+        return nearest
     stack = np.array([each.pixels for each in pictures])
-    kind = np.result_type(stack, np.float32)
-    blended = cast(np.einsum("z,zyxc->yxc", np.array(list(weights.values()), kind), stack), stack.dtype)
-    without_overshoot(blended, stack)
-    if (nodata := pictures[0].metadata.nodata) is not None:
-        blended[(stack == nodata).all(axis=3).any(axis=0)] = cast(np.array([nodata]), stack.dtype)[0]
-    return replace(pictures[0], pixels=blended)
+    blended = np.einsum("z,zyxc->yxc", np.array(list(weights.values()), np.result_type(stack, np.float32)), stack)
+    if is_sparse(nearest.pixels):
+        blended = as_counts(blended, stack.dtype, highest_value(stack))
+    without_overshoot(blended := cast(blended, stack.dtype), stack)
+    nearest.nodata.avoid(blended, np.array(True))
+    for holes in (nearest.nodata.holes(each, alpha=nearest.alpha) for each in stack):
+        if holes is not None:
+            np.copyto(blended, nearest.pixels, where=holes)
+    return replace(nearest, pixels=blended)

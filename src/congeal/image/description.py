@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple
 
 from congeal.errors import ChannelError
@@ -17,6 +18,14 @@ RGB_NAMES = ("red", "green", "blue")
 class Channel(NamedTuple):
     name: str = ""
     colour: tuple[int, int, int] | None = None  # In which a viewer shows it.
+    excitation: float | None = None  # Wavelengths, in nanometres.
+    emission: float | None = None
+
+
+class Objective(NamedTuple):
+    name: str = ""
+    magnification: float | None = None
+    aperture: float | None = None
 
 
 class Calibration(NamedTuple):
@@ -33,6 +42,10 @@ class Description:
     name: str = ""
     channels: tuple[Channel, ...] = ()  # Empty if the file lists none.
     calibration: Calibration = field(default_factory=Calibration)
+    times: tuple[float, ...] = ()  # Of each time point in seconds, if they were measured.
+    bits: int | None = None  # That the camera uses of each value.
+    acquired: datetime | None = None
+    objective: Objective | None = None
 
     def listed(self, count: int) -> tuple[Channel, ...]:
         """The channels of an image that has `count` of them."""

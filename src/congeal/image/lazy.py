@@ -22,6 +22,8 @@ from congeal.parallel import in_parallel
 
 TIME, CHANNEL, Z = range(3)  # The places of the axes in an `Index`.
 MAX_VALUES = 4 * MAX_PIXELS  # Of all the channels and planes that are held in memory at once.
+MAX_TIME_POINTS = 1_000_000  # Nine hours of video. A sequence keeps a record in memory for each.
+MAX_POSITIONS, MAX_PLANES = 100_000, 5_000_000
 LARGE_PIXELS = 2**24  # A larger plane of a pyramid is read and written in tiles.
 _BLOCK = 2048  # Pixels along the pieces in which a region is read to be reduced.
 
@@ -123,6 +125,18 @@ class Header:
         """Whether there is more than one channel or colour to choose from."""
         return self.counts.channel * (self.samples - self.alpha) > 1
 
+    @property
+    def pixel_shape(self) -> tuple[float, float]:
+        """A pixel's width and height. They are in micrometres if the image is calibrated, and else in any unit."""
+        (x, y, *_), metadata = self.description.calibration, self.metadata
+        if x and y:
+            return x, y
+        if metadata.placement is not None:
+            width, height = np.hypot(*metadata.placement.matrix[:2, :2]).tolist()
+            return width, height
+        resolution = metadata.current_resolution()
+        return (1.0, metadata.aspect or 1.0) if resolution is None else (1 / resolution.x, 1 / resolution.y)
+
     def unused(self) -> list[Note]:
         """Notes on the parts of the file that a single registration ignores: later time points and further images."""
         notes = [Note("first_time_point")] * (self.counts.time > 1)
@@ -133,6 +147,13 @@ class Header:
         places = [self.order.index(letter) for letter in "TCZ"]
         for stored in product(*(range(self.counts["TCZ".index(letter)]) for letter in self.order)):
             yield Index(*(stored[place] for place in places))
+
+
+class Companion(NamedTuple):
+    """A raster that belongs to an image, such as its labels or a video's chroma. Its resolution may be lower."""
+
+    image: Image
+    shares_fill: bool = False  # Otherwise what lies outside it is 0, whatever value the user chose.
 
 
 class Image(ABC):
@@ -148,8 +169,16 @@ class Image(ABC):
     @property
     def times(self) -> Matrix | None:
         """Each time point's time in seconds, if the file tells."""
-        interval = self.header.description.calibration.interval
-        return None if interval is None else interval * np.arange(self.header.counts.time, dtype=np.float64)
+        description, count = self.header.description, self.header.counts.time
+        if len(description.times) == count:
+            return np.array(description.times)
+        interval = description.calibration.interval
+        return None if interval is None else interval * np.arange(count, dtype=np.float64)
+
+    @property
+    def companions(self) -> dict[str, Companion]:
+        """Other rasters of the file that cover the same field, and are moved along with this one."""
+        return {}
 
     def plane(self, index: Index, box: Box | None = None, step: int = 1) -> Picture:
         """One plane or a box of it, from the image reduced `step` times by averaging. Raises ImageError."""
@@ -186,8 +215,9 @@ class Image(ABC):
 
     def _reduced(self, index: Index, box: Box, step: int) -> Pixels:
         sizes = self.header.sizes
-        level = max(number for number, size in enumerate(sizes) if _factor(sizes[0], size) <= step * 1.01)
-        ratio = step / _factor(sizes[0], sizes[level])
+        factors = [reduction_factor(max(sizes[0]), max(size)) for size in sizes]
+        level = max(number for number, factor in enumerate(factors) if factor <= step * 1.01)
+        ratio = step / factors[level]
 
         def reduced(part: Box) -> Pixels:
             pixels = self.read(index, Box(*(round(edge * ratio) for edge in part)).within(sizes[level]), level)
@@ -210,6 +240,17 @@ def check_values(count: int) -> None:
         raise ImageError(f"its channels and planes hold {count:,} values, past the limit of {limit}", "too_large")
 
 
+def check_counts(counts: Index, positions: int = 1) -> None:
+    """Refuse a file that claims more time points or planes than the limits."""
+    for count, limit, name in (
+        (counts.time, MAX_TIME_POINTS, "time points"),
+        (positions, MAX_POSITIONS, "stage positions"),
+        (positions * math.prod(counts), MAX_PLANES, "planes"),
+    ):
+        if count > limit:
+            raise ImageError(f"it has {count:,} {name}, past the limit of {limit:,}; split it", "too_large")
+
+
 def reduced_size(size: Size, step: int) -> Size:
     return max(size[0] // step, 1), max(size[1] // step, 1)
 
@@ -219,7 +260,7 @@ def step_for(size: Size, pixels: int, side: int) -> int:
     return 2 ** max(math.ceil(math.log2(max(math.sqrt(math.prod(size) / pixels), max(size) / side))), 0)
 
 
-def _factor(full: Size, level: Size) -> float:
-    """A level's reduction factor. It is rounded if the level's size is within a pixel of a whole factor's."""
-    ratio = max(full) / max(level)
-    return round(ratio) if abs(max(full) / max(round(ratio), 1) - max(level)) <= 1 else ratio
+def reduction_factor(full: int, reduced: int) -> float:
+    """The ratio of two lengths. It is rounded if the reduced one is within a pixel of a whole factor's."""
+    ratio = full / reduced
+    return round(ratio) if ratio >= 1 and abs(full / round(ratio) - reduced) <= 1 else ratio

@@ -5,23 +5,40 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from congeal.errors import ImageError
-from congeal.geometry.arrays import Mask, Matrix, Pixels, Size
+from congeal.geometry.arrays import Mask, Pixels, Size
+from congeal.geometry.counts import is_sparse
 from congeal.geometry.mapping import Mapping, as_shift
-from congeal.geometry.transform import Transform, global_part
+from congeal.geometry.resampling import lowest_fill, resample
+from congeal.geometry.transform import Transform, global_part, stretching
 from congeal.geometry.volume import planar_part, z_part
-from congeal.geometry.warp import Fill, Interpolation, check_resampling, needed_area
+from congeal.geometry.warp import MAX_SIDE, Fill, Interpolation, check_resampling, needed_area
 from congeal.image.depth import is_inside, plane_at
-from congeal.image.lazy import TIME, Box, Header, Image, Index, Z, reduced_size
+from congeal.image.lazy import (
+    LARGE_PIXELS,
+    TIME,
+    Box,
+    Companion,
+    Header,
+    Image,
+    Index,
+    Z,
+    reduced_size,
+    reduction_factor,
+    step_for,
+)
 from congeal.image.metadata import Metadata
 from congeal.image.picture import Picture
+from congeal.image.placement import Placement
 
 _KEPT_PLANES = 16  # A plane that moves along Z is blended from four, which its neighbours need too.
+_PIECE = 4096  # Pixels along the pieces in which a large box of a slide is resampled.
+_SAMPLE_SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -29,7 +46,7 @@ class Resampling:
     """The filter, and what lies outside the input."""
 
     interpolation: Interpolation = "cubic"
-    fill: Fill = 0.0
+    fill: Fill = "auto"
 
     def __post_init__(self) -> None:
         check_resampling(self.interpolation, self.fill)
@@ -42,6 +59,7 @@ class Moves(NamedTuple):
     size: Size
     depth: int | None = None  # The canvas's Z planes, if it has not as many as the image.
     axis: int = TIME  # Along which the frames lie.
+    placement: Placement | None = None  # The canvas's own, if the reference has one.
 
 
 class Moved(Image):
@@ -54,20 +72,47 @@ class Moved(Image):
         self._plane: Callable[[Index, Box, int], Picture] = source.plane
         if self.along_z:
             self._plane = lru_cache(_KEPT_PLANES)(source.plane)
+        lost = source.companions.keys() - self.companions.keys()
+        self.header = replace(self.header, metadata=self.header.metadata.holding("label images", present=lost))
+        self._sample = cache(partial(_sample_of, source))
 
-    @property
-    def times(self) -> Matrix | None:
-        return self._source.times
+    @cached_property
+    def companions(self) -> dict[str, Companion]:
+        """Those of the source that have a plane for each of its moves. Each keeps its share of the resolution."""
+        own, moves, followers = self._source.header, self.moves, {}
+        for name, each in self._source.companions.items():
+            header = each.image.header
+            frames_differ = len(moves.mappings) > 1 and header.counts[moves.axis] != own.counts[moves.axis]
+            if frames_differ or (self.along_z and header.counts.z not in (1, own.counts.z)):
+                continue
+            steps = [reduction_factor(*lengths) for lengths in zip(own.size, header.size, strict=True)]
+            width, height = (math.ceil(length / step) for length, step in zip(moves.size, steps, strict=True))
+            enlarging, placement = stretching(*steps), self.header.metadata.placement
+            smaller = Moves(
+                [each and enlarging.inverse() @ each @ enlarging for each in moves.mappings],
+                (width, height),
+                moves.depth if header.counts.z == own.counts.z else None,
+                moves.axis,
+                placement and placement.moved(enlarging.inverse(), (width, height)),
+            )
+            fill = self._resampling.fill
+            fill = fill if fill in ("edge", "mirror") or (each.shares_fill and fill != "auto") else 0.0
+            followers[name] = each._replace(image=Moved(each.image, smaller, replace(self._resampling, fill=fill)))
+        return followers
 
     def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
         return self.resampled(index, box)[0]
 
     def resampled(self, index: Index, box: Box) -> tuple[Pixels, Mask]:
         """The pixels in a box, and where within their plane they show the input."""
-        header, interpolation, fill = self._source.header, self._resampling.interpolation, self._resampling.fill
+        header, fill = self._source.header, self._fill(index.channel)
         if (mapping := self._mapping(index)) is None:
             nothing = self.picture(np.zeros((1, 1, header.samples), header.dtype))
-            return nothing.blank(fill, box.size).pixels, np.zeros(box.size[::-1], bool)
+            blank = nothing.blank((header.metadata.nodata or 0) if isinstance(fill, str) else fill, box.size)
+            return blank.pixels, np.zeros(box.size[::-1], bool)
+        if max(box.size) > _PIECE and (header.is_slide or self.header.is_slide):
+            return self._in_pieces(index, box)
+        interpolation = "nearest" if header.metadata.labels else self._resampling.interpolation
         mapping, step, needed = planar_part(mapping), 1, Box(0, 0, *header.size)
         if header.is_slide or box.size != self.header.size:
             if fill == "mirror":
@@ -76,16 +121,36 @@ class Moved(Image):
             mapping = Transform.translation(-box.left, -box.top) @ mapping @ Transform.resizing((1, 1), (step, step))
             needed = Box(*needed_area(mapping, box.size)).within(reduced_size(header.size, step))
             mapping = mapping @ Transform.translation(needed.left, needed.top)
-        picture = plane_at(
-            partial(self._input, index, needed, step), header.counts.z, self._input_z(index), interpolation, fill
+        # A sharp filter's undershoot would lie in a plane that has no light to make up for it.
+        sparse = self.along_z and interpolation != "nearest" and is_sparse(self._sample(index.channel))
+        planes, z = partial(self._input, index, needed, step), self._input_z(index)
+        picture = plane_at(planes, header.counts.z, z, "linear" if sparse else interpolation, fill)
+        if (shift := as_shift(mapping)) is not None and not (shift % 1).any():
+            interpolation = "nearest"
+        return resample(
+            picture.pixels, mapping, box.size, interpolation, fill, alpha=picture.alpha, nodata=picture.nodata
         )
-        exact = (shift := as_shift(mapping)) is not None and not (shift % 1).any()
-        moved, valid = picture.warped(mapping, box.size, "nearest" if exact else interpolation, fill)
-        return moved.pixels, valid
 
     def shows_plane(self, index: Index) -> bool:
         """Whether a plane of the output lies within the input along Z."""
         return is_inside(self._input_z(index), self._source.header.counts.z)
+
+    def _in_pieces(self, index: Index, box: Box) -> tuple[Pixels, Mask]:
+        pixels = np.empty((*box.size[::-1], self.header.samples), self.header.dtype)
+        valid = np.empty(box.size[::-1], bool)
+        for piece in box.tiles(_PIECE):
+            place = piece.moved(-box.left, -box.top).slices
+            pixels[place], valid[place] = self.resampled(index, piece)
+        return pixels, valid
+
+    def _fill(self, channel: int) -> Fill:
+        """The automatic fill is the same for all planes and tiles of a channel."""
+        header = self._source.header
+        if self._resampling.fill != "auto":
+            return self._resampling.fill
+        if header.metadata.nodata is not None:
+            return header.metadata.nodata
+        return 0.0 if header.metadata.labels or header.dtype.kind in "ub" else lowest_fill(self._sample(channel))
 
     def _mapping(self, index: Index) -> Mapping | None:
         return self.moves.mappings[index[self.moves.axis] if len(self.moves.mappings) > 1 else 0]
@@ -107,7 +172,8 @@ class Validity(Image):
             for axis in range(3)
         ]
         counts = Index(*(count if kept else 1 for count, kept in zip(own.counts, self._kept, strict=True)))
-        self.header = Header(counts, own.sizes, np.dtype(np.uint8), metadata=Metadata("TIFF"), pyramidal=own.pyramidal)
+        metadata = Metadata("TIFF", placement=own.metadata.placement)
+        self.header = Header(counts, own.sizes, np.dtype(np.uint8), metadata=metadata, pyramidal=own.pyramidal)
 
     def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
         valid = np.full(box.size[::-1], self._moved.shows_plane(index))
@@ -121,14 +187,41 @@ def _moved_header(header: Header, moves: Moves) -> Header:
     """The output's header. Its one pixel size is that of the frame that is zoomed least, such as the reference."""
     metadata, description, (x, y, *_) = header.metadata, header.description, header.description.calibration
     mappings = [each for each in moves.mappings if each is not None]
-    if mappings and (x or metadata.resolution or metadata.exif or metadata.native):
+    if mappings and (x or metadata.resolution or metadata.exif or metadata.native or metadata.placement):
         least = min(mappings, key=lambda each: abs(abs(np.linalg.det(each.matrix[:2, :2])) - 1))
+        if (own := metadata.placement) is not None:
+            metadata = replace(metadata, placement=own.moved(least, moves.size))
+            metadata = metadata.holding("position on the map", present=not (metadata.placement or _is_on_map(moves)))
         metadata = metadata.moved(least, moves.size)
         if x:
             x, y = Metadata().moved(least, moves.size).spacing(x, y or x)
             description = replace(description, calibration=description.calibration._replace(x=x, y=y))
+    if (canvas := moves.placement) is not None:
+        metadata = _on_canvas(metadata, header.metadata.placement, canvas, any(map(z_part, mappings)))
     counts = header.counts._replace(z=moves.depth or header.counts.z)
     return replace(header, counts=counts, sizes=(moves.size,), description=description, metadata=metadata)
+
+
+def _is_on_map(moves: Moves) -> bool:
+    return moves.placement is not None and moves.placement.system is not None
+
+
+def _on_canvas(metadata: Metadata, own: Placement | None, canvas: Placement, along_z: bool) -> Metadata:
+    """An output takes the reference's place on a map. It takes a place on the stage only if it had one."""
+    if canvas.system is not None:
+        return replace(metadata, placement=canvas)
+    if own is None or own.system is not None:
+        return metadata
+    return replace(metadata, placement=canvas if along_z else replace(canvas, z=own.z))
+
+
+def _sample_of(image: Image, channel: int) -> Pixels:
+    """A channel's first and middle planes, which stand for all in choices that must be the same throughout."""
+    header = image.header
+    step = step_for(header.size, LARGE_PIXELS, MAX_SIDE) if header.is_slide else 1
+    indices = {Index(0, channel, 0), Index(header.counts.time // 2, channel, header.counts.z // 2)}
+    stride = max(max(header.size) // (step * _SAMPLE_SIDE), 1)
+    return np.concatenate([image.plane(index, step=step).pixels[::stride, ::stride] for index in indices])
 
 
 def _step_for(mapping: Mapping) -> int:

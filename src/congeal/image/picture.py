@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from congeal.geometry.arrays import Colour, Mask, Pixels, Size
 from congeal.geometry.mapping import Mapping
+from congeal.geometry.resampling import NoData
 from congeal.geometry.warp import Fill, Interpolation, cast, resize, warp
 from congeal.image.metadata import Metadata
 
@@ -28,6 +29,10 @@ class Picture:
     def size(self) -> Size:
         return self.pixels.shape[1], self.pixels.shape[0]
 
+    @property
+    def nodata(self) -> NoData:
+        return NoData(self.metadata.nodata, by_band=self.colour == "channels")
+
     def sample(self, number: int) -> Picture:
         """One of the channels, with the transparency of the whole."""
         pixels = self.pixels[..., [number, -1] if self.alpha else [number]]
@@ -40,14 +45,14 @@ class Picture:
             finite = np.asarray(np.isfinite(self.pixels).all(axis=2))
             seen = finite if seen is None else seen & finite
         if (missing := self._missing()) is not None:
-            seen = ~missing if seen is None else seen & ~missing
+            seen = np.asarray(~missing.any(axis=2) & (True if seen is None else seen))
         return None if seen is None or seen.all() else seen
 
     def light(self) -> Pixels:
         """Grey (H, W, 1) or RGB (H, W, 3) on the pixels' own scale, in a type that OpenCV takes."""
         values = self.pixels[..., :-1] if self.alpha else self.pixels
         if (missing := self._missing()) is not None:
-            values = np.where(missing[..., None], values.dtype.type(0), values)
+            values = np.where(missing[..., : values.shape[2]], values.dtype.type(0), values)
         if values.dtype not in (np.uint8, np.uint16):
             values = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
         if self.colour == "cmyk":
@@ -68,13 +73,8 @@ class Picture:
     def warped(
         self, mapping: Mapping, size: Size, interpolation: Interpolation = "cubic", fill: Fill = 0
     ) -> tuple[Picture, Mask]:
-        """This picture moved onto a canvas, and where the canvas shows it.
-
-        No-data is never blended with data, and takes the place of the default fill.
-        """
-        nodata, missing = self.metadata.nodata, self._missing()
-        fill = nodata if nodata is not None and fill == 0 else fill
-        if missing is None or not missing.any():
+        """This picture moved onto a canvas for an estimator, and where it is valid. A hole grows by the filter."""
+        if (missing := self._missing()) is None:
             pixels, valid = warp(self.pixels, mapping, size, interpolation, fill, alpha=self.alpha)
             return replace(self, pixels=pixels), valid
         moved, valid = warp(self._with_nan(missing), mapping, size, interpolation, fill, alpha=self.alpha)
@@ -87,30 +87,25 @@ class Picture:
         native = self.pixels if self.pixels.dtype in (np.uint8, np.uint16) else self._as_floats()
         return replace(self, pixels=cast(resize(native, size), self.pixels.dtype))
 
-    def blank(self, fill: Fill, size: Size | None = None) -> Picture:
+    def blank(self, fill: float, size: Size | None = None) -> Picture:
         """A picture of the same kind that shows only the fill."""
-        value = np.array([(0 if isinstance(fill, str) else fill) or self.metadata.nodata or 0], float)
         shape = (*(size or self.size)[::-1], self.pixels.shape[2])
-        return replace(self, pixels=np.full(shape, cast(value, self.pixels.dtype)[0]))
+        return replace(self, pixels=np.full(shape, cast(np.array([fill], float), self.pixels.dtype)[0]))
 
     def _as_floats(self) -> Pixels:
         return self.pixels.astype(np.result_type(self.pixels, np.float32), copy=False)
 
     def _with_nan(self, missing: Mask) -> Pixels:
-        return np.where(missing[..., None], np.nan, self._as_floats())
+        return np.where(missing, np.nan, self._as_floats())
 
     def _without_nan(self, values: Pixels) -> Picture:
         pixels = cast(np.where(np.isnan(values), self.metadata.nodata or 0, values), self.pixels.dtype)
+        self.nodata.avoid(pixels, ~np.isnan(values))
         return replace(self, pixels=pixels)
 
     def _missing(self) -> Mask | None:
-        """The pixels whose every channel is no-data. In an RGB raster, a single 0 is a colour."""
-        if self.metadata.nodata is None:
-            return None
-        with np.errstate(over="ignore"):
-            return np.asarray(
-                (self.pixels[..., : self.pixels.shape[2] - self.alpha] == self.metadata.nodata).all(axis=2)
-            )
+        """The values that are no-data, or None if there are none."""
+        return None if self.metadata.nodata is None else self.nodata.holes(self.pixels, alpha=self.alpha)
 
 
 def mean_picture(pictures: Iterable[Picture]) -> Picture:

@@ -11,8 +11,8 @@ import numpy as np
 
 from congeal.geometry.arrays import Matrix, Pixels
 from congeal.image.description import RGB_NAMES, Channel, ChannelChoice, Description, channel_index
-from congeal.image.lazy import CHANNEL, MAX_VALUES, TIME, Box, Header, Image, Index, Z
-from congeal.image.metadata import Metadata
+from congeal.image.lazy import CHANNEL, MAX_VALUES, TIME, Box, Companion, Header, Image, Index, Z
+from congeal.image.metadata import Extra, Metadata
 from congeal.image.picture import Picture, mean_picture
 
 _STACK = 2**26  # Values. Only the first time point of a stack is matched, so a longer one is not worth reading.
@@ -22,8 +22,12 @@ _PRIMARIES = ((255, 0, 0), (0, 255, 0), (0, 0, 255))
 class InMemory(Image):
     """An array (T, C, Z, H, W, samples)."""
 
-    def __init__(self, header: Header, array: Pixels) -> None:
-        self.header, self._array = header, array
+    def __init__(self, header: Header, array: Pixels, companions: dict[str, Companion] | None = None) -> None:
+        self.header, self._array, self._companions = header, array, companions or {}
+
+    @property
+    def companions(self) -> dict[str, Companion]:
+        return self._companions
 
     @classmethod
     def of(cls, picture: Picture) -> InMemory:
@@ -56,7 +60,8 @@ def loaded(image: Image) -> Image:
     array = np.empty((*header.counts, *header.size[::-1], header.samples), header.dtype)
     for index in header.indices():
         array[index] = image.plane(index).pixels
-    return InMemory(replace(header, sizes=header.sizes[:1]), array)
+    companions = {name: each._replace(image=loaded(each.image)) for name, each in image.companions.items()}
+    return InMemory(replace(header, sizes=header.sizes[:1]), array, companions)
 
 
 class Frame(Image):
@@ -65,6 +70,16 @@ class Frame(Image):
     def __init__(self, whole: Image, axis: int, number: int) -> None:
         self._whole, self._axis, self._number = whole, axis, number
         self.header = replace(whole.header, counts=_with(whole.header.counts, axis, 1))
+
+    @property
+    def companions(self) -> dict[str, Companion]:
+        count = self._whole.header.counts[self._axis]
+        return {
+            name: each._replace(image=Frame(each.image, self._axis, self._number))
+            if each.image.header.counts[self._axis] == count
+            else each
+            for name, each in self._whole.companions.items()
+        }
 
     def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
         return self._whole.read(_with(index, self._axis, self._number), box, level)
@@ -107,7 +122,11 @@ class Joined(Image):
             for channel, sample in np.ndindex(part.header.counts.channel, part.header.samples)
         ]
         first, dtype = parts[0].header, np.result_type(*(part.header.dtype for part in parts))
-        counts, metadata = first.counts._replace(channel=len(self._sources)), Metadata("OME-TIFF")
+        counts = first.counts._replace(channel=len(self._sources))
+        extras = tuple(Extra(each.name) for part in parts for each in part.header.metadata.extras)
+        metadata = Metadata("OME-TIFF", placement=first.metadata.placement, labels=first.metadata.labels, extras=extras)
+        if len(marks := {part.header.metadata.nodata for part in parts}) == 1:
+            metadata = replace(metadata, nodata=marks.pop())
         self.header = Header(
             counts, first.sizes[:1], dtype, description=description, metadata=metadata, pyramidal=pyramidal
         )
@@ -128,9 +147,10 @@ def separate_channels(header: Header) -> tuple[Channel, ...]:
     channels = header.description.listed(header.counts.channel)
     if header.samples == 1:
         return channels
-    colours = list(map(Channel, RGB_NAMES, _PRIMARIES)) if header.colour == "rgb" else []
+    bands = header.description.listed(header.samples - header.alpha) if len(channels) == 1 else ()
+    colours = list(map(Channel, RGB_NAMES, _PRIMARIES)) if header.colour == "rgb" else list(bands)
     samples = (colours or [Channel()] * (header.samples - header.alpha)) + [Channel("alpha")] * header.alpha
-    return tuple(Channel(f"{each.name} {name}".strip(), colour) for each in channels for name, colour in samples)
+    return tuple(each._replace(name=f"{own.name} {each.name}".strip()) for own in channels for each in samples)
 
 
 def _with(index: Index, axis: int, value: int) -> Index:

@@ -48,8 +48,8 @@ def find_regions(evidence: Evidence, areas: Areas, sensitivity: float, min_area:
 
 
 def check_pixel_size(size: float | None) -> None:
-    if size is not None and not (isinstance(size, Real) and 0 < size < math.inf):
-        raise InputError(f"the pixel size must be a positive number, not {size}")
+    if size is not None and not (isinstance(size, Real) and 1e-30 <= size <= 1e30):
+        raise InputError(f"the pixel size must be a number from 1e-30 to 1e30, not {size}")
 
 
 def _widened(mask: Mask, side: int) -> Plane:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_BROWSERS_FILES = {".DS_Store", "Thumbs.db", "desktop.ini", ".directory"}
+
 
 def beside(path: Path, suffix: str) -> Path:
     """A hidden path next to `path`. Its name is fixed, so the next attempt finds what a killed one left."""
@@ -45,13 +47,11 @@ def remove(path: Path) -> None:
 
 
 def files_of(path: Path) -> list[Path]:
-    """A file itself, or all files in and below a folder."""
-    return sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
-
-
-def size_of(path: Path) -> int:
-    """The bytes in a file, or in all files of a folder."""
-    return sum(each.stat().st_size for each in files_of(path))
+    """A file itself, or all files in and below a folder but those that file browsers leave there."""
+    if not path.is_dir():
+        return [path]
+    found = (each for each in path.rglob("*") if each.name not in _BROWSERS_FILES and not each.name.startswith("._"))
+    return sorted(each for each in found if each.is_file())
 
 
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from congeal.errors import InputError
 from congeal.io.formats.table import format_named, is_zarr, unread_reason
@@ -12,6 +12,11 @@ from congeal.progress import log
 
 STATE_FOLDER = ".congeal"
 """Every output folder holds this, which keeps it from being read as part of a folder around it."""
+
+Microscopy = Literal["never", "alone", "always"]
+"""When a folder's slides and vendors' files are inputs. Beside their own exports, they would repeat frames."""
+
+_NAMED = 10
 
 
 class Source(NamedTuple):
@@ -28,34 +33,39 @@ class Source(NamedTuple):
         return Source, (self.root.absolute(), self.name)  # Another process has another working folder.
 
 
-def list_images(folder: Path, skip: Path | None = None, *, microscopy: bool = False) -> list[Source]:
+def list_images(folder: Path, skip: Path | None = None, *, microscopy: Microscopy = "never") -> list[Source]:
     """The images in and below `folder`, in natural order, without hidden files, outputs or `skip`.
 
-    With `microscopy`, a folder that has no ordinary image gives its slides and vendors' files. Those often lie beside
-    their own exports, which would then count twice.
+    A notice names the files that hold images and are not among them.
     """
     if not os.path.isdir(folder):
         raise InputError(f"{folder} is not a folder" if os.path.lexists(folder) else f"{folder} does not exist")
-    names, others, unread = [], [], None
+    names, vendors, skipped = [], [], {}
     try:
         for name in walk(folder, skip):
             if (kind := (format := format_named(name)) and format.kind) == "picture":
                 names.append(name)
-            elif microscopy and kind == "microscope":
-                others.append(name)
-            elif not names and unread is None and (reason := unread_reason(name)):
-                unread = f"{folder / name}: {reason}"
+            elif kind == "microscope" and microscopy != "never":
+                vendors.append(name)
+            elif reason := unread_reason(name):
+                skipped[name] = reason
     except OSError as error:
         raise InputError(f"cannot list {error.filename}: {error.strerror}") from error
-    if names and others:
-        log.warning("%s also holds files such as %s. They are used only if you name them.", folder, others[0])
-    names = names or others
+    if names and microscopy == "alone":
+        skipped |= dict.fromkeys(vendors, "the folder's ordinary images are the frames; register such a file by itself")
+    else:
+        names += vendors
     if not names:
+        unread = next((f"{folder / name}: {reason}" for name, reason in sorted(skipped.items())), None)
         raise InputError(unread or f"{folder} holds no images (JPEG, PNG, TIFF, WebP, BMP, HEIC and the like)")
+    for reason in dict.fromkeys(skipped.values()):
+        own = sorted((name for name in skipped if skipped[name] == reason), key=natural_key)
+        more = f" and {len(own) - _NAMED:,} more" * (len(own) > _NAMED)
+        log.warning("Skipped %s%s in %s: %s.", ", ".join(own[:_NAMED]), more, folder, reason)
     return [Source(folder, name) for name in sorted(names, key=natural_key)]
 
 
-def list_inputs(paths: Sequence[Path], skip: Path | None = None, *, microscopy: bool = False) -> list[Source]:
+def list_inputs(paths: Sequence[Path], skip: Path | None = None, *, microscopy: Microscopy = "never") -> list[Source]:
     """Files and the images of folders, named from the one folder given or else from their common parent."""
     given = {absolute(path): path for path in paths}
     if len(given) == 1 and is_folder(paths[0]):

@@ -15,12 +15,13 @@ from congeal._version import __version__
 from congeal.errors import InputError
 from congeal.io.atomic import write_whole
 
-MODEL_FORMAT = 6
+MODEL_FORMAT = 7
 Arrays = dict[str, NDArray[Any]]
 
 
 def write_model(path: Path, settings: dict[str, Any], arrays: Arrays) -> None:
-    """Store JSON-ready settings and named arrays."""
+    """Store JSON-ready settings and named arrays, but no copies of an aligner's sample, which may show people."""
+    arrays = {name: array for name, array in arrays.items() if not name.endswith(".examples.images")}
     header = {
         "format": MODEL_FORMAT,
         "written_by": __version__,

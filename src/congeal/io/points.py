@@ -16,6 +16,7 @@ from congeal.io.results.records import as_cell
 
 POINT_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 _COLUMNS = ("x", "y", "file", "frame", "series", "z")
+_MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none"}  # As programs spell a lost coordinate.
 _DELIMITERS = ",;\t|"
 _IMAGEJ_COLUMNS = {"Area", "Mean", "StdDev", "Min", "Max", "XM", "IntDen", "Slice", "Ch", "Counter"}
 
@@ -26,7 +27,7 @@ class Point:
 
     line: int
     cells: list[str]
-    xy: tuple[float, float] | None  # None where both are left empty.
+    xy: tuple[float, float] | None  # None where either is missing.
     file: str | None
     frame: int | None
     series: int | None = None
@@ -42,7 +43,16 @@ class PointTable:
     columns: dict[str, int]
     points: list[Point]
     decimal: str
-    from_imagej: bool = False  # Its frames count from 1, and its coordinates may be in calibrated units.
+    from_imagej: bool = False  # Its frames count from 1, and its coordinates are in the image's own unit.
+
+    @property
+    def has_imagej_clicks(self) -> bool:
+        """Whether ImageJ's point tool made it. That counts from a pixel's centre, and centroids from its corner."""
+        header = [cell.strip() for cell in self.above[-1]]
+        areas = (
+            [point.cells[header.index("Area")].strip("0., ") for point in self.points] if "Area" in header else ["?"]
+        )
+        return "Counter" in header or not any(areas)
 
     def for_each(self, files: list[str]) -> PointTable:
         """Every row once for each file, which a column names. Lines are counted as they would be written."""
@@ -55,7 +65,7 @@ class PointTable:
             points.append(replace(point, line=line, cells=cells, file=file))
         return replace(self, above=above, columns=columns, points=points)
 
-    def encode(self, moved: Sequence[Sequence[float] | None]) -> bytes:
+    def encode(self, moved: Sequence[Sequence[float] | None], digits: int = 4) -> bytes:
         """This table as CSV, with the coordinates (x, y) or (x, y, z) replaced, and empty where there are none."""
         text = io.StringIO()
         writer = csv.writer(text, delimiter=self.delimiter)
@@ -63,7 +73,10 @@ class PointTable:
         for point, xy in zip(self.points, moved, strict=True):
             cells = [_as_text(cell) for cell in point.cells]
             for axis, name in enumerate("xyz"[: 2 if xy is None else len(xy)]):
-                cells[self.columns[name]] = "" if xy is None else f"{xy[axis]:z.4f}".replace(".", self.decimal)
+                if xy is not None:
+                    cells[self.columns[name]] = f"{xy[axis]:z.{digits}f}".replace(".", self.decimal)
+                elif not _is_missing(cells[self.columns[name]]):
+                    cells[self.columns[name]] = ""
             writer.writerow(cells)
         content = text.getvalue()
         # Excel needs the byte order mark to read UTF-8.
@@ -123,7 +136,9 @@ def _table(delimiter: str, above: list[list[str]], names: list[str], rows: list[
     if repeated := [name for name in columns if names.count(name) > 1]:
         raise InputError(f"two columns are named {repeated[0]}; rename one")
     rows = [(line, row + [""] * (len(names) - len(row))) for line, row in rows if row != above[-1]]
-    numbers = "".join(row[columns[name]] for _, row in rows for name in "xy")
+    for line, row in rows:
+        _require_closed_quotes(line, row, delimiter, columns)
+    numbers = "".join(row[columns[name]] for _, row in rows for name in "xyz" if name in columns)
     # If the separator is a comma, a comma inside a number could also mark thousands.
     decimal = "," if "," in numbers and "." not in numbers and delimiter != "," else "."
 
@@ -139,13 +154,13 @@ def _table(delimiter: str, above: list[list[str]], names: list[str], rows: list[
         if any(map(str.strip, row[len(names) :])):
             raise InputError(f"line {line} has more cells than the header; are its decimal commas unquoted?")
         cells = {name: row[column].strip() for name, column in columns.items()}
-        missing = {cells["x"].casefold(), cells["y"].casefold()} <= {"", "nan", "na"}
+        missing = _is_missing(cells["x"]) or _is_missing(cells["y"])
         xy = None if missing else (number(line, "x", cells["x"]), number(line, "y", cells["y"]))
-        z = number(line, "z", cells["z"]) if xy and cells.get("z") else None
+        z = number(line, "z", cells["z"]) if xy and not _is_missing(cells.get("z", "")) else None
         return Point(line, row, xy, cells.get("file"), whole(line, "frame", cells), whole(line, "series", cells), z)
 
     def whole(line: int, name: str, cells: dict[str, str]) -> int | None:
-        if not cells.get(name):
+        if _is_missing(cells.get(name, "")):
             return None
         if not (value := number(line, name, cells[name])).is_integer():
             raise InputError(f"line {line}: {name} is {cells[name]!r}; it must be a whole number, from 0")
@@ -154,9 +169,26 @@ def _table(delimiter: str, above: list[list[str]], names: list[str], rows: list[
     return PointTable(delimiter, above, columns, [point(line, row) for line, row in rows], decimal)
 
 
-def _as_text(cell: str) -> str:
+def _is_missing(cell: str) -> bool:
+    return cell.strip().casefold() in _MISSING
+
+
+def _require_closed_quotes(line: int, row: list[str], delimiter: str, columns: dict[str, int]) -> None:
+    """Refuse a cell that holds further rows of points. `line` is the last line of the row."""
+    for cell in row:
+        for inner in (text.split(delimiter) for text in cell.splitlines()[1:]) if "\n" in cell else ():
+            if len(inner) > max(columns["x"], columns["y"]) and all(_is_number(inner[columns[name]]) for name in "xy"):
+                first = line - cell.rstrip("\n").count("\n")
+                raise InputError(f"line {first} opens a quote that takes in the next rows; close it, or remove it")
+
+
+def _is_number(cell: str) -> bool:
     try:
         float(cell.replace(",", "."))
     except ValueError:
-        return as_cell(cell)
-    return cell
+        return False
+    return True
+
+
+def _as_text(cell: str) -> str:
+    return cell if _is_number(cell) else as_cell(cell)

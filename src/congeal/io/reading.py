@@ -9,11 +9,12 @@ from pathlib import Path
 
 from congeal.errors import ImageError
 from congeal.image.description import ChannelChoice
-from congeal.image.lazy import Image, step_for
+from congeal.image.lazy import Image, check_counts, step_for
 from congeal.image.picture import Picture
 from congeal.image.views import Timeline
 from congeal.io.formats.damage import decoding
 from congeal.io.formats.table import Reading, format_of, unread_reason
+from congeal.io.sidecars import with_sidecars
 
 _PLAINLY = Reading()
 
@@ -27,6 +28,9 @@ def open_images(path: Path, how: Reading = _PLAINLY) -> list[Image]:
     try:
         with decoding(path):
             images: list[Image] = format.function(format.reader)(path, how)
+            for image in images:
+                check_counts(image.header.counts, len(images))
+                image.header = replace(image.header, metadata=with_sidecars(image.header.metadata, path))
     except ImageError as error:
         if format.extra == "microscopy" and error.code == "unreadable" and path.exists():  # Its library cannot tell.
             raise ImageError(f"{error}; if it was cut short, copy it again") from error

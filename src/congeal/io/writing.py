@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,9 +12,11 @@ import numpy as np
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
-from congeal.geometry.warp import is_within_limits
+from congeal.geometry.warp import MAX_PIXELS
 from congeal.image.lazy import Header, Image
 from congeal.io.formats.table import FORMATS, OME_TIFF, OME_ZARR, PNG, TIFF, Format, Writing
+from congeal.io.losses import loss_notes
+from congeal.notes import Note
 
 FormatChoice = Literal["same", "png", "jpeg", "tiff", "webp", "zarr"]
 ADDED_SUFFIXES = (".png", ".jpg", ".tif", ".webp", ".zarr", ".ome")
@@ -25,12 +29,15 @@ def output_format(headers: Sequence[Header], choice: FormatChoice) -> Format:
         return OME_ZARR
     if choice == "same" and own.writer and own.kind != "picture" and (own.kind != "video" or header.planes > 1):
         return own
-    needs_ome = len(headers) > 1 or header.pyramidal or not is_within_limits(header.size) or own.kind != "picture"
+    too_large = math.prod(header.size) > MAX_PIXELS
+    needs_ome = len(headers) > 1 or header.pyramidal or too_large or own.kind != "picture"
+    if header.is_slide and (choice == "tiff" or (choice == "same" and own is TIFF)):
+        return OME_TIFF
     if choice == "tiff" or (choice == "same" and (needs_ome or header.planes > 1)):
         return OME_TIFF if needs_ome else TIFF
     if choice == "same":
         return own if own.writer else PNG if header.dtype in (np.uint8, np.uint16) else TIFF
-    if (planes := sum(each.planes for each in headers)) > 1 or not is_within_limits(header.size):
+    if (planes := sum(each.planes for each in headers)) > 1 or too_large:
         what = f"{planes} separate channels, planes or frames" if planes > 1 else "an image this large"
         raise ImageError(f"{choice.upper()} cannot hold {what}; use --format tiff", "unwritable")
     return FORMATS[choice.upper()]
@@ -47,7 +54,9 @@ def writable_size(format: Format, size: Size) -> Size:
     return (max(size[0] // 2 * 2, 2), max(size[1] // 2 * 2, 2)) if format.kind == "video" else size
 
 
-def write_images(path: Path, images: Sequence[Image], format: Format, how: Writing) -> None:
-    """Write the images of one file, reading them piece by piece. Raises ImageError."""
+def write_images(path: Path, images: Sequence[Image], format: Format, how: Writing) -> list[Note]:
+    """Write the images of one file, reading them piece by piece. Gives notes on what it lacks. Raises ImageError."""
     assert format.writer is not None
-    format.function(format.writer)(path, images, how)
+    how = replace(how, labels=how.labels or images[0].header.metadata.labels)
+    lost = format.function(format.writer)(path, images, how)
+    return loss_notes([each.header for each in images], format, how, lost or ())

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import dask.array
@@ -27,8 +28,7 @@ def register_layers(
     """Register two layers, after resampling both to equal square pixels so that rigid means rigid in world units."""
     progress("Registering", 0, 0)
     moving = moving.in_units_of(reference)
-    own = reference.along(reference.place["scale"])
-    steps = dict.fromkeys("YX", min(own["Y"], own["X"])) | {axis: own[axis] for axis in own if axis == "Z"}
+    steps = reference.square_steps()
     fixed, ready = reference.resampled(steps), moving.resampled(steps)
     axes = None if fixed.axes == "YX" else fixed.all_axes
     result = congeal.register(np.asarray(fixed.data), np.asarray(ready.data), axes=axes, **options)
@@ -38,7 +38,7 @@ def register_layers(
     for number, each in enumerate([ready, *others]):
         progress("Moving the layers", number, len(others) + 1)
         if isinstance(each, Spots):
-            points = each.points * moving.place["scale"] / ready.place["scale"]
+            points = moving.points_on(ready, each.points)
             layers.append(each.as_layer(_moved_points(points, result, fixed.axes), fixed))
         else:
             same = each if each is ready else each.in_units_of(reference).resampled(steps)
@@ -54,6 +54,14 @@ def stabilize_layer(
     """Stabilise a movie layer. A rejected frame is copied unmoved, and a lazy layer gives a lazy result."""
     if "T" not in movie.axes:
         raise congeal.InputError("the axes must have a T, for time, as in TYX")
+    if options.get("transform", "translation") != "translation":  # A turn is one only on square pixels.
+        given, movie = movie, movie.resampled(steps := movie.square_steps())
+        others = [
+            replace(each, points=given.points_on(movie, each.points))
+            if isinstance(each, Spots)
+            else each.resampled(steps)
+            for each in others
+        ]
     results = congeal.stabilize(
         _frames(movie), axes="T" + movie.all_axes.replace("T", ""), progress=progress, **options
     )

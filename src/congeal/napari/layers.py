@@ -78,8 +78,16 @@ class Raster:
         return replace(self, place=self.place | {"scale": scale})
 
     def resampled(self, steps: dict[str, float]) -> Raster:
-        """This layer, resampled to those steps between its pixels. The first pixel stays in its place."""
+        """This layer, resampled to those steps between its pixels. The first pixel stays in its place.
+
+        Along an axis whose step changes its sign, the layer is reversed first.
+        """
         scale = np.array([steps.get(axis, own) for axis, own in self.along(self.place["scale"]).items()])
+        if (reversed_axes := scale * self.place["scale"] < 0).any():
+            flipped = self.place | {"scale": np.where(reversed_axes, -1, 1) * self.place["scale"]}
+            return replace(
+                self, data=np.flip(self.data, tuple(np.flatnonzero(reversed_axes).tolist())), place=flipped
+            ).resampled(steps)
         ratios = np.r_[scale / self.place["scale"], [1] * self.all_axes.count("S")]
         if np.abs((ratios - 1) * self.data.shape).max() < 0.1:
             return self
@@ -87,6 +95,20 @@ class Raster:
         order = int(self.kind == "image")
         data = ndimage.affine_transform(np.asarray(self.data), ratios, 0, tuple(shape), order=order, mode="nearest")
         return replace(self, data=data, place=self.place | {"scale": scale})
+
+    def square_steps(self) -> dict[str, float]:
+        """Steps of one length along Y and X, with their own signs, and its own step along Z."""
+        own = self.along(self.place["scale"])
+        finest = min(abs(own["Y"]), abs(own["X"]))
+        return {axis: math.copysign(finest, own[axis]) if axis in "YX" else own[axis] for axis in own if axis in "ZYX"}
+
+    def points_on(self, resampled: Raster, points: Any) -> Any:
+        """Points in this layer's pixels, in those of its `resampled` copy."""
+        ratios, last = (
+            np.divide(self.place["scale"], resampled.place["scale"]),
+            np.array(self.data.shape[: len(self.axes)]) - 1,
+        )
+        return np.where(ratios < 0, last - points, points) * np.abs(ratios)
 
     def as_layer(self, data: Any, like: Raster) -> LayerData:
         """Moved data, in the place of the layer `like`."""
@@ -112,7 +134,7 @@ class Spots:
         points = np.array([image.world_to_data(layer.data_to_world(each)) for each in layer.data])
         look = {name: getattr(layer, name) for name in _POINTS_LOOK if len(layer.data)}
         if look:
-            look["size"] = look["size"] * layer.scale[-1] / image.scale[-1]
+            look["size"] = look["size"] * abs(layer.scale[-1] / image.scale[-1])
         return cls(layer.name, points.reshape(-1, image.ndim), look)
 
     def as_layer(self, points: Any, like: Raster) -> LayerData:
@@ -125,10 +147,30 @@ def carried(layer: Layer, image: Image, axes: str) -> Raster | Spots:
         return Spots.of(layer, image)
     whole, own = Raster.of(image, axes), Raster.of(layer, axes if layer.ndim >= len(axes) else axes.replace("C", ""))
     lengths = whole.along(whole.data.shape)
+    if np.any(layer.translate) and not np.allclose(
+        layer.translate, [whole.along(image.translate)[axis] for axis in own.axes]
+    ):
+        own = _on_grid_of(own, layer, whole, image)
     if any(length != lengths[axis] for axis, length in own.along(own.data.shape).items() if axis != "C"):
         raise InputError(f"{layer.name} has another size than {image.name}, so it cannot follow it")
     shared = {name: [whole.along(whole.place[name])[axis] for axis in own.axes] for name in ("scale", "units")}
     return replace(own, place=own.place | shared)
+
+
+def _on_grid_of(own: Raster, layer: Layer, whole: Raster, image: Image) -> Raster:
+    """A layer that has a place of its own, such as a crop, on the pixels of the image that it lies on."""
+    kept = [whole.axes.index(axis) for axis in own.axes]
+    start, *ends = (
+        np.array(layer.world_to_data(np.array(image.data_to_world(each))[kept]))
+        for each in [np.zeros(image.ndim), *np.eye(image.ndim)[kept]]
+    )
+    matrix, shape = np.eye(own.data.ndim), [*(whole.data.shape[axis] for axis in kept), *own.data.shape[layer.ndim :]]
+    matrix[: layer.ndim, : layer.ndim] = (np.array(ends) - start).T
+    offset, order = np.pad(start, (0, own.data.ndim - layer.ndim)), int(own.kind == "image")
+    data = ndimage.affine_transform(
+        np.asarray(own.data), matrix, offset, tuple(shape), order=order, mode="grid-constant"
+    )
+    return replace(own, data=data)
 
 
 def _place_of(layer: Layer) -> dict[str, Any]:

@@ -39,9 +39,14 @@ def _fault(name: str, *, warn: bool) -> str | None:
     except RuntimeError as error:
         fault = str(error).partition("\n")[0]
         if warn:
-            log.warning("This build of PyTorch cannot run on %s (%s), so the CPU is used.", name, fault)
+            log.warning("PyTorch cannot run on %s (%s), so the CPU is used.", name, fault)
         return fault
     return None
+
+
+if hasattr(os, "register_at_fork"):
+    # CUDA cannot be used in a forked child once its parent has used it, so the child must try for itself.
+    os.register_at_fork(after_in_child=_fault.cache_clear)
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -15,6 +15,8 @@ from congeal.geometry.families import project
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, corners, edges
 from congeal.geometry.warp import check_size
+from congeal.image.lazy import Header
+from congeal.image.placement import Placement
 from congeal.registration.overlap import clipped, rectangle
 from congeal.verdict import Verdict
 
@@ -30,6 +32,11 @@ class Framing:
 
     size: Size
     from_reference: Transform
+
+    def placement(self, reference: Header) -> Placement | None:
+        """Where the canvas lies, if the reference's place is known."""
+        own = reference.metadata.placement
+        return own and own.shifted(*self.from_reference.shift)
 
 
 def frame(canvas: Canvas, size: Size, images: Iterable[tuple[Verdict, Size]], *, tiled: bool = False) -> Framing:

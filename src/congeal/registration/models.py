@@ -36,6 +36,14 @@ class TransformModel(Protocol):
     def family(self) -> Family:
         """The family of the matrices that first match a sequence's frames with each other."""
 
+    @property
+    def can_turn(self) -> bool:
+        """Whether it can rotate an image."""
+
+    @property
+    def can_zoom(self) -> bool:
+        """Whether it can change an image's scale."""
+
     def reduced(self, step: int) -> TransformModel:
         """This model, adapted to images that are reduced `step` times."""
 
@@ -55,6 +63,14 @@ class MatrixModel:
 
     deforms: ClassVar[bool] = False
     tiles: ClassVar[int] = 100
+
+    @property
+    def can_turn(self) -> bool:
+        return self.family != "translation"
+
+    @property
+    def can_zoom(self) -> bool:
+        return self.family not in ("translation", "rigid")
 
     def reduced(self, step: int) -> MatrixModel:
         return self
@@ -78,6 +94,8 @@ class BSplineModel:
     deforms: ClassVar[bool] = True
     tiles: ClassVar[int] = MOST_SPANS**2
     family: ClassVar[Family] = "translation"  # The B-spline takes up a frame's small rotation and zoom too.
+    can_turn: ClassVar[bool] = True
+    can_zoom: ClassVar[bool] = True
 
     def reduced(self, step: int) -> BSplineModel:
         return replace(self, stiffness=self.stiffness and self.stiffness / step)

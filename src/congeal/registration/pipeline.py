@@ -5,6 +5,7 @@ Both take lazy images, whatever their format, and give a `Result` for each. All 
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,9 +16,9 @@ from congeal.geometry.arrays import Mask, Matrix, Size
 from congeal.geometry.transform import largest_move
 from congeal.geometry.warp import MAX_PIXELS
 from congeal.image.description import ChannelChoice
-from congeal.image.lazy import TIME, Z, reduced_size
+from congeal.image.lazy import TIME, Header, Z, reduced_size
+from congeal.image.placement import Placement
 from congeal.image.views import Timeline
-from congeal.notes import Note
 from congeal.parallel import ParallelMap, in_parallel
 from congeal.progress import SILENT, Progress
 from congeal.registration.framing import Framing, frame
@@ -30,10 +31,13 @@ from congeal.registration.sequence.tracking import Outcome
 from congeal.registration.settings import Settings
 from congeal.registration.subject import Subject
 from congeal.registration.tiles import reducing, refined_on_tiles
+from congeal.registration.units import Stretch, converted, stretches
 from congeal.registration.verify import gate
 from congeal.registration.volume.pair import output_depth, require_depth, with_depth, with_z_note
 from congeal.registration.volume.sequence import Volumes, with_z_drift, with_z_notes
 from congeal.verdict import Verdict
+
+__all__ = ["Result", "Stabilized", "output_depth", "register", "require_reference", "stabilize"]
 
 _LEAST_OVERVIEW = 256  # To match a large image, a small one is reduced to no fewer pixels than this on a side.
 
@@ -58,13 +62,27 @@ class Stabilized:
     results: list[Result]
     framing: Framing
     anchor: int | None  # The frame that stays in place, if any does.
+    placement: Placement | None = None  # Of the canvas.
 
 
 def register(reference: Subject, moving: Subject, settings: Settings, progress: Progress = SILENT) -> Result:
-    """Register one image to another, whatever their size and depth: on overviews, then along Z, then on tiles.
+    """Register one image to another, whatever their size and depth, in real units where their files give those.
 
     Raises ImageError if an image cannot be read, or lacks the channel or the planes that are asked for.
     """
+    factors = stretches(reference.image.header, moving.image.header, settings.model)
+    if settings.hints.already_aligned or not any(factors):
+        return _register(reference, moving, settings, progress)
+    subjects = factors[0].subject(reference), factors[1].subject(moving)
+    found = _register(*subjects, _stretched_settings(settings, factors[0]), progress)
+    if not (result := _unstretched(found, factors, moving.image.header.size, settings)).verdict.ok:
+        plain = _register(reference, moving, settings, progress)
+        return replace(plain, verdict=plain.verdict.noting("in_pixels")) if plain.verdict.ok else result
+    return result
+
+
+def _register(reference: Subject, moving: Subject, settings: Settings, progress: Progress) -> Result:
+    """On overviews, then along Z, then on tiles."""
     ours, theirs = reference.image.header, moving.image.header
     if settings.z_drift:
         require_depth(ours, "the reference")
@@ -78,7 +96,7 @@ def register(reference: Subject, moving: Subject, settings: Settings, progress: 
     else:
         verdict = with_z_note(verdict, *planes)
     if (step, own_step) != (1, 1):
-        verdict = _in_full_pixels(verdict, step, own_step)
+        verdict = converted(verdict, reducing(step).inverse(), reducing(own_step))
         if model.deforms or not hints.already_aligned:
             slides = reference.slide(step), moving.slide(own_step)
             verdict = refined_on_tiles(verdict, *slides, model.fit_tiles, model.tiles, progress)
@@ -112,6 +130,45 @@ def stabilize(
 
     Raises InputError if no frame can serve as the reference, or if the settings do not suit the frames.
     """
+    reference, first = reference and reference.as_reference_for_frames(), _first_header(timeline)
+    factors = Stretch(), Stretch()
+    if first is not None and not settings.hints.already_aligned:
+        factors = stretches(reference.image.header if reference else first, first, settings.model)
+    solve = partial(_stabilize, channel=channel, progress=progress, parallel_map=parallel_map)
+    results: list[Result] = []
+    anchor = None
+    if any(factors):
+        stretched = factors[1].timeline(timeline), _stretched_settings(settings, factors[0]), factors[1].mask(ignored)
+        with suppress(InputError):  # The attempt in pixels raises it again, if the stretch was not the cause.
+            results, anchor = solve(*stretched, reference and factors[0].subject(reference))
+        results = [
+            each
+            if each.verdict.status == "error"
+            else _unstretched(each, factors, timeline.frame(index).header.size, settings)
+            for index, each in enumerate(results)
+        ]
+    if sum(each.verdict.ok for each in results) <= (anchor is not None):
+        results, anchor = solve(timeline, settings, ignored, reference)
+        results = [
+            replace(each, verdict=each.verdict.noting("in_pixels")) if any(factors) and each.verdict.ok else each
+            for each in results
+        ]
+    still = reference.image.header if reference else first if anchor is None else timeline.frame(anchor).header
+    assert still is not None
+    framing = frame(settings.canvas, still.size, [(each.verdict, each.input_size) for each in results])
+    return Stabilized([each.placed(framing) for each in results], framing, anchor, framing.placement(still))
+
+
+def _stabilize(
+    timeline: Timeline,
+    settings: Settings,
+    ignored: Mask | None,
+    reference: Subject | None,
+    channel: ChannelChoice,
+    progress: Progress,
+    parallel_map: ParallelMap,
+) -> tuple[list[Result], int | None]:
+    """Each frame's result, and the frame that stays in place."""
     model, hints = settings.model, settings.hints
     frames = Frames(timeline.count, partial(timeline.projection, channel), ignored, model.family, hints)
     if timeline.count < (2 if reference is None else 1):
@@ -122,12 +179,11 @@ def stabilize(
         if reference is not None:
             raise InputError("--smooth follows the camera, so it takes no reference")
         outcomes = smooth_sequence(frames, _times(timeline, settings), settings.smooth, progress, parallel_map)
-        anchor, size = None, next(each.size for each in outcomes if each.verdict.status != "error")
+        anchor = None
     else:
-        given = reference and reference.as_reference_for_frames()
-        sequence = prepare(frames, settings.reference_frame, given.overview(1) if given else None, progress)
-        anchor, size = sequence.anchor, sequence.first.size
-        volumes = Volumes(frames, timeline, channel, anchor, given.planes if given else None)
+        sequence = prepare(frames, settings.reference_frame, reference.overview(1) if reference else None, progress)
+        anchor = sequence.anchor
+        volumes = Volumes(frames, timeline, channel, anchor, reference.planes if reference else None)
         if settings.z_drift:
             volumes.require_depth()
         outcomes = model.fit_sequence(sequence, progress, parallel_map)
@@ -135,16 +191,13 @@ def stabilize(
             outcomes = with_z_drift(outcomes, volumes, progress, parallel_map)
         else:
             outcomes = with_z_notes(outcomes, volumes)
-    results = [_frame_result(each, frames, timeline) for each in outcomes]
-    framing = frame(settings.canvas, size, [(each.verdict, each.input_size) for each in results])
-    return Stabilized([each.placed(framing) for each in results], framing, anchor)
+    return [_frame_result(each, frames, timeline) for each in outcomes], anchor
 
 
 def _steps(reference: Subject, moving: Subject, settings: Settings) -> tuple[int, int]:
     """The reduction factor of each image. They are equal unless the transform's zoom can absorb the difference."""
     step, own = reference.step, moving.step
-    can_zoom = settings.model.deforms or settings.model.family not in ("translation", "rigid")
-    if can_zoom and settings.hints.max_shift is None and max(step, own) > 2 * min(step, own):
+    if settings.model.can_zoom and settings.hints.max_shift is None and max(step, own) > 2 * min(step, own):
         return step, own
     step = max(step, own)
     smaller = min(reference.image.header.size, moving.image.header.size, key=min)
@@ -155,15 +208,25 @@ def _steps(reference: Subject, moving: Subject, settings: Settings) -> tuple[int
     return step, step
 
 
-def _in_full_pixels(verdict: Verdict, step: int, own_step: int) -> Verdict:
-    """Convert a verdict on overviews, which are reduced by those steps, to the images' full pixels."""
-    back, forth = reducing(step).inverse(), reducing(own_step)
-    mapping, guess = (each and back @ each @ forth for each in (verdict.transform, verdict.best_guess))
-    notes = (
-        Note(note.code, {"motion": note.values["motion"].scaled(step)}) if note.code == "other_motion" else note
-        for note in verdict.notes
-    )
-    return replace(verdict, transform=mapping, best_guess=guess, notes=tuple(notes))
+def _stretched_settings(settings: Settings, stretch: Stretch) -> Settings:
+    """With the lengths in stretched pixels. A limit stays wide enough for both axes, and is checked again later."""
+    factor, hints = max(stretch.x, stretch.y), settings.hints
+    hints = replace(hints, max_shift=hints.max_shift and hints.max_shift * factor)
+    return replace(settings, hints=hints, stiffness=settings.stiffness and settings.stiffness * factor)
+
+
+def _unstretched(result: Result, stretches: tuple[Stretch, Stretch], size: Size, settings: Settings) -> Result:
+    """A result in the images' own pixels, for a moving image of `size`. An angle holds only in square pixels."""
+    verdict = converted(result.verdict, stretches[0].transform.inverse(), stretches[1].transform)
+    hints = replace(settings.hints, max_angle=None)
+    return replace(result, verdict=gate.final(verdict, size, hints), input_size=size)
+
+
+def _first_header(timeline: Timeline) -> Header | None:
+    for index in range(timeline.count):
+        with suppress(ImageError):
+            return timeline.frame(index).header
+    return None
 
 
 def _require_channel(frames: Frames) -> None:

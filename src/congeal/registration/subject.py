@@ -7,16 +7,18 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from congeal.errors import ImageError
 from congeal.geometry.arrays import Mask
 from congeal.image.description import ChannelChoice
 from congeal.image.lazy import Image, step_for
 from congeal.image.masks import has_proportions
-from congeal.image.pyramid import Pyramid
+from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
 from congeal.registration.tiles import Slide
 from congeal.registration.volume.pair import Planes
 
 _WHOLE_PIXELS, _WHOLE_SIDE = 2**26, 32_000  # A larger image is matched on an overview, and then on tiles,
-_OVERVIEW_PIXELS, _OVERVIEW_SIDE = 2**22, 16_000  # and that overview is at most this large.
+_OVERVIEW_PIXELS, _OVERVIEW_SIDE = 2**22, 16_000  # and that overview is at most this large,
+_STRIP_WIDTH = 128  # unless it would then be narrower than this.
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,18 @@ class Subject:
     def step(self) -> int:
         """The overview's reduction factor. It depends only on the image's size, and not on its file format."""
         size = self.image.header.size
-        return 1 if self.fits(_WHOLE_PIXELS) else step_for(size, _OVERVIEW_PIXELS, _OVERVIEW_SIDE)
+        step = 1 if self.fits(_WHOLE_PIXELS) else step_for(size, _OVERVIEW_PIXELS, _OVERVIEW_SIDE)
+        return step if min(size) >= step * _STRIP_WIDTH else step_for(size, _WHOLE_PIXELS, _WHOLE_SIDE)
 
     def fits(self, pixels: int) -> bool:
         width, height = self.image.header.size
         return width * height <= pixels and max(width, height) <= _WHOLE_SIDE
 
     def overview(self, step: int) -> Pyramid:
+        """Raises ImageError if the image cannot be read, or is too narrow to be reduced so much."""
+        if min(size := self.image.header.size) >= SMALLEST_SIDE > min(size) // step and step == self.step:
+            limit = _WHOLE_SIDE // (2 * SMALLEST_SIDE)
+            raise ImageError(f"it is over {limit} times as long as it is wide; cut it into pieces", "too_large")
         with self._lock:
             if step not in self._overviews:
                 self._overviews[step] = Pyramid.of(self.image.projection(self.channel, step), self.ignored)

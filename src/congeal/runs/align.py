@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,6 @@ from congeal.io.formats.table import Reading
 from congeal.io.listing import Source, list_images
 from congeal.io.reading import open_image
 from congeal.io.results.images import ImageWriter, OutputSettings
-from congeal.io.results.layout import MODEL
 from congeal.io.results.records import Record
 from congeal.parallel import one_torch_thread
 from congeal.report.collection import write_collection_report
@@ -88,18 +88,11 @@ class AlignCommand:
         }
 
     def _begin(self, runner: Runner, given: Model | None, sources: Sequence[Source]) -> Model:
-        folder = runner.folder
-        if given is not None or (folder.resumes and (folder.path / MODEL).exists()):
-            model = given or load_model(folder.path / MODEL, self.fit.settings.device)
-            folder.begin()
-            return model
-        folder.reserve(MODEL)
-        folder.require_earlier_inputs()
-        model = self.fit.fit(sources, runner.progress, folder.path / CHECKPOINT)
-        folder.begin(afresh=True)
-        save_model(model, folder.path / MODEL)
-        (folder.path / CHECKPOINT).unlink(missing_ok=True)
-        return model
+        if given is not None:
+            runner.folder.begin()
+            return given
+        learn = partial(self.fit.fit, sources, runner.progress, runner.folder.path / CHECKPOINT)
+        return runner.begin_with_model(learn, save_model, partial(load_model, device=self.fit.settings.device))
 
 
 def _uses_gpu() -> bool:

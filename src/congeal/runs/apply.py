@@ -48,12 +48,12 @@ class ApplySettings:
 def apply_to_images(run: Path, path: Path, chosen: dict[str, Any], how: ApplySettings, options: RunOptions) -> Summary:
     """Move a file or a folder as `run` moved the files of the same names. Settings not `chosen` are the run's."""
     earlier, labels = EarlierRun(run, copies=not how.inverse), how.labels
-    sources = list_inputs([path], skip=options.out, microscopy=True)
+    sources = list_inputs([path], skip=options.out, microscopy="always")
     partners = earlier.in_order([source.name for source in sources]) if how.by_order else None
     fill = earlier.settings["fill"]
     inherited = {
         "interpolation": earlier.settings["interpolation"],
-        "fill": fill if fill in ("edge", "mirror") else float(fill),
+        "fill": fill if fill in ("auto", "edge", "mirror") else float(fill),
     }
     output = OutputSettings(**({"interpolation": "nearest"} if labels else inherited) | chosen)
     if labels and (output.interpolation != "nearest" or output.format == "jpeg"):
@@ -113,7 +113,7 @@ class _Job(Job):
                 field = np.moveaxis(displacement(record.mapping, record.size), 2, 0)
                 image = InMemory.of_planes(field, "C", Picture(field[0, ..., None], metadata=Metadata(TIFF.name)))
                 name = f"{DISPLACEMENTS}/{name_of(record, len(outputs.records))}.tif"
-                outputs.files.update(self.writer.write_images(name, [image], TIFF))
+                outputs.files.update(self.writer.write_images(name, [image], TIFF).files)
         return outputs
 
     def _as_own(self, record: Record, source: Source) -> Record:
@@ -144,7 +144,8 @@ class _Job(Job):
         records = [self._fitted(image, record) for image, record in zip(images, records, strict=True)]
         if self.earlier.is_sequence:
             return written(self.writer, source, images, self._moves(records), records)
-        return deliver_positions(self.writer, source, images, records, guessing=guessing)
+        placements = [None] if self.how.inverse else self.earlier.placements()
+        return deliver_positions(self.writer, source, images, records, placements, guessing=guessing)
 
     def _fitted(self, image: Image, record: Record) -> Record:
         """The record, if it fits the image. A single plane, such as a projection, is not moved along Z."""
@@ -173,7 +174,7 @@ class _Job(Job):
         firsts, moves = [next(own) for _, own in groupby(records, lambda record: record.series)], []
         for own, record in zip(moves_for(records, self.moves), firsts, strict=True):
             directed = [each.inverse() if each and self.how.inverse else each for each in own.mappings]
-            moves.append(Moves(directed, self._sizes(record)[1]))
+            moves.append(Moves(directed, self._sizes(record)[1], placement=None if self.how.inverse else own.placement))
         return moves
 
     def _sizes(self, record: Record) -> tuple[Size, Size]:

@@ -119,5 +119,5 @@ class _Job(Job):
             return Outputs([record], {})
         record = replace(record, regions=tuple(changes.regions), compared=round(float(changes.compared.mean()), 4))
         mask = self.writer.write_mask(f"{CHANGES}/{source.name}.png", changes.changed)
-        records, files = deliver(self.writer, source, image, record)
+        records, files = deliver(self.writer, source, image, record, before.metadata.placement)
         return Outputs(records, files | mask)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +12,8 @@ from pathlib import Path, PurePosixPath
 from congeal.errors import ImageError, InputError
 from congeal.geometry.transform import Transform
 from congeal.image.moved import Moves
-from congeal.io.listing import natural_key, without_suffix
+from congeal.image.placement import Placement
+from congeal.io.listing import is_folder, natural_key, without_suffix
 from congeal.io.results.layout import read_records, read_run
 from congeal.io.results.records import Record, as_cell
 from congeal.runs.frames import moves_of
@@ -34,12 +36,14 @@ class EarlierRun:
         self._aliases: dict[str, set[str]] = defaultdict(set)
         self._stems: dict[str, set[str]] = defaultdict(set)
         self._in_tables: dict[str, str] = {}
+        self._composed: dict[str, str] = {}
         for record in read_records(path):
-            self._stems[PurePosixPath(record.file).stem].add(record.file)
+            self._composed[_composed(record.file)] = record.file
+            self._stems[_composed(PurePosixPath(record.file).stem)].add(record.file)
             self._in_tables[as_cell(record.file).encode(errors="backslashreplace").decode()] = record.file
             self.files[record.file].append(record)
             for alias in without_suffix(record.file), record.output:
-                self._aliases[alias or ""].add(record.file)
+                self._aliases[_composed(alias or "")].add(record.file)
         self.is_sequence = "reference_frame" in self._found
         self.is_stack = self.is_sequence and len(self.files) == 1 < len(self.frames())  # Its frames are in one file.
 
@@ -52,7 +56,9 @@ class EarlierRun:
         ends = ("/".join(parts[-count:]) for count in range(len(parts), len(PurePosixPath(name).parts) - 1, -1))
         found = next(filter(None, map(self._named, ends)), set())
         if alone and not found:
-            found = set(self.files) if len(self.files) == 1 else self._stems.get(PurePosixPath(name).stem, set())
+            found = (
+                set(self.files) if len(self.files) == 1 else self._stems.get(_composed(PurePosixPath(name).stem), set())
+            )
         if len(found) == 1:
             return self.files[next(iter(found))]
         if found:
@@ -71,14 +77,14 @@ class EarlierRun:
     def _named(self, name: str) -> set[str]:
         """The run's files that a name may stand for. congeal's own masks have a suffix added to the whole name."""
         for exact in name, without_suffix(name):
-            if exact in self.files:
-                return {exact}
-        return self._aliases.get(name) or self._aliases.get(without_suffix(name), set())
+            if own := exact if exact in self.files else self._composed.get(_composed(exact)):
+                return {own}
+        return self._aliases.get(_composed(name)) or self._aliases.get(_composed(without_suffix(name)), set())
 
     def reference(self, name: str) -> Record | None:
         """A record for the run's reference, if that is the file named and it has no record of its own."""
         found = self._found.get("reference")
-        if found is None or name in self.files or PurePosixPath(name).name != found["file"]:
+        if found is None or name in self.files or _composed(PurePosixPath(name).name) != _composed(found["file"]):
             return None
         sizes = tuple(found["size"]), tuple(self._found["size"])
         return Record(name, "ok", None, None, *sizes, Transform.translation(*found["origin"]))
@@ -92,6 +98,15 @@ class EarlierRun:
         """How the frames of each series of a sequence were drawn, rejected ones included."""
         return moves_of(self.frames(), self.settings["rejected"], self._found)
 
+    def path_of(self, record: Record) -> Path:
+        """Where the input of a record was when the run read it."""
+        given = Path(self.settings.get("input", ""))
+        return given if given.name == record.file and not is_folder(given) else given / record.file
+
+    def placements(self) -> list[Placement | None]:
+        """Where the canvas lies of each position of a pair's reference."""
+        return list(map(Placement.from_json, self._found.get("placements", [None])))
+
     def in_order(self, names: Sequence[str]) -> dict[str, str]:
         """For each of these names, the run's file that has the same place when both are sorted."""
         if len(names) != len(self.files):
@@ -99,6 +114,11 @@ class EarlierRun:
                 f"--by-order needs one file for each of the run's {len(self.files):,}, and there are {len(names):,}"
             )
         return dict(zip(sorted(names, key=natural_key), sorted(self.files, key=natural_key), strict=True))
+
+
+def _composed(name: str) -> str:
+    """A name with each accent joined to its letter. macOS stores them apart, and a keyboard types them joined."""
+    return unicodedata.normalize("NFC", name)
 
 
 def reversed_record(record: Record) -> Record:

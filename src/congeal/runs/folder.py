@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
 import shutil
-import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -14,11 +14,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from congeal.errors import InputError, RunError
-from congeal.io.atomic import remove, size_of
+from congeal.io.atomic import remove
 from congeal.io.formats.table import is_zarr
 from congeal.io.listing import STATE_FOLDER, Source, identity
+from congeal.io.models import is_model
 from congeal.io.results import layout as results
-from congeal.io.results.journal import Checksum, Entry, Journal
+from congeal.io.results.journal import FLUSHED_BYTES, Checksum, Entry, Journal, stamp_of
 from congeal.io.results.records import Record
 from congeal.runs import protection
 
@@ -65,18 +66,40 @@ class RunFolder:
             self.path, self.command, self.settings, self.found, None, [each.name for each in self._sources]
         )
 
-    def require_earlier_inputs(self, unreadable: Collection[str] = ()) -> None:
-        """Before a resumed run starts afresh: refuse if that would remove an output that cannot be made again."""
+    def require_earlier_inputs(self, unreadable: Collection[str] = (), shared: str | None = None) -> None:
+        """Before a resumed run starts afresh: refuse if that would remove an output that cannot be made again.
+
+        `shared` names an output that holds every aligned input, and is written again whenever one of them changes.
+        """
         if not self.resumes:
             return
         present = {source.name for source in self._sources if identity(source.path)}.difference(unreadable)
         inputs = (name for name in self._journal if name and not name.startswith("/"))
-        if gone := next((name for name in inputs if name not in present and self._outputs(name)), None):
+        has_shared = shared is not None and bool(self._outputs(f"/{shared}"))
+
+        def has_output(name: str) -> bool:
+            entry = self._journal.get(name)
+            return bool(entry and (has_shared and any(each.ok for each in entry.records) if shared else entry.outputs))
+
+        if gone := next((name for name in inputs if name not in present and has_output(name)), None):
             fault = "can no longer be read" if gone in unreadable else "is no longer among the inputs"
             raise InputError(
                 f"{gone} {fault}, and starting again would remove its output; "
                 "put it back, choose another output folder, or add --overwrite"
             )
+
+    def has_model(self, *, of_inputs: bool) -> bool:
+        """Whether the run that this one carries on has left a sound model.
+
+        One that stands for what is usual `of_inputs` holds only while half of those that it has judged are unchanged.
+        """
+        if not (self.resumes and is_model(self.path / results.MODEL)):
+            return False
+        if not of_inputs:
+            return True
+        stamps = {source.name: stamp_of(source.path) for source in self._sources}
+        unchanged = [stamps.get(name) == entry.stamp for name in self._journal if (entry := self._journal.get(name))]
+        return 2 * sum(unchanged) >= len(unchanged)
 
     def reserve(self, name: str) -> None:
         """Refuse to write a model or a table of regions over a file of that name that no run made."""
@@ -90,7 +113,7 @@ class RunFolder:
         entry = self._journal.get(name)
         if entry is None or entry.stamp != stamp or any(record.status == "error" for record in entry.records):
             return False
-        return all(self._is_whole(self.path / output, checksum) for output, checksum in entry.outputs.items())
+        return all(self._is_whole(*output) for output in entry.outputs.items())
 
     def entry(self, name: str) -> Entry | None:
         return self._journal.get(name)
@@ -122,11 +145,11 @@ class RunFolder:
         counts = results.write_records(self.path, records())
         results.write_run(self.path, self.command, self.settings, self.found, counts)
 
-    def _is_whole(self, path: Path, checksum: Checksum) -> bool:
-        if not path.exists() or size_of(path) != checksum.size:
-            return False
-        flushed = checksum.crc is None or path.stat().st_mtime < self._journal.last_written - _UNFLUSHED_SECONDS
-        return flushed or zlib.crc32(path.read_bytes()) == checksum.crc
+    def _is_whole(self, name: str, checksum: Checksum) -> bool:
+        """A field is small and no viewer shows damage to it, so it is always checked."""
+        unflushed = _UNFLUSHED_SECONDS if checksum.size < FLUSHED_BYTES else 0
+        since = -math.inf if name.startswith(f"{results.FIELDS}/") else self._journal.last_written - unflushed
+        return checksum.holds(self.path / name, since=since)
 
     def _outputs(self, name: str) -> set[str]:
         entry = self._journal.get(name)

@@ -10,6 +10,7 @@ from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, centre
 from congeal.geometry.volume import with_z
 from congeal.image.moved import Moves
+from congeal.image.placement import Placement
 from congeal.io.results.records import Record
 from congeal.runs.register import Rejected
 
@@ -55,7 +56,7 @@ def _between(first: Record, last: Record, share: float) -> Mapping:
 
 
 def canvases(found: dict[str, Any]) -> list[dict[str, Any]]:
-    """What a sequence's run found for each series: its `reference_frame`, `origin` and `size`."""
+    """What a sequence's run found for each series: its `reference_frame`, `origin`, `size` and any `placement`."""
     return found.get("series", [found])
 
 
@@ -63,7 +64,11 @@ def moves_of(records: Sequence[Record], rejected: Rejected, found: dict[str, Any
     """For each series of a sequence, from all its records in order."""
     by_series = (list(own) for _, own in groupby(records, lambda record: record.series))
     return [
-        Moves(mappings(own, rejected, Transform.translation(*canvas["origin"])), tuple(canvas["size"]))
+        Moves(
+            mappings(own, rejected, Transform.translation(*canvas["origin"])),
+            tuple(canvas["size"]),
+            placement=Placement.from_json(canvas.get("placement")),
+        )
         for own, canvas in zip(by_series, canvases(found), strict=True)
     ]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from congeal.io.formats.table import PNG
 from congeal.io.listing import Source, list_images, list_inputs
 from congeal.io.reading import open_image, read_picture
 from congeal.io.results.images import ImageWriter, OutputSettings
-from congeal.io.results.layout import MAPS, MODEL, REGIONS, write_regions
+from congeal.io.results.layout import MAPS, REGIONS, write_regions
 from congeal.parallel import one_torch_thread
 from congeal.report.defects import write_defects_report
 from congeal.report.summary import Summary
@@ -77,21 +78,17 @@ class InspectCommand:
         }
 
     def _begin(self, runner: Runner, given: InspectionModel | None, examples: Sequence[Source]) -> InspectionModel:
-        folder = runner.folder
-        if given is not None or (folder.resumes and (folder.path / MODEL).exists()):
-            model = given or load_inspection_model(folder.path / MODEL, self.learning.device)
-            folder.begin()
-            return model
-        folder.reserve(MODEL)
-        folder.require_earlier_inputs()
-        training = TrainingSet(
-            [each.name for each in examples], lambda i: read_picture(examples[i].path), self.good is not None
-        )
-        ignored = None if self.mask is None else as_mask(self.mask)
-        model = learn(training, self.learning, ignored, self.judging.false_alarms, runner.progress)
-        folder.begin(afresh=True)
-        save_inspection_model(model, folder.path / MODEL)
-        return model
+        if given is not None:
+            runner.folder.begin()
+            return given
+
+        def learned() -> InspectionModel:
+            names, ignored = [each.name for each in examples], None if self.mask is None else as_mask(self.mask)
+            training = TrainingSet(names, lambda index: read_picture(examples[index].path), self.good is not None)
+            return learn(training, self.learning, ignored, self.judging.false_alarms, runner.progress)
+
+        load = partial(load_inspection_model, device=self.learning.device)
+        return runner.begin_with_model(learned, save_inspection_model, load, of_inputs=self.good is None)
 
 
 @dataclass(frozen=True)
@@ -114,6 +111,6 @@ class _Job(Job):
             record, anomaly=finding.anomaly, verdict=outcome, regions=finding.regions, nearest=finding.nearest
         )
         percent = Picture((100 * finding.heat()).clip(0, 255).round().astype(np.uint8)[..., None])
-        heat_map = self.writer.write_images(f"{MAPS}/{source.name}.png", [InMemory.of(percent)], PNG)
+        heat_map = self.writer.write_images(f"{MAPS}/{source.name}.png", [InMemory.of(percent)], PNG).files
         records, files = deliver(self.writer, source, image, record)
         return Outputs(records, files | heat_map)

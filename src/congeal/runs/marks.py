@@ -16,7 +16,7 @@ from congeal.report.applied import write_marks_report
 from congeal.report.summary import Summary
 from congeal.runs.earlier import EarlierRun, without_transform
 from congeal.runs.output import OutputSettings, deliver
-from congeal.runs.points import MovedPoints, require_pixels, write_table
+from congeal.runs.points import MovedPoints, PointMover, write_table
 from congeal.runs.runner import Job, Outputs, RunOptions, start_run
 from congeal.runs.settings import fingerprint, stored
 
@@ -25,20 +25,25 @@ def carry_points(run: Path, path: Path, marked: str, out: Path, *, overwrite: bo
     """Write the table's rows again for every image of the run, in that image's own pixels."""
     earlier, table = EarlierRun(run), read_points(path)
     own, records = _from_marked(earlier, marked)
-    require_pixels(table, path, earlier, [own.file])
     if len({point.file for point in table.points}) > 1:
         raise InputError(f"{path} has points of several files, and --from takes those of one")
-    table = table.for_each([record.file for record in records])
-    moved, faults, by_file = [], {}, {record.file: record for record in records}
-    for point in table.points:
-        record = by_file[str(point.file)]
-        moved.append(tuple(record.mapping.apply(point.xy)) if record.mapping and point.xy else None)
+    mover, marks = PointMover(run, earlier, table, path), table.points
+    table, present = table.for_each([record.file for record in records]), [each for each in marks if each.xy]
+    moved: list[list[float] | None] = []
+    faults: dict[int, str] = {}
+    for record in records:
         if record.mapping is None:
-            faults[point.line] = f"{record.file}: {record.reason}"
-    return MovedPoints(write_table(table.encode(moved), path, out, overwrite=overwrite), len(moved), faults)
+            rows = table.points[len(moved) : len(moved) + len(marks)]
+            faults |= {point.line: f"{record.file}: {record.reason}" for point in rows}
+        places = iter([] if record.mapping is None else mover.across(own, record, present))
+        moved += [next(places, None) if each.xy else None for each in marks]
+    content = table.encode(moved, mover.digits)
+    return MovedPoints(write_table(content, path, out, overwrite=overwrite), len(moved), faults)
 
 
-def carry_mask(run: Path, path: Path, marked: str, options: RunOptions, *, strip_metadata: bool) -> Summary:
+def carry_mask(
+    run: Path, path: Path, marked: str, options: RunOptions, *, strip_metadata: bool, keep_location: bool
+) -> Summary:
     """Write the mask resampled into every image of the run, without blending its values."""
     earlier = EarlierRun(run)
     own, records = _from_marked(earlier, marked)
@@ -49,7 +54,10 @@ def carry_mask(run: Path, path: Path, marked: str, options: RunOptions, *, strip
     if (size := mask.header.size) != own.input_size:
         raise InputError(f"{path} is {size[0]}x{size[1]}, which is not the size of {own.file}")
     output = OutputSettings(
-        "nearest", format="tiff" if mask.header.metadata.format == "TIFF" else "png", strip_metadata=strip_metadata
+        "nearest",
+        format="tiff" if mask.header.metadata.format == "TIFF" else "png",
+        strip_metadata=strip_metadata,
+        keep_location=keep_location,
     )
     inputs = Path(earlier.settings.get("input", run))
     sources = [Source(inputs, record.file) for record in records]

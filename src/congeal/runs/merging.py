@@ -19,12 +19,37 @@ from congeal.io.results.images import ImageWriter
 from congeal.io.results.journal import Checksum
 from congeal.io.results.layout import MERGED
 from congeal.progress import log
+from congeal.registration.pipeline import output_depth
 from congeal.runs.runner import Runner
 
 
 class _Round(NamedTuple):
     name: str
     images: Sequence[Image]  # Each stage position, on its canvas.
+
+
+def require_mergeable(
+    references: Sequence[Image], sources: Sequence[Source], how: Reading, *, z_drift: bool
+) -> set[str]:
+    """Refuse rounds whose positions, time points or planes are not the reference's. Names those that are unreadable."""
+    unreadable = set()
+    for source in sources:
+        try:
+            images = open_images(source.path, how)
+        except ImageError:
+            unreadable.add(source.name)
+            continue
+        if len(images) != len(references):
+            fault = f"{len(images)} positions, and the reference has {len(references)}"
+            raise InputError(f"the rounds cannot be merged: {source.name} has {fault}")
+        for ours, theirs in ((one.header, other.header) for one, other in zip(references, images, strict=True)):
+            depth = output_depth(ours, theirs) if z_drift else theirs.counts.z
+            if (theirs.counts.time, depth) != (ours.counts.time, ours.counts.z):
+                raise InputError(
+                    f"the rounds cannot be merged: {source.name} has {theirs.counts.time} time points of {depth} "
+                    f"planes, and the reference has {ours.counts.time} of {ours.counts.z}"
+                )
+    return unreadable
 
 
 def merge_rounds(
@@ -46,16 +71,16 @@ def merge_rounds(
     def write() -> dict[str, Checksum]:
         rounds = [_Round(reference, placed)]
         for source, entry in aligned:
-            if len(entry.records) != len(placed):
-                raise InputError(f"{source.name} has more positions than the reference, so they cannot be merged")
             moves = (
                 Moves([r.mapping], each.header.size, r.depth) for r, each in zip(entry.records, placed, strict=True)
             )
             images = zip(open_images(source.path, how), moves, strict=True)
             rounds.append(_Round(source.name, [Moved(image, own, writer.settings) for image, own in images]))
-        return writer.write_images(
-            name, [_merged(rounds, place) for place in range(len(placed))], format, runner.progress
-        )
+        merged = [_merged(rounds, place) for place in range(len(placed))]
+        files, _, notes = writer.write_images(name, merged, format, runner.progress)
+        for note in notes:
+            log.warning("In the merged file, %s.", note)
+        return files
 
     stamp = hashlib.sha256(repr([(entry.name, entry.stamp) for _, entry in aligned]).encode()).hexdigest()
     try:
@@ -68,14 +93,9 @@ def merge_rounds(
 def _merged(rounds: Sequence[_Round], place: int) -> Image:
     parts = [each.images[place] for each in rounds]
     first = parts[0].header
-    for each, part in zip(rounds, parts, strict=True):
-        if (counts := part.header.counts)[::2] != first.counts[::2]:
-            raise ImageError(
-                f"{each.name} has {counts.time} time points of {counts.z} planes, "
-                f"and the reference has {first.counts.time} of {first.counts.z}"
-            )
     channels = _named([(each.name, separate_channels(part.header)) for each, part in zip(rounds, parts, strict=True)])
-    description = replace(first.description, name=first.description.name or MERGED, channels=channels)
+    bits = first.description.bits if len({part.header.description.bits for part in parts}) == 1 else None
+    description = replace(first.description, bits=bits, name=first.description.name or MERGED, channels=channels)
     return Joined(parts, description, pyramidal=True)
 
 

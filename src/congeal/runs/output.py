@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle
 from pathlib import PurePosixPath
 
 from congeal.errors import ImageError
@@ -9,6 +10,7 @@ from congeal.geometry.arrays import Size
 from congeal.geometry.transform import Transform, global_part
 from congeal.image.lazy import Image
 from congeal.image.moved import Moves
+from congeal.image.placement import Placement
 from congeal.io.listing import Source
 from congeal.io.results.images import ImageWriter, OutputSettings
 from congeal.io.results.records import Record
@@ -31,11 +33,19 @@ def record_of(name: str, verdict: Verdict, input_size: Size, size: Size, frame: 
     return record if guess is None else replace(record, size=size, best_guess=global_part(guess))
 
 
-def deliver(writer: ImageWriter, source: Source, image: Image, record: Record) -> Outputs:
-    """Write the aligned image if the record is ok."""
+def deliver(
+    writer: ImageWriter, source: Source, image: Image, record: Record, placement: Placement | None = None
+) -> Outputs:
+    """Write the aligned image if the record is ok. `placement` is that of its canvas."""
     if record.mapping is None or record.size is None:
         return Outputs([record], {})
-    return written(writer, source, [image], [Moves([record.mapping], record.size)], [_with_unused(record, image)])
+    return written(
+        writer,
+        source,
+        [image],
+        [Moves([record.mapping], record.size, placement=placement)],
+        [_with_unused(record, image)],
+    )
 
 
 def deliver_positions(
@@ -43,18 +53,22 @@ def deliver_positions(
     source: Source,
     images: Sequence[Image],
     records: Sequence[Record],
+    placements: Sequence[Placement | None],
     *,
     guessing: bool,
     progress: Progress = SILENT,
 ) -> Outputs:
-    """Write a file that has a record for each stage position. If one is moved, those that are rejected are copied."""
+    """Write a file that has a record for each stage position. If one is moved, those that are rejected are copied.
+
+    `placements` has that of each position's canvas, or one for all.
+    """
     guessed = [record.best_guess if guessing else None for record in records]
     if not any(record.ok for record in records) and not any(guessed):
         return Outputs(list(records), {})
     moves, noted = [], []
-    for record, image, guess in zip(records, images, guessed, strict=True):
+    for record, image, guess, placement in zip(records, images, guessed, cycle(placements), strict=False):
         if (mapping := record.mapping or guess) is not None and record.size is not None:
-            moves.append(Moves([mapping], record.size, record.depth))
+            moves.append(Moves([mapping], record.size, record.depth, placement=placement))
             noted.append(record if record.ok else record.noting("guessed"))
         else:
             moves.append(Moves([Transform.identity()], image.header.size))
@@ -68,8 +82,8 @@ def deliver_copies(writer: ImageWriter, source: Source, scene: Image, records: S
     for record in records:
         assert record.mapping is not None and record.size is not None
         name = f"{source.name}/{record.instance}{PurePosixPath(source.name).suffix}"
-        files, output = writer.write(source._replace(name=name), [scene], [Moves([record.mapping], record.size)])
-        outputs.records.append(replace(_with_unused(record, scene), output=output or name))
+        files, output, notes = writer.write(source._replace(name=name), [scene], [Moves([record.mapping], record.size)])
+        outputs.records.append(replace(_with_unused(record, scene).with_notes(notes), output=output or name))
         outputs.files.update(files)
     return outputs
 
@@ -84,15 +98,13 @@ def written(
 ) -> Outputs:
     """Write the file that `records` belong to. If it has one record, a failure takes that record's place."""
     try:
-        files, output = writer.write(source, images, moves, progress)
+        files, output, notes = writer.write(source, images, moves, progress)
     except ImageError as error:
         if len(records) > 1:
             raise
         return Outputs([Record.failed(records[0].file, error, records[0].frame)], {})
-    return Outputs([replace(record, output=output) for record in records], files)
+    return Outputs([replace(record.with_notes(notes), output=output) for record in records], files)
 
 
 def _with_unused(record: Record, image: Image) -> Record:
-    for note in image.header.unused():
-        record = record.noting(note.code, **note.values)
-    return record
+    return record.with_notes(image.header.unused())

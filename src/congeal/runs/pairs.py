@@ -15,13 +15,14 @@ from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.transform import Transform
 from congeal.image.lazy import TIME, Image
 from congeal.image.moved import Moved, Moves
+from congeal.image.placement import Placement
 from congeal.image.views import Frame
 from congeal.io.formats.table import Reading
 from congeal.io.listing import Source, absolute, list_inputs, without_found
 from congeal.io.reading import open_images
 from congeal.io.results.images import ImageWriter
 from congeal.io.results.journal import Entry, stamp_of
-from congeal.io.results.layout import REFERENCE
+from congeal.io.results.layout import MERGED, REFERENCE
 from congeal.io.results.records import Record
 from congeal.parallel import workers_for
 from congeal.progress import SILENT, Progress
@@ -31,7 +32,7 @@ from congeal.registration.subject import Subject
 from congeal.report.pairs import write_pairs_report
 from congeal.report.scenes import LazyPicture
 from congeal.report.summary import Summary
-from congeal.runs.merging import merge_rounds
+from congeal.runs.merging import merge_rounds, require_mergeable
 from congeal.runs.output import deliver_positions, record_of
 from congeal.runs.register import RegisterCommand, reference_for
 from congeal.runs.runner import Job, Outputs, Runner, RunOptions, joint_stamp, start_run
@@ -52,7 +53,8 @@ def register_pairs(command: RegisterCommand, moving: Sequence[Path], options: Ru
         raise InputError(
             f"{command.reference} has several positions, and each keeps its own canvas; leave out --canvas"
         )
-    sources = without_found(list_inputs(moving, options.out, microscopy=True), command.reference, moving)
+    sources = without_found(list_inputs(moving, options.out, microscopy="always"), command.reference, moving)
+    unreadable = require_mergeable(references, sources, how, z_drift=command.settings.z_drift) if command.merge else ()
     # A slide's tiles use all cores, and take long enough to need a progress bar of their own.
     size, alone = first.image.header.size, first.step > 1 or first.image.header.is_slide
     writer, places = ImageWriter(options.out.absolute(), command.output), _places(command, sources, moving)
@@ -61,18 +63,21 @@ def register_pairs(command: RegisterCommand, moving: Sequence[Path], options: Ru
     inputs = *moving, command.reference, command.mask, command.moving_mask
     with start_run(options, "register", settings, inputs, sources) as runner:
         workers = 1 if alone else workers_for(size)
+        if command.merge:
+            runner.folder.require_earlier_inputs(unreadable, MERGED)
         if command.settings.canvas == "reference":
-            runner.folder.found = _found(command.reference, size, frame("reference", size, []))
+            runner.folder.found = _found(command.reference, references, frame("reference", size, []))
             runner.folder.begin()
+            job = replace(job, placements=_placements(runner))
         else:
             planned: dict[str, list[Record]] = defaultdict(list)
             for record in runner.begin_with_plan(sources, partial(_plan, runner, job, sources, workers)):
                 planned[record.file].append(record)
-            job = replace(job, planned=planned)
+            job = replace(job, planned=planned, placements=_placements(runner))
             placed = [Frame(each, TIME, 0) for each in _on_canvas(runner, job)]
             name, format = writer.name_and_format(command.reference.name, placed)
             runner.folder.add(
-                Entry("", "", [], writer.write_images(f"{REFERENCE}/{name}", placed, format, job.progress))
+                Entry("", "", [], writer.write_images(f"{REFERENCE}/{name}", placed, format, job.progress).files)
             )
         runner.process(job, sources, workers)
         if command.merge:
@@ -94,6 +99,7 @@ class _Job(Job):
     writer: ImageWriter
     progress: Progress
     planned: dict[str, list[Record]] | None = None
+    placements: Sequence[Placement | None] = (None,)  # Of the canvas of each of the reference's positions.
 
     task = "Registering"
 
@@ -108,7 +114,9 @@ class _Job(Job):
         if self.command.transforms_only:
             return Outputs(records, {})
         guessing = self.command.rejected == "best-guess"
-        return deliver_positions(self.writer, source, images, records, guessing=guessing, progress=self.progress)
+        return deliver_positions(
+            self.writer, source, images, records, self.placements, guessing=guessing, progress=self.progress
+        )
 
     def estimate(self, source: Source) -> list[Result] | ImageError:
         try:
@@ -156,7 +164,7 @@ def _plan(runner: Runner, job: _Job, sources: Sequence[Source], workers: int) ->
     found = [(each.verdict, each.input_size) for results in estimates if isinstance(results, list) for each in results]
     framing = frame(job.command.settings.canvas, header.size, found, tiled=header.is_slide)
     assert job.command.reference is not None
-    runner.folder.found, records = _found(job.command.reference, header.size, framing), []
+    runner.folder.found, records = _found(job.command.reference, job.references, framing), []
     for source, results in zip(sources, estimates, strict=True):
         if isinstance(results, ImageError):
             records.append(Record.failed(source.name, results))
@@ -165,9 +173,14 @@ def _plan(runner: Runner, job: _Job, sources: Sequence[Source], workers: int) ->
     return records
 
 
-def _found(reference: Path, size: Size, framing: Framing) -> dict[str, Any]:
-    origin = framing.from_reference.shift
-    return {"reference": {"file": reference.name, "size": size, "origin": origin}, "size": framing.size}
+def _found(path: Path, references: Sequence[Image], framing: Framing) -> dict[str, Any]:
+    reference = {"file": path.name, "size": references[0].header.size, "origin": framing.from_reference.shift}
+    placements = [each and each.to_json() for each in (framing.placement(image.header) for image in references)]
+    return {"reference": reference, "size": framing.size} | ({"placements": placements} if any(placements) else {})
+
+
+def _placements(runner: Runner) -> list[Placement | None]:
+    return list(map(Placement.from_json, runner.folder.found.get("placements", [None])))
 
 
 def _on_canvas(runner: Runner, job: _Job) -> list[Moved]:

@@ -1,21 +1,24 @@
 """`congeal apply` on a table of points."""
 
-from contextlib import suppress
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from congeal.errors import ImageError, InputError
-from congeal.image.lazy import Header
+from congeal.geometry.transform import Transform
 from congeal.io.atomic import write_whole
 from congeal.io.listing import identity
 from congeal.io.points import POINT_SUFFIXES, Point, PointTable, read_points
-from congeal.io.reading import open_images
 from congeal.io.results.records import Record
 from congeal.progress import log
 from congeal.runs.earlier import EarlierRun, reversed_record
+from congeal.runs.imagej import ImageJUnits, require_inside
 
-__all__ = ["POINT_SUFFIXES", "MovedPoints", "apply_to_points", "require_pixels", "write_table"]
+__all__ = ["POINT_SUFFIXES", "MovedPoints", "PointMover", "apply_to_points", "write_table"]
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,6 @@ def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrit
         raise InputError(f"{path}: the run is of a stack, so the table needs a column named frame, counted from 0")
     frames = {(each.series, each.frame): each for each in records} if has["frame"] and "frame" in table.columns else {}
 
-    require_pixels(table, path, earlier, list(earlier.files)[:1])
-
     @cache
     def named(cell: str) -> list[Record]:
         if (reference := earlier.reference(name := earlier.name_in(cell))) is not None:
@@ -67,43 +68,70 @@ def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrit
             raise ImageError(f"the run's frames are 0 to {len(own) - 1}, not {point.frame}")
         return own[0]
 
-    moved: list[list[float] | None] = []
+    rows: dict[int, tuple[Record, list[int]]] = {}
     faults = {}
-    for point in table.points:
-        moved.append(None)
+    for number, point in enumerate(table.points):
         try:
-            record = reversed_record(record_for(point)) if inverse else record_for(point)
-            if record.mapping is None:
-                raise ImageError(f"the run has no transform for it: {record.reason}")
             if point.xy is not None:
-                z = [] if point.z is None or record.shift_z is None else [point.z]
-                moved[-1] = record.mapping.apply([*point.xy, *z]).tolist()
+                record = record_for(point)
+                rows.setdefault(id(record), (record, []))[1].append(number)
         except ImageError as error:
-            faults[point.line] = f"{point.file}: {error}" if point.file else str(error)
-    return MovedPoints(write_table(table.encode(moved), path, out, overwrite=overwrite), len(moved), faults)
+            faults[point.line] = _fault(point, error)
+    mover, moved = PointMover(run, earlier, table, path), dict[int, list[float]]()
+    for record, numbers in rows.values():
+        points = [table.points[number] for number in numbers]
+        try:
+            moved |= dict(zip(numbers, mover.through(record, points, inverse=inverse), strict=True))
+        except ImageError as error:
+            faults |= {point.line: _fault(point, error) for point in points}
+    content = table.encode([moved.get(number) for number in range(len(table.points))], mover.digits)
+    return MovedPoints(
+        write_table(content, path, out, overwrite=overwrite), len(table.points), dict(sorted(faults.items()))
+    )
 
 
-def require_pixels(table: PointTable, path: Path, earlier: EarlierRun, files: list[str]) -> None:
-    """Refuse an ImageJ table if any of the run's input `files` has a unit, since ImageJ then measures in that."""
-    if not table.from_imagej:
-        if earlier.is_sequence and "Frame" in table.above[-1] and all(point.frame for point in table.points):
+class PointMover:
+    """Moves a table's points, many at once. ImageJ's are converted to pixels first, and back again afterwards."""
+
+    def __init__(self, run: Path, earlier: EarlierRun, table: PointTable, path: Path) -> None:
+        self._path, self.digits = path, 4
+        self._units = ImageJUnits(run, earlier, clicked=table.has_imagej_clicks) if table.from_imagej else None
+        if table.from_imagej:
+            log.warning("The table is read as ImageJ's: X and Y are in the image's own unit, and frames count from 1.")
+        elif earlier.is_sequence and "Frame" in table.above[-1] and all(point.frame for point in table.points):
             log.warning("Frame is counted from 0. If this table counts from 1, subtract 1 from that column.")
-        return
-    root = Path(earlier.settings.get("input", ""))
-    for image in (root if earlier.is_stack else root / file for file in files):
-        with suppress(ImageError):
-            if _has_scale(open_images(image)[0].header):
-                raise InputError(
-                    f"{path} is from ImageJ, and {image.name} has a pixel size, so X and Y may not be pixels; measure "
-                    "without the scale, then name the columns x, y and frame, with frames counted from 0"
-                )
-    log.warning("The table is read as ImageJ's: X and Y are taken as pixels, and frames count from 1.")
+
+    def through(self, record: Record, points: Sequence[Point], *, inverse: bool) -> list[list[float]]:
+        """From a record's input to its output, or back. Raises ImageError if it has no transform."""
+        if record.mapping is None:
+            raise ImageError(f"the run has no transform for it: {record.reason}")
+        ends = (self._units.of_input(record), self._units.of_output(record)) if self._units else None
+        moved = self._moved(
+            reversed_record(record) if inverse else record, points, ends and ends[:: -1 if inverse else 1]
+        )
+        shift = record.shift_z and (-record.shift_z if inverse else record.shift_z)
+        return [
+            xy if shift is None or point.z is None else [*xy, point.z + shift]
+            for xy, point in zip(moved, points, strict=True)
+        ]
+
+    def across(self, marked: Record, record: Record, points: Sequence[Point]) -> list[list[float]]:
+        """From the `marked` image to that of a record whose mapping leads there."""
+        ends = (self._units.of_input(marked), self._units.of_input(record)) if self._units else None
+        return self._moved(record, points, ends)
+
+    def _moved(self, record: Record, points: Sequence[Point], ends: Sequence[Transform] | None) -> list[list[float]]:
+        assert record.mapping is not None
+        places = np.array([point.xy for point in points], float).reshape(-1, 2)
+        if ends is None:
+            return record.mapping.apply(places).tolist()
+        require_inside(pixels := ends[0].inverse().apply(places), record, self._path)
+        self.digits = max(self.digits, math.ceil(3 - math.log10(ends[1].zoom)))  # A thousandth of a pixel.
+        return ends[1].apply(record.mapping.apply(pixels)).tolist()
 
 
-def _has_scale(header: Header) -> bool:
-    """Whether ImageJ would measure in other units than pixels. It ignores the dpi of formats other than TIFF."""
-    resolution = header.metadata.resolution if header.metadata.format == "TIFF" else None
-    return bool(header.description.calibration.x) or (resolution is not None and resolution[:2] != (1, 1))
+def _fault(point: Point, error: ImageError) -> str:
+    return f"{point.file}: {error}" if point.file else str(error)
 
 
 def write_table(content: bytes, path: Path, out: Path, *, overwrite: bool) -> Path:

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from congeal.errors import ImageError, InputError
-from congeal.image.lazy import Box, Image, Index
-from congeal.io.atomic import size_of
+from congeal.image.lazy import Box, Image
+from congeal.io.formats.table import is_zarr
 from congeal.io.listing import Source, identity, walk, without_suffix
 from congeal.io.reading import open_images
-from congeal.io.results.journal import Journal
+from congeal.io.results.journal import Checksum, Journal
 from congeal.io.results.layout import (
     CHANGES,
     DISPLACEMENTS,
@@ -25,10 +25,13 @@ from congeal.io.results.layout import (
 from congeal.io.writing import ADDED_SUFFIXES
 
 IMAGE_FOLDERS = (IMAGES, VALID, REFERENCE, CHANGES, MAPS, FIELDS, DISPLACEMENTS, MERGED)
+_TILE = 4096
 
 
 def require_inputs_outside(out: Path, inputs: Iterable[Path]) -> None:
-    """Refuse an input that is `out`, or lies in one of the folders that a run writes images to."""
+    """Refuse an input that is `out`, or lies in one of the folders that a run writes images to, or holds `out`."""
+    if store := next(filter(is_zarr, (real := Path(os.path.realpath(out)), *real.parents)), None):
+        raise InputError(f"{out} would lie inside the Zarr store {store.name}; choose another output folder")
     own, folders = identity(out), {identity(out / name) for name in IMAGE_FOLDERS} - {None}
     for given in inputs if own else ():
         real = Path(os.path.realpath(given))
@@ -44,15 +47,13 @@ def require_own_images(out: Path, inputs: Sequence[Path], sources: Sequence[Sour
     identities = {identity(out / name) for name in present} - {None}
     if any(identity(path) in identities for path in (*inputs, *(source.path for source in sources))):
         raise _among_inputs(out)
-    sizes = {
-        name: each.size for entry in filter(None, map(journal.get, journal)) for name, each in entry.outputs.items()
-    }
+    written = {name: each for entry in filter(None, map(journal.get, journal)) for name, each in entry.outputs.items()}
     wanted, references = {source.name.casefold() for source in sources}, {path.name.casefold() for path in inputs}
     begun = _begun(out, journal)
     for name in present:
         folder, names = name.partition("/")[0], _input_names(name)
-        if name in sizes:
-            if begun.isdisjoint(names) and _is_another_image(out / name, sizes[name]):
+        if name in written:
+            if begun.isdisjoint(names) and _was_edited(out / name, written[name], journal.last_written):
                 raise not_ours(out / name)
         elif folder == MERGED:
             if not begun and name.startswith(f"{MERGED}/{MERGED}."):
@@ -64,23 +65,18 @@ def require_own_images(out: Path, inputs: Sequence[Path], sources: Sequence[Sour
             raise not_ours(out / name)
 
 
-def _is_another_image(path: Path, size: int) -> bool:
-    """Whether a readable image has replaced an output of `size` bytes. A damaged output may be written again.
-
-    A Zarr store that has grown holds something of the user's, such as labels.
-    """
+def _was_edited(path: Path, checksum: Checksum, written: float) -> bool:
+    """Whether an output has changed and is still a sound image. One that is damaged may be written again."""
     try:
-        if path.is_dir():
-            return size_of(path) > size
-        return path.stat().st_size != size and all(map(_is_readable, open_images(path)))
+        return not checksum.holds(path, since=written) and all(map(_is_sound, open_images(path)))
     except (OSError, ImageError):
         return False
 
 
-def _is_readable(image: Image) -> bool:
-    """Whether its last pixel can be read, which a file that was cut short has lost."""
-    (width, height), last = image.header.size, Index(*(count - 1 for count in image.header.counts))
-    return bool(image.read(last, Box(width - 1, height - 1, width, height)).size)
+def _is_sound(image: Image) -> bool:
+    """Whether all of it can be read. Raises ImageError if not."""
+    boxes = list(Box(0, 0, *image.header.size).tiles(_TILE))
+    return all(image.read(index, box).size for index in image.header.indices() for box in boxes)
 
 
 def _begun(out: Path, journal: Journal) -> set[str]:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import cv2
 
@@ -21,15 +21,17 @@ from congeal.errors import ImageError
 from congeal.io.atomic import write_whole
 from congeal.io.listing import STATE_FOLDER, Source
 from congeal.io.results.journal import Checksum, Entry, stamp_of
+from congeal.io.results.layout import MODEL
 from congeal.io.results.records import Record
 from congeal.parallel import Item, ParallelMap, Result, in_parallel, in_pool, limited_to, process_pool, worker_count
 from congeal.progress import SILENT, Progress
 from congeal.runs.cluster import connected
 from congeal.runs.fields import from_plan, to_plan, with_fields
-from congeal.runs.folder import RunFolder, claim
+from congeal.runs.folder import CHECKPOINT, RunFolder, claim
 from congeal.runs.sharing import shared
 
 _PLAN = f"{STATE_FOLDER}/plan.json"
+Model = TypeVar("Model")
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,28 @@ class Runner:
         folder.begin(afresh=True)
         write_whole(path, json.dumps({"identity": identity, "records": list(map(to_plan, records))}).encode())
         return records
+
+    def begin_with_model(
+        self,
+        learn: Callable[[], Model],
+        save: Callable[[Model, Path], None],
+        load: Callable[[Path], Model],
+        *,
+        of_inputs: bool = False,
+    ) -> Model:
+        """Begin a run that learns a model. One that is carried on loads it, unless it is damaged or out of date."""
+        folder = self.folder
+        if folder.has_model(of_inputs=of_inputs):
+            model = load(folder.path / MODEL)
+            folder.begin()
+            return model
+        folder.reserve(MODEL)
+        folder.require_earlier_inputs()
+        model = learn()
+        folder.begin(afresh=True)
+        save(model, folder.path / MODEL)
+        (folder.path / CHECKPOINT).unlink(missing_ok=True)
+        return model
 
     def add_once(self, name: str, stamp: str, write: Callable[[], dict[str, Checksum]]) -> None:
         """Write files that belong to no one input, unless the folder has them. No input's name starts with a slash."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from congeal.errors import BlankReferenceError, ImageError, InputError
 from congeal.geometry.arrays import Size
@@ -55,7 +56,7 @@ class _Input:
 
 def register_sequence(command: RegisterCommand, path: Path, options: RunOptions) -> Summary:
     """Stabilise the frames in a file or a folder, and write the output folder."""
-    files = list_inputs([path], options.out, microscopy=True)
+    files = list_inputs([path], options.out, microscopy="alone")
     writer = None if command.transforms_only else ImageWriter(options.out.absolute(), command.output)
     references = command.open_reference(replace(command.reading("Z" if command.settings.z_drift else "T"), axes=None))
     mask, _ = command.masks()
@@ -106,12 +107,13 @@ def _plan(
     runner: Runner, command: RegisterCommand, given: _Input, references: Sequence[Subject | None]
 ) -> list[Record]:
     """Each stage position is registered by itself, and has its own canvas."""
-    records, canvases, timelines = [], [], given.timelines()
+    records, canvases, timelines = [], list[dict[str, Any]](), given.timelines()
     for number, (timeline, reference) in enumerate(zip(timelines, references, strict=True)):
         with runner.using_processes(__name__, worthwhile=timeline.count >= _FRAMES_FOR_PROCESSES):
             found = _stabilized(runner, command, timeline, reference, among=timelines)
         size = _writable(found.framing.size, command, given)
         canvases.append({"reference_frame": found.anchor, "origin": found.framing.from_reference.shift, "size": size})
+        canvases[-1] |= {} if found.placement is None else {"placement": found.placement.to_json()}
         for index, result in enumerate(found.results):
             if given.images and result.verdict.status == "error":  # The file cannot be written without that frame.
                 raise ImageError(f"frame {index}: {result.verdict.reason}")

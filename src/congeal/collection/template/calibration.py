@@ -54,7 +54,7 @@ def calibrate(found: Congealed, thumbnails: Thumbnails, *, deformable: bool) -> 
     aligned = (each.view.extract(thumbnails[kept], found.poses[kept]) for each in (found.coarse, found.fine))
     variants = Variants.of(*aligned) if varied else None
     wrong_poses = decoys(quick.maps) if symmetry is None else quick.maps[:0]
-    examples = Examples.of(thumbnails[kept], poses[kept])
+    examples = Examples.of(thumbnails[kept].each, poses[kept])
     templates = found.coarse, found.fine, outline, quick
     return TemplateEstimator(*templates, wrong_poses, thresholds, symmetry, variants, examples=examples), poses
 

@@ -114,7 +114,11 @@ class TemplateEstimator:
         settings |= {"limits": asdict(self.thresholds), "symmetry": self.symmetry, "templates": {}}
         arrays["decoys"] = self.decoys
         for name, held in ("variants", self.variants), ("examples", self.examples):
-            arrays |= {} if held is None else prefixed(vars(held), f"{name}.")
+            arrays |= (
+                {}
+                if held is None
+                else prefixed({key: each for key, each in vars(held).items() if each is not None}, f"{name}.")
+            )
         for name in _TEMPLATES:
             if (template := getattr(self, name)) is not None:
                 view = template.view

@@ -18,7 +18,7 @@ _EXTENT = 0.55  # Of a region's peak. Features spread a fault to nearby patches,
 def heat_map(anomalies: Plane, view_from_input: Transform, size: Size) -> Plane:
     """Resample the patches' anomalies (rows, columns) to the input's pixels. Uninspected pixels are 0."""
     view = cv2.resize(anomalies, None, fx=PATCH, fy=PATCH, interpolation=cv2.INTER_CUBIC).clip(min=0)
-    heat = view_from_input.inverse().warp(view, size, interpolation="linear")
+    heat = view_from_input.inverse().warp(view, size, interpolation="linear", fill=0)
     return heat * (anomalies.max() / max(heat.max(), 1e-9))  # Interpolation must not change the verdict.
 
 

@@ -128,15 +128,14 @@ def _require_enough(count: int, training: TrainingSet, left_out: dict[str, str])
 
 
 def _features(settings: LearningSettings, progress: Progress) -> PatchFeatures:
-    if settings.features != "gradients":
-        progress.begin("Loading DINOv2", 1)
-        try:
-            return PatchFeatures.pretrained(settings.device)
-        except UnavailableError as error:
-            if settings.features == "dinov2":
-                raise
-            log.warning("Inspecting on pixels and gradients, which miss more faults than DINOv2, since %s.", error)
-    return PatchFeatures(None, settings.device)
+    if settings.features == "gradients":
+        return PatchFeatures(None, settings.device)
+    progress.begin("Loading DINOv2", 1)
+    try:
+        return PatchFeatures.pretrained(settings.device)
+    except UnavailableError as error:
+        weaker = "To inspect without it, give --features gradients, which misses more faults"
+        raise UnavailableError(f"{error}. {weaker}") from error
 
 
 def _calibrated(

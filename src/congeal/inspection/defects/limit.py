@@ -73,7 +73,7 @@ def lognormal_quantile(scores: Array, rate: float = _USUAL_RATE, widening: float
     """The score that a share `rate` of parts exceed, under a log-normal fit with its spread scaled by `widening`."""
     logs = np.log(scores + 1e-9)
     spread = widening * _pooled(float(logs.std(ddof=1)), len(logs))
-    return math.exp(logs.mean() + NormalDist().inv_cdf(1 - rate) * spread)
+    return math.exp(logs.mean() - NormalDist().inv_cdf(rate) * spread)
 
 
 def typical(scores: Array, *, labelled: bool) -> Mask:

@@ -13,6 +13,7 @@ FEWEST_EXAMPLES = 4
 FEWEST_UNLABELLED = 10
 RESOLUTION = 392  # About 800 patches, which two cores process in a quarter of a second.
 _RESOLUTIONS = range(112, 1121)
+_LEAST_RATE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,6 @@ class JudgingSettings:
 
     def __post_init__(self) -> None:
         rate = self.false_alarms
-        if rate is not None and not (isinstance(rate, Real) and 0 < rate <= 0.5):
-            raise InputError(f"the false alarm rate must be over 0 and at most 0.5, not {rate!r}")
+        if rate is not None and not (isinstance(rate, Real) and _LEAST_RATE <= rate <= 0.5):
+            raise InputError(f"the false alarm rate must be from {_LEAST_RATE:g} to 0.5, not {rate!r}")
         check_pixel_size(self.pixel_size)

@@ -13,7 +13,7 @@ from congeal.collection.model import Model
 from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.transform import Transform, global_part
 from congeal.geometry.units import Array
-from congeal.geometry.warp import coverage, resize
+from congeal.geometry.warp import coverage, resize, warp
 from congeal.image.masks import usable
 from congeal.image.picture import Picture, full_scale
 from congeal.image.profiles import in_srgb
@@ -77,7 +77,7 @@ class Viewer:
 
     def pixels(self, picture: Picture, from_input: Transform) -> Array:
         light, (low, high) = in_srgb(picture).light(), full_scale(picture.pixels) * np.array(self.levels, np.float32)
-        levels = (from_input.warp(light, self.size, fill="edge") - low) * (255 / (high - low))
+        levels = (warp(light, from_input, self.size, fill="edge")[0] - low) * (255 / (high - low))
         pixels = np.broadcast_to(levels.clip(0, 255).round(), (*self.size[::-1], 3)).astype(np.uint8)
         if (seen := usable(picture, self.ignored)) is not None:
             pixels[~from_input.warp(seen, self.size, interpolation="nearest", fill="edge")] = 128

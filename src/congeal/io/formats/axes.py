@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from congeal.errors import ImageError
-from congeal.image.lazy import Index
+from congeal.image.lazy import Index, check_counts
 from congeal.image.views import full_order
 
 UNNAMED = "IQ"  # tifffile's letters.
@@ -26,8 +26,9 @@ class Axes:
 
     @classmethod
     def each(cls, letters: str, shape: Sequence[int]) -> list[Axes]:
-        """An `Axes` for each image of a file with these axes."""
+        """An `Axes` for each image of a file with these axes. Raises ImageError if they are past the limits."""
         others = [1 if letter in "TCZ" else length for letter, length in zip(letters, shape, strict=True)]
+        check_counts(cls(letters, tuple(shape), ()).counts, math.prod(others))
         return [cls(letters, tuple(shape), place) for place in np.ndindex(*others)]
 
     @property

@@ -13,7 +13,15 @@ from congeal.errors import ImageError
 from congeal.progress import SILENT, Progress
 
 _ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
-_UNREAD_SUFFIXES = frozenset({".lif", ".oib", ".oir", ".ims", ".vsi", ".ndpi", ".mrxs", ".scn"})
+_UNREAD = {  # Files that hold images, by the program that converts them.
+    "save it as an OME-TIFF, with Fiji or bfconvert": (
+        ".lif .lsm .stk .oib .oif .oir .ims .vsi .ndpi .mrxs .scn .zvi .dv .dm3 .dm4 .ser .mrc .nii .dcm .fits"
+    ),
+    "save it as a TIFF, with a raw converter or an image editor": (
+        ".dng .cr2 .cr3 .nef .arw .orf .raf .rw2 .exr .psd .jxl .tga"
+    ),
+}
+_UNREAD_SUFFIXES = {suffix: advice for advice, suffixes in _UNREAD.items() for suffix in suffixes.split()}
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class Writing:
 
     labels: bool = False  # Never average its values.
     stripped: bool = False  # Write no EXIF and no descriptions, apart from the axes and the calibration.
+    keep_location: bool = False  # Write GPS positions and serial numbers too.
     lossless: bool = False  # Do not store the tiles of a slide as JPEG, although they came so.
     compressed: bool = False  # Compress it without loss even if it has no pyramid, as suits a mask.
     progress: Progress = SILENT
@@ -46,8 +55,9 @@ class Writing:
 class Format:
     """A reader takes a path and a `Reading`, and gives an `Image` for each stage position.
 
-    A writer takes a path, those images and a `Writing`. Both are named as "module:function" within this package, and
-    are imported on first use.
+    A writer takes a path, those images and a `Writing`. It may return the names of parts that it could not keep,
+    beyond the `extras` that its format never keeps. Both are named as "module:function" within this package, and are
+    imported on first use.
     """
 
     name: str
@@ -73,6 +83,7 @@ OME_TIFF = Format("OME-TIFF", (".ome.tif", *TIFF.suffixes), TIFF.reader, "tiff.w
 OME_ZARR = Format(
     "OME-Zarr", (".ome.zarr", ".zarr"), "zarr:open_zarr", "zarr_writing:write_zarr", "microscope", "microscopy"
 )
+TIFFS = TIFF.name, OME_TIFF.name
 _VIDEO_SUFFIXES = ".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".mts"
 FORMATS = {
     each.name: each
@@ -92,7 +103,7 @@ FORMATS = {
         Format("ND2", (".nd2",), "nd2:open_nd2", kind="microscope", extra="microscopy"),
         Format("CZI", (".czi",), "czi:open_czi", kind="microscope", extra="microscopy"),
         OME_ZARR,
-        Format("video", _VIDEO_SUFFIXES, "video:open_video", "video_writing:write_video", "video", "video"),
+        Format("video", _VIDEO_SUFFIXES, "video.reading:open_video", "video.writing:write_video", "video", "video"),
     )
 }
 _BY_SUFFIX = {suffix: each for each in FORMATS.values() for suffix in each.suffixes}
@@ -114,7 +125,7 @@ def unread_reason(name: str) -> str | None:
     """Why a file that holds images is not among a folder's inputs, if its suffix tells."""
     found, suffix = format_named(name), Path(name).suffix.lower()
     if suffix in _UNREAD_SUFFIXES:
-        return f"congeal does not read {suffix} files; save it as an OME-TIFF, with Fiji or bfconvert"
+        return f"congeal does not read {suffix} files; {_UNREAD_SUFFIXES[suffix]}"
     if found is None or found.kind == "picture":
         return None
     if found.kind == "video":

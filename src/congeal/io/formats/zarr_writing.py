@@ -1,6 +1,7 @@
 """Images into OME-Zarr: version 0.4, which most programs read, unless the input had version 0.5."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,42 +9,91 @@ from typing import Any
 import numpy as np
 import zarr
 
+from congeal.geometry.arrays import Matrix
 from congeal.image.lazy import Header, Image
 from congeal.image.views import Joined
-from congeal.io.formats.table import Writing
+from congeal.io.formats.ome_xml import ome_xml
+from congeal.io.formats.privacy import public
+from congeal.io.formats.table import OME_ZARR, Writing
 from congeal.io.formats.tiling import Tile, Tiling
-from congeal.io.formats.zarr import ZarrPlace
+from congeal.io.formats.units import micrometres
+from congeal.io.formats.zarr import LABELS, OME_GROUP, OME_XML, ZarrPlace
 from congeal.parallel import in_parallel
-from congeal.progress import log
 
-_AXES = {"T": ("time", "second"), "C": ("channel", None)} | dict.fromkeys("ZYX", ("space", "micrometer"))
-_STRUCTURE = ("plate", "well", "bioformats2raw.layout")
+_AXES = {"T": ("time", "second"), "C": ("channel", "")} | dict.fromkeys("ZYX", ("space", "micrometer"))
+_STRUCTURE = ("plate", "well", "bioformats2raw.layout", "image-label", LABELS)
+_OME_KEYS = (*_STRUCTURE, "multiscales", "omero")
+_COLLECTION = {"bioformats2raw.layout": 3}
 
 
 def write_zarr(path: Path, images: Sequence[Image], how: Writing) -> None:
-    """Several images keep the groups of the OME-Zarr that they came from, or else are laid out as by bioformats2raw."""
-    images = [Joined.separating(each) for each in images]
-    places = [each.header.metadata.native for each in images]
-    if not all(isinstance(place, ZarrPlace) for place in places):
-        paths, root = ([""], {}) if len(images) == 1 else (map(str, range(len(images))), {"bioformats2raw.layout": 3})
-        places = [ZarrPlace(each, 2, "TCZ", {"": root}) for each in paths]
-    if any(place.has_labels for place in places):
-        log.warning("The label images are not copied. Move each with: congeal apply RUN IMAGE/labels/NAME --labels")
+    """A plate keeps its wells. Other sets of images are laid out as by bioformats2raw."""
+    flat = [Joined.separating(each) for each in images]
+    places = _places([each.header for each in flat])
     store = zarr.open_group(zarr.storage.LocalStore(path), mode="w", zarr_format=places[0].zarr_format)
-    how.progress.begin("Writing the OME-Zarr", sum(Tiling(each.header).steps for each in images))
-    for each, place in zip(images, places, strict=True):
-        attributes = {
-            name: {key: value for key, value in own.items() if not how.stripped or key in _STRUCTURE}
-            for name, own in ({place.path: {}} | place.attributes).items()
-        }
-        tiling, own = Tiling(each.header), attributes[place.path]
-        ranges = _write_levels(store, place, each, tiling, path, how)
-        own["multiscales"] = [_multiscales(tiling, place, how.stripped)]
-        if not how.labels:
-            own.setdefault("omero", _omero(each.header, ranges))
-        for name, values in attributes.items():
-            nested = {"ome": values | {"version": "0.5"}} if place.zarr_format == 3 else values
-            (store.require_group(name) if name else store).attrs.update(nested)
+    labels = [
+        {name: each.image for name, each in image.companions.items()}
+        if image.header.metadata.format == OME_ZARR.name
+        else {}
+        for image in images
+    ]
+    every = [*flat, *(each for own in labels for each in own.values())]
+    how.progress.begin("Writing the OME-Zarr", sum(Tiling(each.header).steps for each in every))
+    for image, place, own in zip(flat, places, labels, strict=True):
+        _write_image(store, place, image, path, how)
+        if own:
+            _set_attributes(store, group := f"{place.path}/{LABELS}".lstrip("/"), {LABELS: list(own)}, how)
+        for name, label in own.items():
+            (stored,), inner = _places([label.header]), f"{group}/{name}"
+            attributes = {inner: {"image-label": dict[str, Any]()} | stored.attributes.get(stored.path, {})}
+            _write_image(
+                store,
+                replace(stored, path=inner, attributes=attributes, zarr_format=place.zarr_format),
+                label,
+                path,
+                how,
+            )
+    if _COLLECTION.keys() <= places[0].attributes.get("", {}).keys():
+        _set_attributes(store, OME_GROUP, {"series": [each.path for each in places]}, how)
+        xml = ome_xml([each.header for each in flat], [each.ome for each in places], how, planar=False, in_tiff=False)
+        (path / OME_GROUP / OME_XML).write_bytes(xml)
+
+
+def _places(headers: Sequence[Header]) -> list[ZarrPlace]:
+    """Where in the store each image goes. The images of a collection are numbered anew, since a label may have gone."""
+    places = [each.metadata.native for each in headers]
+    if not all(isinstance(place, ZarrPlace) for place in places):
+        paths, root = ([""], {}) if len(headers) == 1 else (map(str, range(len(headers))), _COLLECTION)
+        origins = (getattr(each, "ome", None) for each in places)
+        return [ZarrPlace(path, 2, "TCZ", {"": root}, ome=ome) for path, ome in zip(paths, origins, strict=True)]
+    if not all(place.path.isdigit() and "well" not in place.attributes[""] for place in places):
+        return places
+    return [
+        replace(
+            place, path=str(number), attributes={"": place.attributes[""], str(number): place.attributes[place.path]}
+        )
+        for number, place in enumerate(places)
+    ]
+
+
+def _write_image(store: Any, place: ZarrPlace, image: Image, scratch: Path, how: Writing) -> None:
+    tiling, is_labels = Tiling(image.header), image.header.metadata.labels
+    ranges = _write_levels(store, place, image, tiling, scratch, replace(how, labels=how.labels or is_labels))
+    for name, stored in ({place.path: dict[str, Any]()} | place.attributes).items():
+        own = {key: value for key, value in stored.items() if not how.stripped or key in _STRUCTURE}
+        if name == place.path:
+            own["multiscales"] = [_multiscales(tiling, place, how.stripped)]
+            if not is_labels:
+                own.setdefault("omero", _omero(image.header, ranges))
+        _set_attributes(store, name, own, how)
+
+
+def _set_attributes(store: Any, name: str, values: dict[str, Any], how: Writing) -> None:
+    values = values if how.keep_location else public(values)
+    if store.metadata.zarr_format == 3:
+        ours = {key: value for key, value in values.items() if key in (*_OME_KEYS, "series")} | {"version": "0.5"}
+        values = {key: value for key, value in values.items() if key not in ours} | {"ome": ours}
+    (store.require_group(name) if name else store).attrs.update(values)
 
 
 def _write_levels(
@@ -77,21 +127,39 @@ def _write_levels(
 
 
 def _multiscales(tiling: Tiling, place: ZarrPlace, stripped: bool) -> dict[str, Any]:
-    description, letters = tiling.header.description, place.letters + "YX"
-    steps = dict(zip("XYZT", description.calibration, strict=True))
-    axes = [
-        {"name": letter.lower(), "type": _AXES[letter][0]} | ({"unit": _AXES[letter][1]} if steps.get(letter) else {})
-        for letter in letters
-    ]
-    full, datasets = np.array([steps.get(letter) or 1.0 for letter in letters]), []
+    description, letters, datasets = tiling.header.description, place.letters + "YX", []
+    axes, full, start = _coordinates(tiling.header, place)
     for number in range(len(tiling.sizes)):
         scale = full * [2**number if letter in "YX" else 1 for letter in letters]
         # A reduced pixel's centre lies in the middle of those that it averages.
         moves = [{"type": "scale", "scale": scale.tolist()}]
-        moves += [{"type": "translation", "translation": ((scale - full) / 2).tolist()}]
+        moves += [{"type": "translation", "translation": (start + (scale - full) / 2).tolist()}]
         datasets.append({"path": str(number), "coordinateTransformations": moves})
     scales = {"name": "" if stripped else description.name, "axes": axes, "datasets": datasets}
     return scales if place.zarr_format == 3 else scales | {"version": "0.4"}
+
+
+def _coordinates(header: Header, place: ZarrPlace) -> tuple[list[dict[str, Any]], Matrix, Matrix]:
+    """The axes, and the first level's scale and translation. An image from an OME-Zarr keeps its units."""
+    letters, metadata = place.letters + "YX", header.metadata
+    axes = [{"name": letter.lower(), "type": _AXES[letter][0]} for letter in letters]
+    if place.axes:
+        axes = [made | stored for made, stored in zip(axes, place.axes, strict=True)]
+        scale, start = np.array(place.scale), np.array(place.translation)
+        scale[-1], scale[-2] = metadata.spacing(scale[-1], scale[-2])
+    else:
+        steps = dict(zip("XYZT", header.description.calibration, strict=True))
+        axes = [
+            axis | ({"unit": _AXES[each][1]} if steps.get(each) else {})
+            for axis, each in zip(axes, letters, strict=True)
+        ]
+        scale, start = np.array([steps.get(letter) or 1.0 for letter in letters]), np.zeros(len(letters))
+    if (placement := metadata.placement) is not None and placement.system is None:
+        for letter, value in zip("XYZ", (*placement.origin, placement.z), strict=True):
+            if letter in letters and value is not None:
+                unit = axes[letters.index(letter)].get("unit", "um")
+                start[letters.index(letter)] = value / (micrometres(1, unit) or 1)
+    return axes, scale, start
 
 
 def _omero(header: Header, ranges: dict[int, tuple[float, float]]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,12 +13,34 @@ from typing import NamedTuple
 from congeal.io.atomic import files_of
 from congeal.io.results.records import Record
 
+FLUSHED_BYTES = 2**24  # A larger output is flushed to the disk. For each smaller one, that would take too long.
+_BLOCK_BYTES = 2**22
+
 
 class Checksum(NamedTuple):
-    """Shows that an output file is complete. A file that was flushed to the disk needs no CRC-32."""
+    """Shows that an output file or store is as it was written. Earlier releases gave large ones no CRC-32."""
 
     size: int
     crc: int | None = None
+
+    @classmethod
+    def of(cls, path: Path) -> Checksum:
+        size, crc = 0, 0
+        for each in files_of(path):
+            with each.open("rb") as file:
+                while block := file.read(_BLOCK_BYTES):
+                    size, crc = size + len(block), zlib.crc32(block, crc)
+        return cls(size, crc)
+
+    def holds(self, path: Path, *, since: float) -> bool:
+        """Whether `path` is unchanged. Its content is read only if it was written to after the time `since`."""
+        try:
+            statuses = [each.stat() for each in files_of(path)]
+        except OSError:
+            return False
+        if sum(each.st_size for each in statuses) != self.size:
+            return False
+        return self.crc is None or all(each.st_mtime <= since for each in statuses) or Checksum.of(path) == self
 
 
 @dataclass(frozen=True)

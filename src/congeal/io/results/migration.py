@@ -19,6 +19,9 @@ def migrated(run: dict[str, Any], folder: Path) -> dict[str, Any]:
     settings = dict(run.get("settings", {}))
     flags = _FLAGS.get(run.get("command", ""), ()) if "from" not in settings else ()
     settings |= {name: False for name in flags or ["strip_metadata"] if settings.get(name) is None}
+    settings["keep_location"] = False
+    if settings.get("fill") == 0:  # It was the default, and gave way to a no-data value.
+        settings["fill"] = "auto"
     found = dict(run.get("found", {}))
     if "reference" in found and "size" not in found:
         found["size"] = _canvas(folder) or found["reference"]["size"]

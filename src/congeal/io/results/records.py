@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -92,8 +93,10 @@ class Record:
 
     def noting(self, code: str, **values: Any) -> Record:
         """The record with one more note."""
-        note = str(Note(code, values))
-        return replace(self, note=note if self.note is None else f"{self.note}; {note}")
+        return self.with_notes([Note(code, values)])
+
+    def with_notes(self, notes: Sequence[Note]) -> Record:
+        return replace(self, note="; ".join(filter(None, [self.note, *map(str, notes)]))) if notes else self
 
     def motion(self) -> tuple[float, float, float, float] | None:
         """Angle, zoom, and how far right and down of the output's centre the input's centre lands."""

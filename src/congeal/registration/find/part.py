@@ -24,6 +24,7 @@ from congeal.registration.find.shape import Shape
 from congeal.registration.find.verify import LEAST_SHARE
 from congeal.verdict import BLANK, Verdict
 
+_LONGEST = 8192
 _BORDER = 2  # Pixels by which a mask is dilated, so that it includes the part's outline.
 
 
@@ -90,6 +91,8 @@ class PreparedPart:
 
 def views_of(picture: Picture, ignored: Mask | None) -> list[PartView]:
     """One view of the part, or two if its background is transparent: on a bright background and on a dark one."""
+    if max(picture.size) > _LONGEST:
+        raise InputError(f"the part's picture is past the limit of {_LONGEST:,} pixels a side; crop or shrink it")
     grey, visible, wanted = picture.grey(), picture.visible(), usable(picture, ignored)
     if wanted is not None:
         if not wanted.any():

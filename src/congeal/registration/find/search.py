@@ -10,6 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from congeal.errors import InputError
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.units import Array, similarity
 from congeal.image.filters import Plane, blur, sampled
@@ -21,6 +22,7 @@ _ARC = 2.0  # Pixels that the furthest point moves from one angle to the next.
 _TILE = 128  # Small, so that the spectra of all angles fit in the processor's cache.
 _FAINT = 0.3  # Of the gradients nearby. This suppresses a weak edge beside a strong one.
 _TILES_FOR_THREADS = 8
+_MOST_BYTES = 2**30  # Of the spectra. They grow with the cube of the length on the coarsest level that shows the part.
 _NEIGHBOURS = sorted(filter(any, product((-1, 0, 1), repeat=3)), key=np.count_nonzero)  # Nearest first: fastest.
 
 
@@ -45,6 +47,11 @@ class EdgeSearch:
         count, side = 4 * math.ceil(math.pi * radius / _ARC / 2), cv2.getOptimalDFTSize(max(_TILE, 5 * radius))
         angles = (np.arange(count) - count // 2) * (2 * math.pi / count)
         angles = angles[np.abs(angles) <= max_angle + math.pi / count + 1e-9]
+        if len(angles) * 2 * side**2 * 4 > _MOST_BYTES:
+            raise InputError(
+                "the part is too long for its finest detail to be searched at every angle; "
+                "crop its picture to one end, or give a small --max-angle"
+            )
         spectra = np.empty((len(angles), 2, side, side), np.float32)
         for rotation, both in zip(np.exp(1j * angles), spectra, strict=True):
             field = _splatted(points * rotation + complex(radius, radius), normals * rotation, side)

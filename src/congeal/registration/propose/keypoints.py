@@ -11,6 +11,7 @@ import numpy as np
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.families import Family, project
 from congeal.geometry.transform import Transform, corners
+from congeal.geometry.warp import warp
 from congeal.image.filters import Plane, flatten
 from congeal.image.pyramid import Pyramid
 
@@ -50,7 +51,7 @@ def tilted_keypoints(pyramid: Pyramid, index: int) -> Keypoints:
         outline = squeeze.apply(corners(level.size))
         squeeze = Transform.translation(*-outline.min(0)) @ squeeze
         width, height = np.ceil(np.ptp(outline, axis=0)).astype(int)
-        view = squeeze.warp(image, (width, height), interpolation="linear", fill=128)
+        view = warp(image[..., None], squeeze, (width, height), "linear", 128)[0][..., 0]
         places, descriptors = _sift(view, _MOST_TILTED_POINTS)
         found.append((squeeze.inverse().apply(places) * level.step, descriptors))
     places, descriptors = (np.concatenate(parts) for parts in zip(*found, strict=True))

@@ -110,5 +110,5 @@ class BSplineFit:
             return replace(self, stiffnesses=(Stiffness.passing(length, grid, measured, plate=kinds[-1].plate),))
         test = CrossValidation([(field, measured)], grid, SQUARE * step)
         kinds = tuple(sorted(map(test.best_near, kinds), key=test.loss))
-        kinds = tuple(each for each in kinds if each.plate or test.loss(each) < _BEATEN * test.loss(kinds[0]))
+        kinds = tuple(each for each in kinds if each.plate or test.loss(each) <= _BEATEN * test.loss(kinds[0]))
         return replace(self, stiffnesses=kinds, deformed=test.loss(None) > MIN_GAIN * test.loss(kinds[0]))

@@ -3,6 +3,9 @@
 Interpolation along Z is linear, so the correlation at any fractional shift follows from the dot products of all pairs
 of planes. Those are computed once. Each stack is resampled with a Gaussian by half of the shift: the noise is then the
 same at every fraction, and does not pull the answer towards whole or half planes.
+
+The number of pairs grows with the square of the depth. A thick stack is therefore first matched to the nearest plane
+by FFT, and then cut into thin pieces, which are measured together.
 """
 
 from __future__ import annotations
@@ -21,6 +24,8 @@ _MARGIN = 1.5  # Planes at each end of the overlap, within which the Gaussian wo
 _LEAST_OVERLAP = 1 / 3  # Of the thinner stack.
 _SIGNIFICANT = 6.0  # Standard errors by which the groups' correlation must be above 0.
 _PRECISE = 0.25  # Planes, as a standard error.
+_THIN = 48  # Planes.
+_COLUMNS = 2048  # Of pixels along Z, which are transformed at once.
 
 
 class DepthShift(NamedTuple):
@@ -37,7 +42,71 @@ def depth_shift(reference: Pixels, moving: Pixels, spacing: float = 1.0) -> Dept
 
     `spacing` is the reference's step between planes, in the moving stack's planes, in which the answer is too.
     """
-    products = _Products.of(reference, moving, spacing)
+    unit = max(spacing, 1)  # All lengths below are in steps of the coarser stack.
+    steps = spacing / unit, 1 / unit
+    if min((len(each) - 1) * step for each, step in zip((reference, moving), steps, strict=True)) < 1:
+        return None
+    shift = (_thin_shift if max(len(reference), len(moving)) <= _THIN else _thick_shift)(reference, moving, *steps)
+    return shift and shift._replace(planes=shift.planes * unit, error=shift.error * unit)
+
+
+def _thick_shift(reference: Pixels, moving: Pixels, our_step: float, their_step: float) -> DepthShift | None:
+    ours, theirs = _at_unit_steps(reference, our_step), _at_unit_steps(moving, their_step)
+    if (offset := _whole_shift(ours, theirs)) is None:
+        return None
+    low, high = max(offset, 0), min(len(ours), len(theirs) + offset)
+    pieces = math.ceil((high - low) / _THIN)
+    depth, width = (high - low) // pieces, ours.shape[2]
+
+    def folded(planes: Pixels) -> Pixels:
+        """The pieces side by side, so that each row of the image stays in its group."""
+        return (
+            planes[: pieces * depth]
+            .reshape(pieces, depth, -1, width)
+            .transpose(1, 2, 0, 3)
+            .reshape(depth, -1, pieces * width)
+        )
+
+    if (rest := _thin_shift(folded(ours[low:]), folded(theirs[low - offset :]), 1, 1)) is None or abs(rest.planes) > 1:
+        return None
+    shift = offset + rest.planes
+    low_end, high_end = max(shift, 0), min((len(reference) - 1) * our_step, (len(moving) - 1) * their_step + shift)
+    places = np.arange(len(reference)) * our_step, np.arange(len(moving)) * their_step + shift
+    slabs = (np.minimum(each - low_end, high_end - each).clip(0, _MARGIN) for each in places)
+    return DepthShift(shift, rest.error, *(each / each.sum() for each in slabs))
+
+
+def _at_unit_steps(planes: Pixels, step: float) -> Pixels:
+    """A stack whose planes are `step` apart, resampled so that they are 1 apart."""
+    if step == 1:
+        return planes
+    reach, resampled = math.ceil(2 / step), []
+    for place in np.arange(math.floor((len(planes) - 1) * step + 1e-6) + 1) / step:
+        near = np.arange(max(round(place) - reach, 0), min(round(place) + reach + 1, len(planes)))
+        weights = _gaussian(np.array([place - near[0]]), len(near), max(0.4 / step, _SIGMA))[0]
+        resampled.append(np.tensordot(weights.astype(planes.dtype), planes[near[0] : near[-1] + 1], 1))
+    return np.array(resampled)
+
+
+def _whole_shift(ours: Pixels, theirs: Pixels) -> int | None:
+    """The whole number of planes at which two stacks correlate best. None if that is at the end of the range."""
+    first, second = ((each - each.mean(0)).reshape(len(each), -1) for each in (ours, theirs))
+    length, spectrum = 2 ** math.ceil(math.log2(len(first) + len(second))), 0
+    for start in range(0, first.shape[1], _COLUMNS):
+        one, other = (np.fft.rfft(each[:, start : start + _COLUMNS], length, axis=0) for each in (first, second))
+        spectrum += np.einsum("fp,fp->f", one, other.conj())
+    least = max(math.ceil(_LEAST_OVERLAP * min(len(first), len(second))), 2)
+    shifts = np.arange(least - len(second), len(first) - least + 1)
+    low, high = np.maximum(shifts, 0), np.minimum(len(first), len(second) + shifts)
+    own, other = (np.r_[0, np.einsum("zp,zp->z", each, each).cumsum(dtype=np.float64)] for each in (first, second))
+    terms = np.c_[
+        np.fft.irfft(spectrum, length)[shifts], own[high] - own[low], other[high - shifts] - other[low - shifts]
+    ]
+    return int(shifts[best]) if 0 < (best := int(_correlation(terms).argmax())) < len(shifts) - 1 else None
+
+
+def _thin_shift(reference: Pixels, moving: Pixels, our_step: float, their_step: float) -> DepthShift | None:
+    products = _Products.of(reference, moving, (our_step, their_step))
     low, high = products.limits
     coarse = np.arange(math.ceil(2 * low), math.floor(2 * high) + 1) / 2
     if len(coarse) < 3:
@@ -68,19 +137,19 @@ class _Products:
     both: Matrix
     ours: Matrix
     theirs: Matrix
-    spacing: float
+    steps: tuple[float, float]  # Between the planes of each stack.
 
     @classmethod
-    def of(cls, reference: Pixels, moving: Pixels, spacing: float) -> _Products:
+    def of(cls, reference: Pixels, moving: Pixels, steps: tuple[float, float]) -> _Products:
         first, second = _grouped(reference), _grouped(moving)
         pairs = (first, second), (first, first), (second, second)
         both, ours, theirs = ((one @ other.swapaxes(1, 2)).astype(np.float64) for one, other in pairs)
-        return cls(both, ours, theirs, spacing)
+        return cls(both, ours, theirs, steps)
 
     @property
     def _ends(self) -> tuple[float, float]:
         """Where the last plane of each stack lies."""
-        return (self.both.shape[1] - 1) * self.spacing, self.both.shape[2] - 1
+        return (self.both.shape[1] - 1) * self.steps[0], (self.both.shape[2] - 1) * self.steps[1]
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -94,9 +163,9 @@ class _Products:
         low, high = max(around, 0), min(ours, theirs + around)
         margin = min(_MARGIN, (high - low) / 4)
         z = np.linspace(low + margin, high - margin, max(math.ceil(high - low - 2 * margin), 2) + 1)
-        half, sigma = (shift - around) / 2, _SIGMA * max(self.spacing, 1)
-        first = _gaussian((z + half) / self.spacing, self.both.shape[1], sigma / self.spacing)
-        return first, _gaussian(z - around - half, self.both.shape[2], sigma)
+        half, (our_step, their_step) = (shift - around) / 2, self.steps
+        first = _gaussian((z + half) / our_step, self.both.shape[1], _SIGMA / our_step)
+        return first, _gaussian((z - around - half) / their_step, self.both.shape[2], _SIGMA / their_step)
 
     def at(self, shift: float, around: float) -> Matrix:
         """(3, groups): the covariance, and the two variances. What is the same in every plane does not count."""

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from congeal.errors import ImageError
+from congeal.image.lazy import MAX_PLANES
 from congeal.io.formats.damage import CUT_SHORT
-
-_MOST_PAGES = 5_000_000  # tifffile makes a list as long as OME-XML says, before it looks at the file.
 
 
 def require_sound_header(file: Any) -> None:
     """Raise ImageError if the first page claims more than the file can hold. Call it before `file.series`."""
     page = file.pages.first
-    too_many = file.is_ome and _claimed_pages(page) > _MOST_PAGES
+    # tifffile makes a list as long as OME-XML says, before it looks at the file.
+    too_many = file.is_ome and _claimed_pages(page) > MAX_PLANES
     bits = math.prod(page.shape) * np.min(page.bitspersample)
     if too_many or (page.compression == 1 and not page.is_subsampled and bits > 8 * file.filehandle.size):
         raise ImageError(CUT_SHORT)

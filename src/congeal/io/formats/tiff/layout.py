@@ -7,12 +7,20 @@ from typing import Any, Literal
 
 from tifffile import PHOTOMETRIC
 
+from congeal.geometry.transform import Transform
 from congeal.image.lazy import Header
+from congeal.image.metadata import Metadata
 from congeal.io.formats.axes import UNNAMED
-from congeal.io.formats.tiff.ome_xml import OmeImage
+from congeal.io.formats.ome import OmeImage
+from congeal.io.formats.privacy import public, redacted
+from congeal.io.formats.table import TIFF, TIFFS, Writing
+from congeal.io.formats.tiff.geo import RPC, TIE_POINTS
+from congeal.io.formats.tiff.tags import SOFTWARE, Tags, corrected, stored_bytes
 
 Dialect = Literal["plain", "imagej", "ome", "shaped"]  # The last is tifffile's own.
 _IMAGEJ_EXTRAS = ("Info", "Labels", "Ranges", "LUTs", "Properties")  # Not ROIs or overlays, which would not move.
+_IMAGEJ_DISPLAY = {"LUTs", "Ranges"}
+_DESCRIPTION = 270
 _IMAGEJ_ORIGIN = re.compile(rb"^[xy]origin=.*\n?", re.MULTILINE)
 _IMAGEJ_COUNT = re.compile(rb"^(images|frames|channels|slices|hyperstack)=(.*)\n?", re.MULTILINE)
 
@@ -31,6 +39,7 @@ class TiffLayout:
     inverted: bool = False  # It shows zero as white.
     planar: bool = False  # Each sample of a page is stored as a plane of its own.
     colormap: Any = None
+    tags: Tags = field(default_factory=Tags)
 
     def shape(self, header: Header) -> tuple[int, ...]:
         """The lengths of `axes` in an output."""
@@ -59,7 +68,26 @@ def read_layout(file: Any, pages: Sequence[Any], *, labels: bool) -> TiffLayout:
         inverted=first.photometric == 0,
         planar=first.axes == "SYX" and first.photometric != PHOTOMETRIC.RGB,
         colormap=first.colormap if labels or dialect in ("imagej", "ome") else None,
+        tags=Tags.of(first),
     )
+
+
+def with_layout(metadata: Metadata, layout: TiffLayout, file: Any) -> Metadata:
+    """Metadata with a layout for the TIFF writer, and with the names of what other formats, or all, would lose."""
+    page, imagej = file.pages.first, file.imagej_metadata or {}
+    described = layout.dialect == "plain" and any(layout.descriptions)
+    texts = [*layout.descriptions, str(layout.extras).encode()] if layout.dialect != "ome" else []
+    private = metadata.private or layout.tags.private or any(redacted(text) != text for text in texts)
+    metadata = replace(metadata, native=layout, private=private)
+    metadata = metadata.holding("descriptions", TIFF.name, present=described or layout.extras.keys() - _IMAGEJ_DISPLAY)
+    metadata = metadata.holding("value scale", TIFF.name, present="cf" in imagej)
+    metadata = metadata.holding("TIFF tags", *TIFFS, present=any(tag.code != SOFTWARE for tag in layout.tags.kept))
+    metadata = metadata.holding("vendor tags", present=layout.tags.dropped)
+    metadata = metadata.holding("ROIs and overlays", present=imagej.keys() & {"ROI", "Overlays"})
+    has_points = metadata.placement is None and TIE_POINTS in page.tags
+    metadata = metadata.holding("ground control points", present=has_points or RPC in page.tags)
+    metadata = metadata.holding("label and macro images", present=file.is_svs and len(file.series) > 2)
+    return metadata if layout.ome is None else layout.ome.added_to(metadata)
 
 
 def without_stack(layout: TiffLayout) -> TiffLayout:
@@ -70,12 +98,21 @@ def without_stack(layout: TiffLayout) -> TiffLayout:
     return replace(layout, descriptions=(b"".join(lines),), extras={})
 
 
-def first_description(layout: TiffLayout, header: Header, *, stripped: bool) -> bytes:
+def extras_for(layout: TiffLayout, how: Writing) -> dict[str, Any]:
+    """ImageJ's labels and info, or the keys of a shaped file, for an output."""
+    extras = {key: value for key, value in layout.extras.items() if not how.stripped or key in _IMAGEJ_DISPLAY}
+    return extras if how.keep_location else public(extras)
+
+
+def first_description(layout: TiffLayout, header: Header, how: Writing) -> bytes:
     """The description of an output's first page, in any dialect but OME."""
-    stored = layout.descriptions[0] if layout.descriptions else b""
+    stored = corrected(layout.descriptions[0], header.metadata, how) if layout.descriptions else b""
     if layout.dialect != "imagej":
-        return b"" if stripped or stored.startswith((b'{"shape"', b"shape=")) else stored
-    stored = _IMAGEJ_ORIGIN.sub(b"", stored)
+        return b"" if how.stripped or stored.startswith((b'{"shape"', b"shape=")) else stored
+    stored, placement = _IMAGEJ_ORIGIN.sub(b"", stored), header.metadata.placement
+    if stored and placement is not None and placement.system is None:
+        x, y = Transform(placement.matrix).inverse().apply([0, 0]) + 0.5
+        stored = stored.rstrip(b"\n") + f"\nxorigin={x:.6f}\nyorigin={y:.6f}\n".encode()
     if not stored or has_imagej_counts(layout, header):
         return stored
     version, _, rest = _IMAGEJ_COUNT.sub(b"", stored).partition(b"\n")
@@ -98,8 +135,4 @@ def _imagej_counts(header: Header) -> dict[str, int]:
 
 
 def _description(page: Any) -> bytes:
-    """A page's description as bytes, since programs disagree on the encoding."""
-    if (tag := page.tags.get("ImageDescription")) is None:
-        return b""
-    page.parent.filehandle.seek(tag.valueoffset)
-    return page.parent.filehandle.read(tag.count).rstrip(b"\0")
+    return stored_bytes(page, _DESCRIPTION)

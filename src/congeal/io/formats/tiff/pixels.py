@@ -6,16 +6,18 @@ from typing import Any
 import cv2
 import numpy as np
 import tifffile
-from PIL import ExifTags, Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from congeal.geometry.arrays import Colour, Pixels
 from congeal.geometry.warp import cast
 from congeal.image.metadata import Metadata, Resolution
 from congeal.image.picture import Picture, full_scale
+from congeal.io.formats.exif import has_private_tags
+from congeal.io.formats.privacy import is_private
+from congeal.io.formats.tiff.exif import read_exif
+from congeal.io.formats.tiff.geo import read_placement
+from congeal.io.formats.tiff.tags import GDAL_NODATA, XMP, stored_bytes
 
-TEXT_TAGS = (ExifTags.Base.Make, ExifTags.Base.Model, ExifTags.Base.DateTime)
-GDAL_NODATA = 42113
 _JPEG = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
 _LOSSY = (*_JPEG, tifffile.COMPRESSION.APERIO_JP2000_RGB, tifffile.COMPRESSION.APERIO_JP2000_YCBC)
 
@@ -25,7 +27,11 @@ def metadata_of(page: Any, *, labels: bool) -> Metadata:
     return Metadata(
         "TIFF",
         icc=page.iccprofile,
-        exif=_exif(page),
+        exif=(exif := read_exif(page)),
+        xmp=(xmp := stored_bytes(page, XMP) or None),
+        private=has_private_tags(exif) or is_private(str(xmp or "")),
+        placement=read_placement(page),
+        labels=labels,
         nodata=_nodata(page),
         resolution=Resolution(x, y, int(page.resolutionunit)) if 0 < x < math.inf and 0 < y < math.inf else None,
         inverted=_is_inverted(page, labels=labels),
@@ -68,13 +74,3 @@ def _is_inverted(page: Any, *, labels: bool) -> bool:
 def _nodata(page: Any) -> float | None:
     """From the tag's own text: `page.nodata` is 0 for a value that the pixels' type cannot hold."""
     return float(page.tags.valueof(GDAL_NODATA).replace(",", ".")) if GDAL_NODATA in page.tags else None
-
-
-def _exif(page: Any) -> bytes | None:
-    """The camera and the capture time, in the form that the other formats store them."""
-    tags = {tag: page.tags.valueof(tag) for tag in TEXT_TAGS}
-    if isinstance(inner := page.tags.valueof("ExifTag"), dict) and "DateTimeOriginal" in inner:
-        tags[ExifTags.Base.DateTime] = inner["DateTimeOriginal"]
-    exif = Image.Exif()
-    exif.update({tag: text for tag, text in tags.items() if isinstance(text, str)})
-    return exif.tobytes() if exif else None

@@ -23,16 +23,13 @@ from congeal.image.lazy import Box, Header, Image, Index, check_values
 from congeal.io.formats.axes import Axes, named_axes
 from congeal.io.formats.damage import CUT_SHORT, decoding
 from congeal.io.formats.exif import FLIPPED_ACROSS, FLIPPED_DOWN, TRANSPOSED, upright
+from congeal.io.formats.ome import OmeImage, describe_ome, is_specimen, ome_placement, own_pages
 from congeal.io.formats.table import Reading, format_of
 from congeal.io.formats.tiff.checks import is_one_plane_of_a_stack, is_part, require_all_pages, require_sound_header
-from congeal.io.formats.tiff.description import describe, describe_ome
-from congeal.io.formats.tiff.layout import TiffLayout, read_layout, without_stack
-from congeal.io.formats.tiff.ome_xml import OmeImage
+from congeal.io.formats.tiff.description import describe, imagej_placement, vendor_pixel_size
+from congeal.io.formats.tiff.layout import TiffLayout, read_layout, with_layout, without_stack
 from congeal.io.formats.tiff.pixels import interpret, metadata_of
 from congeal.io.formats.tiff.segments import SegmentReader
-
-# A scanner's photos of the glass. The label may show a patient's name.
-_NOT_SPECIMENS = {"label", "label image", "macro", "macro image", "overview", "thumbnail"}
 
 
 class _Level(NamedTuple):
@@ -90,7 +87,7 @@ def open_tiff(path: Path, how: Reading) -> list[Image]:
         images: list[Image] = []
         for pages in found:
             header = _header(file, pages, format_of(path).name, several=len(found) > 1, labels=how.labels)
-            for axes, own in _positions(pages, header, layout, how):
+            for axes, own in _positions(file, pages, header, layout, how):
                 images.append(TiffImage(path, reader, pages.levels, axes, own, labels=how.labels))
         weakref.finalize(reader, opened.pop_all().close)
     return images
@@ -108,11 +105,25 @@ def _series(file: Any) -> list[_Pages]:
     if not part and (document is None or file.series[0].kind != "ome"):
         return [_pages_of(file, file.series[0], None if document is None else OmeImage(document, None))]
     assert document is not None
+    if part and (own := [each for image in document.iterfind("{*}Image") if (each := _own(file, document, image))]):
+        return own
     if (count > 1 or not part) and (specimens := _specimens(file, document)):
         return [_pages_of(file, *each) for each in specimens]
     if not part:
         raise ImageError(CUT_SHORT)
     return [_Pages([_Level(file.pages, file.pages.first)], "I", (count,), OmeImage(document, None))]
+
+
+def _own(file: Any, document: ElementTree.Element, image: ElementTree.Element) -> _Pages | None:
+    """An image of a dataset, if this file holds all of it, as Micro-Manager's holds one stage position."""
+    if not is_specimen(image.get("Name", "")) or (numbers := own_pages(image, file.filename)) is None:
+        return None
+    if max(numbers.values()) >= len(file.pages):
+        raise ImageError(CUT_SHORT)
+    pages = [file.pages.get(numbers[place]) for place in sorted(numbers)]
+    if pages[0].subifds:
+        return None
+    return _Pages([_Level(pages, pages[0])], "TCZ", tuple(last + 1 for last in max(numbers)), OmeImage(document, image))
 
 
 def _specimens(file: Any, document: ElementTree.Element) -> list[tuple[Any, OmeImage | None]]:
@@ -125,7 +136,7 @@ def _specimens(file: Any, document: ElementTree.Element) -> list[tuple[Any, OmeI
         return []
     described = [OmeImage(document, image) for image in images] if len(images) == len(file.series) else []
     pairs = [(each, image) for each, image in zip_longest(file.series, described) if each in whole]
-    return [(each, image) for each, image in pairs if each.name.casefold() not in _NOT_SPECIMENS] or pairs
+    return [(each, image) for each, image in pairs if is_specimen(each.name)] or pairs
 
 
 def _pages_of(file: Any, series: Any, ome: OmeImage | None) -> _Pages:
@@ -152,7 +163,12 @@ def _header(file: Any, pages: _Pages, format: str, *, several: bool, labels: boo
     element = None if pages.ome is None else pages.ome.described
     description = describe(file, pages.levels[0].pages) if element is None else describe_ome(element)
     header = Header.of(interpret(np.zeros((1, 1, key.samplesperpixel), key.dtype), key, labels=labels))
-    header = replace(header, sizes=sizes, description=description, metadata=metadata_of(key, labels=labels))
+    metadata = metadata_of(key, labels=labels)
+    on_stage = imagej_placement(file, description.calibration) if element is None else ome_placement(element)
+    metadata = replace(metadata, placement=None if _orientation(key) != 1 else metadata.placement or on_stage)
+    if element is None and not file.is_imagej and vendor_pixel_size(file):
+        metadata = replace(metadata, resolution=None)
+    header = replace(header, sizes=sizes, description=description, metadata=metadata)
     if transposed:
         x, y, *_ = calibration = description.calibration
         description = replace(description, calibration=calibration._replace(x=y, y=x))
@@ -166,7 +182,7 @@ def _header(file: Any, pages: _Pages, format: str, *, several: bool, labels: boo
     return replace(header, metadata=metadata, pyramidal=pyramidal)
 
 
-def _positions(pages: _Pages, header: Header, layout: TiffLayout, how: Reading) -> list[tuple[Axes, Header]]:
+def _positions(file: Any, pages: _Pages, header: Header, layout: TiffLayout, how: Reading) -> list[tuple[Axes, Header]]:
     """The axes and the whole header of each image of a series. It has several if one of its axes is not T, C or Z."""
     own = re.sub("[^TCZ]", "Q", pages.axes)  # Only `--axes` can say that one of a series' axes is the stage position.
     letters = named_axes(own, pages.shape, how.axes, how.unnamed)
@@ -177,7 +193,7 @@ def _positions(pages: _Pages, header: Header, layout: TiffLayout, how: Reading) 
     ):
         ome = ome._replace(renamed=True)
     layout = replace(layout, axes=named, meaning=letters, lengths=pages.shape, ome=ome if len(places) == 1 else None)
-    header = replace(header, metadata=replace(header.metadata, native=layout))
+    header = replace(header, metadata=with_layout(header.metadata, layout, file))
     return [(each, replace(header, counts=each.counts, order=each.order)) for each in places]
 
 

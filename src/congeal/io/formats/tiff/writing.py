@@ -13,17 +13,19 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from PIL import ExifTags
-from PIL.Image import Exif
 
 from congeal.geometry.arrays import Pixels
 from congeal.image.lazy import Header, Image
 from congeal.image.metadata import Metadata, Resolution
+from congeal.io.formats.exif import exif_for
+from congeal.io.formats.ome_xml import ome_xml
 from congeal.io.formats.table import Writing
-from congeal.io.formats.tiff.layout import TiffLayout, first_description, has_imagej_counts
-from congeal.io.formats.tiff.ome_xml import ome_xml
-from congeal.io.formats.tiff.pixels import GDAL_NODATA, TEXT_TAGS
+from congeal.io.formats.tiff.exif import append_directories, exif_tags
+from congeal.io.formats.tiff.geo import placement_tags
+from congeal.io.formats.tiff.layout import TiffLayout, extras_for, first_description, has_imagej_counts
+from congeal.io.formats.tiff.tags import GDAL_NODATA, SOFTWARE, XMP, corrected
 from congeal.io.formats.tiling import Tile, Tiling
+from congeal.io.formats.xmp import xmp_for
 from congeal.parallel import worker_count
 
 _PHOTOMETRIC = {"grey": "minisblack", "channels": "minisblack", "rgb": "rgb", "cmyk": "separated"}
@@ -33,17 +35,17 @@ _JPEG_QUALITY = 90
 _COLOR_MAP = 320  # A TIFF tag.
 
 
-def write_tiff(path: Path, images: Sequence[Image], how: Writing) -> None:
+def write_tiff(path: Path, images: Sequence[Image], how: Writing) -> list[str]:
     """Write one image that has no pyramid."""
     (image,), layout = images, _layout_of(images[0].header)
     if layout.dialect == "ome":
         return write_ome_tiff(path, images, how)
     header, imagej = image.header, layout.dialect == "imagej"
-    extras = {key: value for key, value in layout.extras.items() if not how.stripped or key in ("LUTs", "Ranges")}
+    extras = extras_for(layout, how)
     if imagej and not has_imagej_counts(layout, header):
         header, layout = replace(header, order="TZC"), replace(layout, axes="TZC", meaning="TZC")
         extras.pop("Labels", None)  # There is one for each page, and the pages are no longer the same.
-    description, big = first_description(layout, header, stripped=how.stripped), _bytes(header) > _CLASSIC_BYTES
+    description, big = first_description(layout, header, how), _bytes(header) > _CLASSIC_BYTES
     shape, axes = _page_shape(header, layout, header.size)
     options = _options(Tiling(header), layout, how)
     options.update(shape=(*layout.shape(header), *shape), dtype=header.dtype)
@@ -63,20 +65,21 @@ def write_tiff(path: Path, images: Sequence[Image], how: Writing) -> None:
         if len(layout.descriptions) == header.planes > 1 and not how.stripped:
             options["shape"] = shape
             for page, text in zip(pages, layout.descriptions, strict=True):
-                writer.write(page, description=text or None, **options)
-            return None
-        writer.write(pages, description=None if by_tifffile else description or None, **options)
+                writer.write(page, description=corrected(text, header.metadata, how) or None, **options)
+                options["extratags"] = []
+        else:
+            writer.write(pages, description=None if by_tifffile else description or None, **options)
         if by_tifffile and description:
             writer.overwrite_description(description)  # type: ignore[arg-type]  # As bytes, to keep a "µ".
-    return None
+    return _finished(path, header, how)
 
 
-def write_ome_tiff(path: Path, images: Sequence[Image], how: Writing) -> None:
+def write_ome_tiff(path: Path, images: Sequence[Image], how: Writing) -> list[str]:
     """Write any number of images, each with a pyramid if it has one or is a slide."""
     headers, tilings = [each.header for each in images], [Tiling(each.header) for each in images]
     layouts, tiled = list(map(_layout_of, headers)), any(each.has_pyramid for each in tilings)
     planar = not tiled and layouts[0].planar
-    xml: bytes | None = ome_xml(headers, [each.ome for each in layouts], stripped=how.stripped, planar=planar)
+    xml: bytes | None = ome_xml(headers, [each.ome for each in layouts], how, planar=planar)
     how.progress.begin("Writing the OME-TIFF", sum(each.steps for each in tilings))
     big = tiled or sum(map(_bytes, headers)) + len(xml or b"") > _CLASSIC_BYTES
     with tifffile.TiffWriter(path, bigtiff=big, byteorder="<", ome=False) as writer:
@@ -86,12 +89,20 @@ def write_ome_tiff(path: Path, images: Sequence[Image], how: Writing) -> None:
             with tiling.levels(image, path.parent, how) as levels:
                 for number, (size, tiles) in enumerate(zip(tiling.sizes, levels, strict=True)):
                     options = _options(tiling, layout, how, 2**number)
+                    options["extratags"] = options["extratags"] if xml else _level_tags(image.header.metadata)
                     options |= {"subfiletype": 1} if number else {"subifds": len(levels) - 1 or None}
                     shape, pages = _page_shape(image.header, layout, size)[0], _stored(tiles, tiling, layout)
                     writer.write(
                         pages, shape=(image.header.planes, *shape), dtype=image.header.dtype, description=xml, **options
                     )
                     xml = None
+    return _finished(path, headers[0], how)
+
+
+def _finished(path: Path, header: Header, how: Writing) -> list[str]:
+    """Add what tifffile cannot write, and name what is lost."""
+    append_directories(path, exif_for(header.metadata, header.size, how))
+    return ["vendor tags"] * _layout_of(header).tags.lose_calibration(header.metadata)
 
 
 def _layout_of(header: Header) -> TiffLayout:
@@ -131,9 +142,13 @@ def _options(tiling: Tiling, layout: TiffLayout, how: Writing, step: int = 1) ->
         "photometric": "miniswhite" if layout.inverted else _PHOTOMETRIC[header.colour],
         "planarconfig": None if header.samples == 1 else "separate" if layout.planar else "contig",
         "iccprofile": metadata.icc if step == 1 else None,
-        "extratags": _tags(metadata, stripped=how.stripped),
+        "extratags": _tags(header, layout, how),
         "compression": "zlib" if how.compressed else None,
     }
+    if layout.dialect == "plain" and metadata.format == "TIFF":  # Readers tell some instruments' files by it.
+        options["software"] = next(
+            (tag.value for tag in layout.tags.written(metadata, how) if tag.code == SOFTWARE), None
+        )
     has_palette = layout.colormap is not None and layout.colormap.shape == (3, 256**header.dtype.itemsize)
     if has_palette and header.samples == 1 and not layout.inverted:
         options |= {"photometric": "palette", "colormap": layout.colormap}
@@ -161,13 +176,20 @@ def _resolution(header: Header, layout: TiffLayout) -> Resolution | None:
     return Resolution(1e4 / x, 1e4 / y, 3)
 
 
-def _tags(metadata: Metadata, *, stripped: bool) -> list[Any]:
-    """The camera, the capture time and the no-data value."""
-    exif = Exif()
-    exif.load(b"" if stripped else metadata.exif or b"")
-    texts: dict[int, object] = {tag: exif[tag] for tag in TEXT_TAGS if tag in exif}
-    if taken := exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal):
-        texts[ExifTags.Base.DateTime] = taken
-    if metadata.nodata is not None:
-        texts[GDAL_NODATA] = f"{metadata.nodata:.17g}"
-    return [(int(tag), "s", 0, str(text).encode(), True) for tag, text in texts.items()]
+def _tags(header: Header, layout: TiffLayout, how: Writing) -> list[Any]:
+    """The further tags of a file's first page."""
+    metadata = header.metadata
+    tags = [
+        *_level_tags(metadata),
+        *placement_tags(metadata.placement),
+        *exif_tags(exif_for(metadata, header.size, how)),
+    ]
+    if xmp := xmp_for(metadata, how):
+        tags.append((XMP, "B", len(xmp), xmp, True))
+    taken = {SOFTWARE, *(tag[0] for tag in tags)}
+    return tags + [(*tag, True) for tag in layout.tags.written(metadata, how) if tag.code not in taken]
+
+
+def _level_tags(metadata: Metadata) -> list[Any]:
+    """The further tags of each level of each image."""
+    return [] if metadata.nodata is None else [(GDAL_NODATA, "s", 0, f"{metadata.nodata:.17g}".encode(), True)]

@@ -6,99 +6,89 @@ import threading
 import weakref
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import pairwise
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from congeal.errors import ImageError
-from congeal.geometry.arrays import Matrix, Pixels
-from congeal.geometry.warp import check_size
+from congeal.geometry.arrays import Pixels
 from congeal.image.description import Calibration, Description
-from congeal.image.lazy import Box, Header, Image, Index
-from congeal.image.metadata import Metadata
-from congeal.io.formats.damage import CUT_SHORT
+from congeal.image.lazy import Box, Companion, Header, Image, Index
+from congeal.image.picture import Picture
 from congeal.io.formats.table import Reading
-from congeal.io.formats.video_coding import coding, open_container, to_picture, video_stream
+from congeal.io.formats.video.coding import coding, decoded, open_container, to_picture, video_stream
+from congeal.io.formats.video.index import VideoIndex, index_of
+from congeal.io.formats.video.streams import Original, describe
+from congeal.io.formats.video.yuv import LUMA, Yuv
 from congeal.parallel import worker_count
 
 _MOST_DECODERS = 4  # Kept open, or one for each worker if that is more.
-_SLACK = 0.5  # Seconds by which the streams may end before the file says that they do.
-
-
-@dataclass(frozen=True)
-class _Index:
-    """What one pass through the file found. Containers' own counts of frames are often wrong."""
-
-    times: Matrix
-    stamps: list[int]  # In the stream's time base. Empty if they do not tell the frames apart,
-    keyframes: list[int]  # and then the only place to start decoding from is the first frame.
 
 
 class VideoImage(Image):
     """Its time points are the video's frames."""
 
-    def __init__(self, path: Path, index: _Index) -> None:
-        self._path, self._index, self._decoders = path, index, _Decoders(path, index)
+    def __init__(self, path: Path, index: VideoIndex) -> None:
+        self._path, self._frame = path, lru_cache(2 * worker_count())(_Decoders(path, index).frame)
         self.reopen = partial(VideoImage, path, index)  # Without another pass through the file.
-        steps = np.diff(index.times)
+        first, steps = self._frame(0), np.diff(index.times)
+        calibration = Calibration(interval=float(np.median(steps)) if len(steps) else None)
+        with open_container(path) as container:
+            metadata = describe(container, first, Original(path, index.private_streams))
         self.header = replace(
-            Header.of(to_picture(self._decoders.frame(0))),
+            Header.of(to_picture(first)),
             counts=Index(len(index.times), 1, 1),
-            description=Description(calibration=Calibration(interval=float(np.median(steps)) if len(steps) else None)),
-            metadata=Metadata("video", path),
+            description=Description(calibration=calibration, times=tuple(index.times.tolist())),
+            metadata=metadata,
         )
 
-    @property
-    def times(self) -> Matrix:
-        return self._index.times
+    @cached_property
+    def companions(self) -> dict[str, Companion]:
+        """The planes as they are stored, unless that is as grey or RGB."""
+        if (yuv := Yuv.of(self._frame(0))) is None:
+            return {}
+        planes = {
+            name: _Plane(self._path, self._frame, partial(yuv.plane, name=name), self.header.counts)
+            for name in yuv.names
+        }
+        return {name: Companion(each, shares_fill=name == LUMA) for name, each in planes.items()}
 
     def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
         with coding(self._path):
-            return to_picture(self._decoders.frame(index.time)).pixels[box.slices]
+            return to_picture(self._frame(index.time)).pixels[box.slices]
+
+
+class _Plane(Image):
+    def __init__(self, path: Path, frame: Callable[[int], Any], plane: Callable[[Any], Pixels], counts: Index) -> None:
+        self._path, self._frame, self._plane = path, frame, plane
+        self.header = replace(Header.of(Picture(plane(frame(0)), "channels")), counts=counts)
+
+    def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
+        with coding(self._path):
+            return self._plane(self._frame(index.time))[box.slices]
 
 
 def open_video(path: Path, how: Reading) -> list[Image]:
     with coding(path), open_container(path) as container:
-        return [VideoImage(path.absolute(), _index_of(container))]
-
-
-def _index_of(container: Any) -> _Index:
-    stamps: list[int] = []
-    stream, keyframes, sizes, end = video_stream(container), [0], set(), 0.0
-    check_size((stream.width, stream.height))
-    for packet in container.demux():
-        if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-            end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
-        for frame in packet.decode() if packet.stream is stream else ():
-            keyframes += [len(stamps)] if frame.key_frame and stamps else []
-            stamps.append(frame.pts)
-            sizes.add((frame.width, frame.height))
-    rate = float(stream.guessed_rate or stream.average_rate or 25)
-    promised = max((container.duration or 0) / 1e6, stream.frames / float(stream.average_rate or rate))
-    if not stamps or end + max(_SLACK, 2 / rate) < promised:
-        raise ImageError(CUT_SHORT)
-    if len(sizes) > 1:
-        raise ImageError("its frames change in size; convert it to one size first")
-    if None in stamps or any(first >= second for first, second in pairwise(stamps)):
-        return _Index(np.arange(len(stamps)) / rate, [], [0])
-    return _Index(np.array(stamps) * float(stream.time_base), stamps, keyframes)
+        return [VideoImage(path.absolute(), index_of(container))]
 
 
 class _Decoder:
     """Goes forward through the frames, and keeps the last few for threads that ask a little out of order."""
 
-    def __init__(self, path: Path, index: _Index, keyframe: int) -> None:
+    def __init__(self, path: Path, index: VideoIndex, keyframe: int) -> None:
         container = open_container(path)
         weakref.finalize(self, container.close)
         stream = video_stream(container)
         if keyframe:
+            if stream.format is not None and stream.format.has_palette:
+                next(decoded(container, stream))  # Only the first packet brings the palette.
             container.seek(index.stamps[keyframe], stream=stream)
-        self._frames: Iterator[Any] = container.decode(stream)
+        self._frames: Iterator[Any] = decoded(container, stream)
         self._recent: deque[tuple[int, Any]] = deque(maxlen=worker_count())
         self._stamps, self._last, self._lock = index.stamps, keyframe - 1, threading.Lock()
         self.asked = keyframe  # The latest frame that it was asked for.
@@ -115,7 +105,7 @@ class _Decoder:
 class _Decoders:
     """Each frame is taken from the decoder that is nearest before it, so frames in a row are decoded once."""
 
-    def __init__(self, path: Path, index: _Index) -> None:
+    def __init__(self, path: Path, index: VideoIndex) -> None:
         self._path, self._index, self._lock = path, index, threading.Lock()
         self._open: list[_Decoder] = []
 

@@ -1,0 +1,94 @@
+"""Where an image's pixels lie on a map or on a microscope's stage."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from congeal.geometry.arrays import Matrix, Size
+from congeal.geometry.mapping import Mapping, is_affine
+from congeal.geometry.transform import Transform, centre
+
+_CODE_KEYS, _USER_DEFINED = (3072, 2048), 32767  # GeoTIFF's keys for a projected system and for a geographic one.
+
+
+@dataclass(frozen=True)
+class MapSystem:
+    """A coordinate reference system, as its file stored it. congeal passes it on, and does not interpret it."""
+
+    keys: tuple[int, ...] = ()  # GeoTIFF's key directory, and the values that it points to.
+    doubles: tuple[float, ...] = ()
+    text: str = ""
+    wkt: str = ""  # From a sidecar file.
+
+    @property
+    def name(self) -> str:
+        """The system as a text that GDAL understands, or else an empty one."""
+        code = next(filter(None, map(self.key, _CODE_KEYS)), _USER_DEFINED)
+        return self.wkt or (f"EPSG:{code}" if code != _USER_DEFINED else "")
+
+    def key(self, key: int) -> int | None:
+        """After its header, the directory has four numbers for each key. The last is the value."""
+        return dict(zip(self.keys[4::4], self.keys[7::4], strict=False)).get(key)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """An affine map from the centres of the pixels to map coordinates, or to micrometres on a stage."""
+
+    numbers: tuple[float, ...]  # The first two rows of its matrix.
+    system: MapSystem | None = None  # None for a stage.
+    z: float | None = None  # The stage's position at the first plane.
+
+    @classmethod
+    def of(cls, matrix: Matrix, system: MapSystem | None = None, z: float | None = None) -> Placement:
+        return cls(tuple(matrix[:2].ravel().tolist()), system, z)
+
+    @classmethod
+    def on_stage(
+        cls, x: float | None, y: float | None, z: float | None, spacing: tuple[float | None, float | None]
+    ) -> Placement | None:
+        """From the position of the first pixel. None unless that and the pixel size are known."""
+        if x is None or y is None or not spacing[0] or not np.isfinite([x, y]).all():
+            return None
+        return cls((spacing[0], 0.0, x, 0.0, spacing[1] or spacing[0], y), None, z)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any] | None) -> Placement | None:
+        if data is None:
+            return None
+        if (own := data["system"]) is None:
+            return cls(tuple(data["numbers"]), None, data["z"])
+        return cls(
+            tuple(data["numbers"]), MapSystem(tuple(own["keys"]), tuple(own["doubles"]), own["text"], own["wkt"])
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def matrix(self) -> Matrix:
+        return np.array([*self.numbers, 0, 0, 1]).reshape(3, 3)
+
+    @property
+    def origin(self) -> tuple[float, float]:
+        """Where the first pixel lies."""
+        return self.numbers[2], self.numbers[5]
+
+    def moved(self, mapping: Mapping, size: Size) -> Placement | None:
+        """The placement of the image once it is moved onto a canvas of `size`. None if it cannot be expressed.
+
+        A map needs the whole motion to be affine. A stage has no rotation, so the centre keeps its position.
+        """
+        if self.system is not None:
+            backward = np.linalg.inv(mapping.matrix)
+            return Placement.of(self.matrix @ backward, self.system) if is_affine(mapping) else None
+        back, middle = Transform(mapping.matrix).inverse(), np.array(centre(size))
+        upright = Transform.similarity(zoom=back.zoom, center=middle, shift=back.apply(middle) - middle)
+        return replace(self, numbers=Placement.of(self.matrix @ upright.matrix).numbers)
+
+    def shifted(self, x: float, y: float) -> Placement:
+        """The placement of a canvas on which this image's first pixel lies at (x, y)."""
+        return Placement.of(self.matrix @ Transform.translation(-x, -y).matrix, self.system, self.z)
