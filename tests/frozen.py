@@ -42,6 +42,7 @@ MODELS = {
         {"groups": 2, "flips": True},
     ),
     "exact": (lambda count, seed: plates(count, seed)[0], 5, {"transform": "rigid"}),
+    "plain": (lambda count, seed: parts(count, seed)[0], 6, {"features": "gradients"}),
     "datum": (lambda count, seed: plates(count, seed, slide=3)[0], 5, on_datum()),
     "pixels": (lambda count, seed: bent_copies(count, seed)[0], 5, {"transform": "nonrigid", "features": "gradients"}),
     "tokens": (
@@ -75,7 +76,7 @@ RUNS = {
 
 
 def model_name(kind):
-    versions = {"exact": 4, "datum": 4, "pixels": 6, "tokens": 6, "upright": 6}
+    versions = {"exact": 4, "datum": 4, "pixels": 6, "tokens": 6, "upright": 6, "plain": 7}
     return f"model-{versions.get(kind, 2)}-{kind}"
 
 

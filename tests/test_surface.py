@@ -145,6 +145,7 @@ def test_the_signatures_in_nn():
 
 def test_the_commands_and_their_options():
     written = "--format --interpolation --fill --valid-masks --overwrite --out --workers --scheduler --strip-metadata"
+    written += " --keep-location"
     learned = "--transform --features --method --fixed-camera --flips --groups --reference --mask --size --seed"
     learned, limits = f"{learned} --max-angle --datum --stiffness", "--max-shift --max-angle"
     promised = {
@@ -160,7 +161,7 @@ def test_the_commands_and_their_options():
         "inspect": f"{written} --good --model --false-alarms --fail-on-defect --pixel-size --resolution --mask "
         "--transform --features --max-angle --seed --device",
         "apply": f"{written} --inverse --labels --from --displacements --by-order --axes",
-        "export": "--out --channels --overwrite",
+        "export": "--out --channels --images --overwrite",
     }
     manual = (Path(__file__).parents[1] / "docs/command-line.md").read_text("utf-8")
     for name, command in app.commands.items():

@@ -1,5 +1,3 @@
-import logging
-
 import numpy as np
 import pytest
 import torch
@@ -153,33 +151,16 @@ def test_wrong_arguments_are_refused(wrong):
         congeal.fit(parts(5)[0], **wrong)
 
 
-def test_without_the_backbone_auto_goes_on_and_says_so(monkeypatch, caplog):
+def test_without_the_backbone_a_weak_match_of_gradients_must_be_asked_for(monkeypatch):
     def offline():
         raise UnavailableError("it is not here")
 
     monkeypatch.setattr(dino, "_weights", offline)
     monkeypatch.setattr(dino, "_backbone", lambda _: offline())
     monkeypatch.setattr(selection.MethodSelection, "_is_conclusive", lambda *_: False)
-    images, poses = parts(6)
-    with caplog.at_level(logging.WARNING):
-        aligner = congeal.fit(images)
-    assert "it is not here" in caplog.text
-    assert spread(transforms(aligner, images), poses) < 1
-    with pytest.raises(congeal.InputError, match="it is not here"):
-        congeal.fit(images, features="dinov2")
-
-
-@pytest.mark.usefixtures("dinov2")
-def test_dinov2_aligns_and_its_model_refuses_other_weights(tmp_path, monkeypatch):
-    folder, _ = dino._weights()
-    images, poses = parts(6)
-    congeal.fit(images, features="dinov2").save(tmp_path / "model")
-    aligner = congeal.load(tmp_path / "model")
-    assert spread(transforms(aligner, images[:4]), poses[:4]) < 4
-    assert aligner.align(clouds(0)).code == "no_match"
-    monkeypatch.setattr(dino, "_weights", lambda: (folder, "another hash"))
-    with pytest.raises(congeal.InputError, match="other weights"):
-        aligner.align(images[0])
+    images, _ = parts(6)
+    with pytest.raises(congeal.InputError, match=r"it is not here.*--features gradients"):
+        congeal.fit(images)
 
 
 def test_rate_alone_straightens_two_kinds_of_subject(monkeypatch):

@@ -3,6 +3,7 @@ import io
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from drawn import LANDMARKS, move, parts, spread
 from scipy import ndimage
@@ -108,3 +109,34 @@ def test_geometry_stays_in_float32_under_autocast(aligner, dtype):
         found = module(images), module.matrices(images), module.restore(images, images)
     for ours, exact, tolerance in zip(found, expected, (2, 1e-3, 2), strict=True):
         torch.testing.assert_close(ours.float(), exact, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_network_in_half_precision_gets_the_same_poses(aligner, dtype):
+    images = torch.nn.functional.interpolate(batch(parts(2, seed=4)[0]), (1001, 1001), mode="bilinear").to(dtype)
+    network = torch.nn.Sequential(aligner.module(), torch.nn.Conv2d(1, 1, 1)).to(dtype)
+    assert network(images).dtype == dtype
+    torch.testing.assert_close(network[0].matrices(images), aligner.module().matrices(images.float()))
+
+
+def test_it_starts_on_the_cpu_and_follows_to(aligner):
+    module = aligner.module()
+    assert {each.device.type for each in module.state_dict().values()} == {"cpu"}
+    assert {each.device.type for each in module.to("meta", torch.float16).buffers()} == {"meta"}
+
+
+def test_a_model_file_holds_no_copies_of_its_sample(model, samples, tmp_path):
+    older = samples / "model-4-exact.safetensors"
+    assert "0.examples.images" in safetensors.numpy.load_file(older)
+    congeal.load(older).save(tmp_path / "again")
+    for path in model, tmp_path / "again":
+        assert [name for name in safetensors.numpy.load_file(path) if ".examples." in name] == ["0.examples.poses"]
+
+
+def test_an_encoder_is_trained_on_the_images_that_are_given(model, monkeypatch):
+    seen, (images, poses) = [], parts(5, seed=12)
+    monkeypatch.setattr(learning, "train_encoder", lambda grey, found, *_: seen.append((len(grey), found)) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        congeal.load(model).module([*images, np.zeros((128, 128), np.uint8)])
+    pixels = np.array([[64, 0, 63.5], [0, 64, 63.5], [0, 0, 1]])
+    assert seen[0][0] == 5 and spread(list(np.linalg.inv(pixels @ seen[0][1].double().numpy())), poses) < 0.02

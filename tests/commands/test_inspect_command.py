@@ -97,3 +97,18 @@ def test_bad_input_leaves_no_folder(run, tmp_path):
     ]:
         assert cause in refusal(congeal_command("inspect", parts, *words, "-o", tmp_path / "out"))
         assert not (tmp_path / "out").exists()
+
+
+def test_a_rerun_learns_again_from_a_new_batch_or_after_damage(tmp_path):
+    words = "inspect", save_all(tmp_path / "batch", hooks(11)[0]), "--features", "gradients", "--resolution", 112
+    congeal_command(*words, "-o", out := tmp_path / "out")
+    save_all(tmp_path / "batch", [255 - each for each in hooks(11, seed=3)[0]])
+    assert congeal_command(*words, "-o", out).exit_code == 0
+    (model := out / "model.safetensors").write_bytes((whole := model.read_bytes())[:1000])
+    assert congeal_command(*words, "-o", out).exit_code == 0 and len(model.read_bytes()) == len(whole)
+
+
+@pytest.mark.parametrize("option", [("--false-alarms", "1e-17"), ("--pixel-size", "1e308mm")])
+def test_an_extreme_number_is_refused(run, tmp_path, option):
+    words = "inspect", run[0] / "parts", "--model", run[0] / "out/model.safetensors", *option, "-o", tmp_path / "out"
+    assert "must be" in refusal(congeal_command(*words))

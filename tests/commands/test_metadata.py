@@ -68,7 +68,7 @@ def test_dots_per_inch_follow_the_zoom(name, depth):
 
 def test_exif_gives_the_outputs_size():
     Image.fromarray(ZOOMED).save("a.jpg", exif=photo_tags())
-    with Image.open(registered("a.jpg")) as image:
+    with Image.open(registered("a.jpg", "--keep-location")) as image:
         exif = image.getexif()
     assert exif.get_ifd(IFD.Exif) == {
         Base.ExifImageWidth: 120,
@@ -79,7 +79,8 @@ def test_exif_gives_the_outputs_size():
 
 
 def test_stripping_leaves_no_names_and_keeps_the_calibration():
-    Image.fromarray(ZOOMED).save("a.jpg", exif=photo_tags())
+    (exif := photo_tags())[Base.Artist] = "SN123"
+    Image.fromarray(ZOOMED).save("a.jpg", exif=exif)
     ome = {"axes": "CYX", "PhysicalSizeX": 0.25, "Name": "SN123", "Description": "SN123"}
     tifffile.imwrite("b.ome.tif", np.array([SHIFTED] * 2), metadata=ome)
     tifffile.imwrite("c.tif", SHIFTED, imagej=True, metadata={"Info": "SN123"})

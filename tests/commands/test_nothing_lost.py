@@ -7,6 +7,9 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
+import tifffile
+import zarr
+from bent import bent_pair
 from drawn import by_name, clouds, congeal_command, records_of, refusal, save_all
 from PIL import Image
 from processes import posix_only
@@ -162,3 +165,60 @@ def test_a_retouched_output_is_the_users_and_a_file_beside_one_is_no_obstacle():
     Image.fromarray(clouds(7)).save("out/images/1.png")
     for options in (), ("--overwrite",):
         assert "not made by congeal" in refused_without_a_change(*PAIRS, *options)
+
+
+def write_store():
+    zarr.create_array("a.zarr", data=np.array([np.array(Image.open(f"set/{k}.png")) for k in range(3)]))
+    congeal_command(*(words := ("register", "a.zarr", "-o", "out")))
+    return words
+
+
+def later(path):
+    """As if it had been saved some time after the run."""
+    os.utime(path, (then := Path(path).stat().st_mtime + 5, then))
+
+
+@pytest.mark.parametrize("options", [(), ("--overwrite",)])
+def test_an_edited_zarr_is_the_users_and_a_file_browsers_leavings_are_not(options):
+    words = write_store()
+    Path("out/images/a.zarr/.DS_Store").write_bytes(bytes(6148))
+    assert congeal_command(*words, *options).exit_code == 0
+    zarr.open_array("out/images/a.zarr/0")[1, 0, 0, :64] = 7
+    assert "could be lost" in refused_without_a_change(*words, *options)
+
+
+def test_a_damaged_zarr_is_written_again_and_no_output_goes_into_an_input():
+    words = write_store()
+    whole = (chunk := Path("out/images/a.zarr/0/1/0/0/0/0")).read_bytes()
+    chunk.write_bytes(whole[:50])
+    assert congeal_command(*words).exit_code == 0 and chunk.read_bytes() == whole
+    assert "inside the Zarr store" in refused_without_a_change("register", "a.zarr", "-o", "a.zarr/out")
+
+
+def test_a_tiff_that_was_edited_without_a_change_of_size_is_the_users():
+    congeal_command(*PAIRS, "--format", "tiff")
+    tifffile.memmap(path := "out/images/1.png.tif")[:9] = 7
+    later(path)
+    assert "could be lost" in refused_without_a_change(*PAIRS, "--format", "tiff")
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"cut")])
+def test_a_merged_file_does_not_lose_a_round_that_has_gone(lose):
+    congeal_command(*(words := (*PAIRS, "--merge", "--transforms-only")))
+    lose(Path("set/3.png"))
+    assert "3.png" in refused_without_a_change(*words)
+
+
+def test_rounds_that_cannot_be_merged_are_refused_before_the_earlier_run_is_removed():
+    congeal_command(*PAIRS)
+    tifffile.imwrite("set/z.tif", np.array([Image.open("set/1.png")] * 3), imagej=True, metadata={"axes": "ZYX"})
+    assert "cannot be merged" in refused_without_a_change(*PAIRS, "--merge", "--overwrite")
+
+
+def test_a_field_that_was_damaged_long_ago_is_written_again():
+    save_all(Path("bent"), bent_pair()[:2])
+    congeal_command(*(words := ("register", "bent/0.png", "bent/1.png", "--transform", "nonrigid", "-o", "out")))
+    whole = (field := Path("out/fields/1.png.npz")).read_bytes()
+    field.write_bytes(whole[:400] + bytes(9) + whole[409:])
+    os.utime(field, (0, 0))
+    assert congeal_command(*words).exit_code == 0 and field.read_bytes() == whole

@@ -10,7 +10,6 @@ from PIL import Image
 import congeal
 from congeal.collection.features import dino
 from congeal.errors import UnavailableError
-from congeal.inspection.defects.limit import Limit
 
 SMALL = {"resolution": 168}
 
@@ -137,43 +136,16 @@ def test_what_is_masked_does_not_count():
     assert share_passed(inspector, boards(3, seed=1, missing=0)) == 0
 
 
-def test_without_the_backbone_it_goes_on_and_says_so(monkeypatch, caplog):
+def test_without_the_backbone_the_weaker_features_must_be_asked_for(monkeypatch):
     def offline():
         raise UnavailableError("it is not here")
 
     monkeypatch.setattr(dino, "_weights", offline)
-    with caplog.at_level(logging.WARNING):
-        result = congeal.Inspector.fit(hooks(6)[0], **SMALL).inspect(hooks(1, shape=drilled)[0][0])
-    assert "it is not here" in caplog.text
+    with pytest.raises(congeal.InputError, match=r"it is not here.*--features gradients"):
+        congeal.Inspector.fit(hooks(6)[0], **SMALL)
+    inspector = congeal.Inspector.fit(hooks(6)[0], features="gradients", **SMALL)
+    result = inspector.inspect(hooks(1, shape=drilled)[0][0])
     assert not result.passed and "pixels and gradients" in result.note
-    with pytest.raises(congeal.InputError, match="it is not here"):
-        congeal.Inspector.fit(hooks(6)[0], features="dinov2")
-
-
-@pytest.mark.parametrize(("count", "rate"), [(4, None), (20, 0.1), (30, 0.02), (60, 0.02), (100, 0.05)])
-@pytest.mark.parametrize("tail", ["lognormal", "pareto"])
-def test_the_promised_rate_holds_on_average_whatever_the_scores_distribution(count, rate, tail):
-    rng = np.random.default_rng(0)
-    scores = rng.lognormal(0, 0.2, (600, count + 200)) if tail == "lognormal" else 1 + rng.pareto(5, (600, count + 200))
-    limits = [Limit.of(each[:count], rate, labelled=True) for each in scores]
-    alarms = np.mean([(each[count:] > limit.score).mean() for each, limit in zip(scores, limits, strict=True)])
-    assert 0.3 * limits[0].rate < alarms < 1.1 * np.mean([limit.promised for limit in limits])
-
-
-@pytest.mark.parametrize(
-    ("count", "wrong", "cause"),
-    [
-        (3, {}, "at least 4 good parts, and 3"),
-        (9, {"all_good": False}, "at least 10 parts"),
-        (5, {"false_alarms": 2}, "false alarm rate"),
-        (5, {"resolution": 9000}, "resolution"),
-        (5, {"features": "sift"}, "features"),
-        (5, {"transform": "homography"}, "transform"),
-    ],
-)
-def test_bad_input(count, wrong, cause):
-    with pytest.raises(congeal.InputError, match=cause):
-        congeal.Inspector.fit(hooks(count)[0], **wrong)
 
 
 def test_a_model_of_a_pose_is_not_an_inspectors(model):

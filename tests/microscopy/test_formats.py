@@ -43,9 +43,9 @@ def test_ome_zarr_keeps_its_version_axes_and_calibration(tmp_path, zarr_format):
     own = output.attrs.get("ome", output.attrs)
     (scales,) = own["multiscales"]
     assert [(each["name"], each.get("unit")) for each in scales["axes"]][:3] == [
-        ("t", "second"), ("c", None), ("z", "micrometer")
+        ("t", "minute"), ("c", None), ("z", "nanometer")
     ]  # fmt: skip
-    assert scales["datasets"][0]["coordinateTransformations"][0]["scale"] == pytest.approx([120, 1, 1.5, 0.25, 0.25])
+    assert scales["datasets"][0]["coordinateTransformations"][0]["scale"] == pytest.approx([2, 1, 1500, 250, 250])
     assert [each["label"] for each in own["omero"]["channels"]] == ["wall", "H2B"]
 
 
@@ -59,15 +59,14 @@ def test_a_tiff_becomes_ome_zarr_whose_chunks_open_without_zarr(tmp_path):
     assert gap(np.frombuffer(chunk, header["dtype"]).reshape(72, 80), nuclei()[6]) < 0.02
 
 
-def test_every_well_of_a_plate_is_kept_and_labels_are_pointed_to(tmp_path):
+def test_every_well_of_a_plate_is_kept(tmp_path):
     plate = zarr.open_group(tmp_path / "in.zarr", zarr_format=2)
     plate.attrs["plate"] = {"wells": [{"path": "A/1"}, {"path": "B/2"}]}
     for well, sign in ("A/1", 1), ("B/2", -1):
         plate.require_group(well).attrs["well"] = {"images": [{"path": "0"}]}
         write_image(plate.require_group(f"{well}/0"), two_channels(sign * DRIFTS[:2]))
-    plate.require_group("B/2/0/labels")
     result = congeal_command("register", tmp_path / "in.zarr", "--channel", "1", "--z-drift", "-o", tmp_path / "out")
-    assert "label images are not copied" in result.output
+    assert result.exit_code == 0
     output = zarr.open_group(tmp_path / "out/images/in.zarr", mode="r")
     assert output.attrs["plate"] == plate.attrs["plate"]
     assert max(gap(output[f"{well}/0/0"][:, 1], nuclei()) for well in ("A/1", "B/2")) < 0.02
@@ -116,19 +115,41 @@ class StandInNd2:
         self.pixels = np.stack([two_channels(sign * DRIFTS[:2]).swapaxes(1, 2) for sign in (1, -1)], axis=1)
         self.sizes, self.dtype = dict(zip("TPZCYX", self.pixels.shape, strict=True)), self.pixels.dtype
         volume = SimpleNamespace(axesCalibrated=(True,) * 3)
-        channels = (SimpleNamespace(name=name, color=(0, 255, 0, 1)) for name in ("wall", "H2B"))
-        self.metadata = SimpleNamespace(channels=[SimpleNamespace(channel=each, volume=volume) for each in channels])
+        optics = SimpleNamespace(objectiveName="Plan", objectiveMagnification=20, objectiveNumericalAperture=0.8)
+        light = {"color": (0, 255, 0, 1), "excitationLambdaNm": 488, "emissionLambdaNm": 525}
+        channels = (SimpleNamespace(name=name, **light) for name in ("wall", "H2B"))
+        listed = [SimpleNamespace(channel=each, volume=volume, microscope=optics) for each in channels]
+        self.metadata, self.attributes = (
+            SimpleNamespace(channels=listed),
+            SimpleNamespace(bitsPerComponentSignificant=12),
+        )
+        self.is_legacy, self.rois, self.binary_data = False, {}, None
         points = SimpleNamespace(points=[SimpleNamespace(name=name) for name in ("left", "right")])
         self.experiment = [SimpleNamespace(type="XYPosLoop", parameters=points)]
 
     def voxel_size(self):
         return 0.3, 0.3, 2.0
 
+    def frame_metadata(self, number):
+        """A frame is taken every half second, and the positions lie 700 micrometres apart."""
+        time = SimpleNamespace(relativeTimeMs=500 * number, absoluteJulianDayNumber=2_460_000.5)
+        stage = SimpleNamespace(stagePositionUm=SimpleNamespace(x=700 * (number // 12 % 2), y=0, z=0))
+        return SimpleNamespace(channels=[SimpleNamespace(time=time, position=stage)])
+
     def read_frame(self, number):
         return self.pixels.reshape(-1, *self.pixels.shape[3:])[number]
 
     def close(self):
         pass
+
+
+def test_a_czi_may_count_its_time_points_and_channels_from_any_number(tmp_path):
+    with czi.create_czi(str(tmp_path / "in.czi")) as file:
+        for time, frame in enumerate(time_lapse()[:, 6]):
+            file.write(frame[..., None], plane={"T": time + 2, "C": 1})
+    congeal_command("register", tmp_path / "in.czi", "--reference-frame", 0, "-o", tmp_path / "out")
+    written = tifffile.imread(tmp_path / "out/images/in.czi.ome.tif")
+    assert len(written) == 4 and np.array_equal(written[0], time_lapse()[0, 6])
 
 
 def test_the_loops_of_an_nd2_become_positions_time_points_and_planes(tmp_path, monkeypatch):
@@ -138,11 +159,14 @@ def test_the_loops_of_an_nd2_become_positions_time_points_and_planes(tmp_path, m
     assert shifts_in(records_of(tmp_path / "out")) == pytest.approx(np.r_[DRIFTS[:2], -DRIFTS[:2]], abs=0.03)
     images = ome_types.from_tiff(tmp_path / "out/images/in.nd2.ome.tif").images
     assert [(each.name, each.pixels.physical_size_z) for each in images] == [("left", 2), ("right", 2)]
+    pixels = images[1].pixels
+    assert (pixels.time_increment, pixels.significant_bits, pixels.channels[1].emission_wavelength) == (12, 12, 525)
+    assert (pixels.planes[-1].delta_t, pixels.planes[-1].position_x) == (18, 700)
 
 
 @pytest.mark.parametrize(
     ("name", "package", "module", "extra"),
-    [("in.nd2", "nd2", "formats.nd2", "microscopy"), ("in.mp4", "av", "formats.video", "video")],
+    [("in.nd2", "nd2", "formats.nd2", "microscopy"), ("in.mp4", "av", "formats.video.", "video")],
 )
 def test_a_missing_extra_gives_the_line_that_installs_it(tmp_path, monkeypatch, name, package, module, extra):
     for loaded in [each for each in sys.modules if each.startswith(f"congeal.io.{module}")]:

@@ -1,5 +1,8 @@
 """The choice of a GPU, with PyTorch's answers replaced, and the number of threads."""
 
+import os
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -50,3 +53,18 @@ def test_pytorch_keeps_to_the_quota(monkeypatch):
     monkeypatch.setattr(torch, "set_num_threads", chosen.append)
     devices.choose_device("cpu")
     assert chosen == [3]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # On forking a process that has threads.
+def test_a_forked_worker_tries_the_gpu_for_itself(two_gpus):
+    assert devices.choose_device("auto").type == "cuda"
+    if not (child := os.fork()):
+        os._exit(devices.choose_device("auto").type != "cpu")
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_windows_gets_no_more_processes_than_it_can_wait_for(monkeypatch):
+    monkeypatch.setattr(parallel, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(parallel, "_chosen", 128)
+    assert parallel._process_count() == 61

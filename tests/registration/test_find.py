@@ -146,3 +146,11 @@ def test_bad_input(part, samples):
         congeal.Part(part_picture(), transform="affine")
     with pytest.raises(congeal.InputError, match="holds no picture"):
         congeal.Part(samples / "model-2.safetensors")
+
+
+@pytest.mark.parametrize("length", [4000, 9000])
+def test_a_part_that_is_too_long_to_search_for_is_refused(length):
+    wire = np.full((24, length), 200, np.uint8)
+    wire[8:16, 6:-6] = wire[4:20, 6:14] = 40
+    with pytest.raises(congeal.InputError, match="crop"):
+        congeal.find(wire, np.pad(wire, 20, "edge"))

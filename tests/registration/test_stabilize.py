@@ -40,3 +40,8 @@ def test_the_reference_frame_and_the_channel_can_be_chosen():
     np.testing.assert_allclose([result.transform.shift for result in results], shifts - shifts[4], atol=0.15)
     with pytest.raises(congeal.InputError, match="reference"):
         congeal.stabilize(frames, reference_frame=6)
+
+
+def test_frames_that_are_too_small_are_each_rejected():
+    frames = np.random.default_rng(0).random((3, 31, 38))
+    assert [each.code for each in congeal.stabilize(frames)] == ["too_small"] * 3

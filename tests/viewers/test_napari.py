@@ -9,6 +9,7 @@ import time
 import dask.array
 import numpy as np
 import pytest
+import tifffile
 from drawn import clouds, congeal_command, move, save_all, similarity
 from scenes import about_centre, scene, view
 from specimens import DRIFTS, gap, nuclei, stain, time_lapse, write_ome
@@ -176,3 +177,29 @@ def test_a_folder_of_frames_opens_as_one_movie(viewer, tmp_path):
     assert layer.data.shape == (3, 128, 160) and gap(layer.data, frames[0], 8) < 0.03
     congeal_command("apply", tmp_path / "out", tmp_path / "in", "--labels", "-o", tmp_path / "masks")
     assert type(viewer.open(tmp_path / "masks", plugin="congeal")[0]).__name__ == "Labels"
+
+
+@pytest.mark.parametrize("signs", [(-1, -1), (1, -1), (-1, 1)])
+def test_a_layer_that_is_flipped_by_its_scale_lands_on_the_reference(viewer, signs):
+    reference = viewer.add_image(stain(0)[:: signs[0]], scale=(signs[0], 1))
+    viewer.add_image(stain(0, (3, 2))[:: signs[1]], name="later", scale=(signs[1], 1))
+    assert run(widget_of(viewer, "Register two layers")).startswith("Aligned")
+    assert gap(viewer.layers["later aligned"].data, reference.data) < 0.02
+
+
+def test_a_carried_layer_is_taken_from_where_it_lies(viewer):
+    viewer.add_image(stain(0))
+    viewer.add_image(stain(0, (3, 2)), name="later")
+    crop = viewer.add_labels(np.full((10, 10), 7), name="cell", translate=(40, 60))
+    (widget := widget_of(viewer, "Register two layers")).others.value = [crop]
+    assert run(widget).startswith("Aligned")
+    assert np.argwhere(viewer.layers["cell aligned"].data == 7)[[0, -1]].tolist() == [[42, 63], [51, 72]]
+
+
+@pytest.mark.parametrize("options", [{"photometric": "miniswhite"}, {"extratags": [(42113, "s", 0, "0")]}])
+def test_outputs_that_are_inverted_or_have_no_data_open(viewer, tmp_path, options):
+    frames = np.array([stain(0), stain(0, (3, 2))])
+    tifffile.imwrite(tmp_path / "a.tif", frames, **{"photometric": "minisblack"} | options)
+    congeal_command("register", tmp_path / "a.tif", "--reference-frame", 0, "-o", tmp_path / "out")
+    (layer,) = viewer.open(tmp_path / "out", plugin="congeal")
+    assert gap(layer.data, ~frames[0] if "photometric" in options else frames[0]) < 0.02

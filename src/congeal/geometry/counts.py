@@ -4,16 +4,16 @@ Where much of an image is zero, as in photon counting, plain conversion is biase
 adds light, and rounding removes a single photon that was spread over four pixels.
 """
 
-from typing import Any
-
 import cv2
 import numpy as np
 
 from congeal.geometry.arrays import Pixels
-from congeal.geometry.warp import cast
+from congeal.geometry.warp import cast, highest_value
 
 _SPARSE = 0.1  # With a smaller share of zeros, the noise is as large as a step, and the errors of rounding cancel.
 _TOLERANCE = 0.001  # Of the sum. A smaller bias is left, since removing it adds noise of one step.
+_GOLDEN = (5**0.5 - 1) / 2  # The fractional parts of its multiples are spread most evenly.
+_TILE = 8  # A large blob is gone through in tiles of this side, so that an error is not carried far.
 _NEIGHBOURS = 7, 7  # An undershoot lies within this window of the pixel that caused it, for every filter.
 
 
@@ -24,9 +24,9 @@ def is_sparse(pixels: Pixels) -> bool:
     return pixels.dtype.kind in "iu" and int(np.count_nonzero(sample)) <= (1 - _SPARSE) * sample.size
 
 
-def as_counts(values: Pixels, dtype: np.dtype[Any], top: float) -> Pixels:
-    """Floats (H, W, C) in an integer type and at most `top`. Each channel keeps its sum."""
-    bottom = float(np.iinfo(dtype).min)
+def as_counts(values: Pixels, source: Pixels) -> Pixels:
+    """Floats (H, W, C) in the type, the sign and the bit depth of their `source`. Each channel keeps its sum."""
+    bottom, top = 0 if source.min() >= 0 else float(np.iinfo(source.dtype).min), float(highest_value(source))
     counts = values.clip(bottom, top).round()
     for channel in range(values.shape[2]):
         plane = values[..., channel]
@@ -35,7 +35,7 @@ def as_counts(values: Pixels, dtype: np.dtype[Any], top: float) -> Pixels:
             plane = plane.clip(bottom, top)
             rounded = plane.round()
             counts[..., channel] = _rounded_with_carry(plane) if _is_biased(rounded, total) else rounded
-    return cast(counts, dtype)
+    return cast(counts, source.dtype)
 
 
 def _is_biased(counts: Pixels, total: float) -> bool:
@@ -56,7 +56,18 @@ def _window_sum(values: Pixels) -> Pixels:
 
 
 def _rounded_with_carry(values: Pixels) -> Pixels:
-    """Round each value up or down, and carry the error on to the next. Whole numbers stay as they are."""
-    whole = np.floor(values)
-    running = np.cumsum(values - whole, dtype=np.float64).round()
-    return whole + np.diff(running, prepend=0).reshape(values.shape)
+    """Round each value up or down, and carry the error on within its own blob. A single photon stays one, in its place.
+
+    Each blob starts with another error, so that no direction is favoured.
+    """
+    counts = np.floor(values)
+    fractions = values - counts
+    _, blobs = cv2.connectedComponents((fractions > 0).view(np.uint8))
+    places = np.flatnonzero(blobs)
+    rows, columns = np.divmod(places, values.shape[1])
+    places = places[np.lexsort((columns // _TILE, rows // _TILE, blobs.flat[places]))]
+    own, shares = blobs.flat[places], fractions.flat[places].astype(np.float64)
+    before = np.cumsum(shares) - shares
+    before += own * _GOLDEN % 1 - before[np.searchsorted(own, own)]
+    counts.flat[places] += np.floor(before + shares) - np.floor(before)
+    return counts

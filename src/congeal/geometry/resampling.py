@@ -10,7 +10,7 @@ import numpy as np
 from congeal.geometry.arrays import Mask, Pixels, Size
 from congeal.geometry.counts import as_counts, is_sparse
 from congeal.geometry.mapping import Mapping
-from congeal.geometry.warp import Fill, Interpolation, cast, fill_outside, highest_value, warp
+from congeal.geometry.warp import Fill, Interpolation, cast, fill_outside, warp
 
 
 class NoData(NamedTuple):
@@ -67,7 +67,7 @@ def resample(
     values = pixels.astype(np.result_type(pixels, np.float32))
     if holes is None:
         blended, valid = warp(values, output_from_input, size, interpolation, fill if isinstance(fill, str) else 0)
-        moved = as_counts(blended, pixels.dtype, highest_value(pixels))
+        moved = as_counts(blended, pixels)
         nodata.avoid(moved, np.array(True))
         return fill_outside(moved, valid, fill), valid
     moved, valid = warp(pixels, output_from_input, size, "nearest", fill, alpha=alpha)
@@ -77,7 +77,7 @@ def resample(
         blended = _around_holes(values, holes, output_from_input, size, interpolation, outside, alpha=alpha)
         blended[~measured] = 0
         if pixels.dtype.kind in "iu":
-            blended = as_counts(blended, pixels.dtype, highest_value(pixels))
+            blended = as_counts(blended, pixels)
         np.copyto(moved, cast(blended, pixels.dtype), where=measured)
         nodata.avoid(moved[..., : moved.shape[2] - alpha], measured[..., : moved.shape[2] - alpha])
     return moved, valid & measured.all(axis=2)

@@ -8,7 +8,7 @@ import numpy as np
 
 from congeal.geometry.counts import as_counts, is_sparse
 from congeal.geometry.interpolation import cubic_weights
-from congeal.geometry.warp import Fill, Interpolation, cast, highest_value, without_overshoot
+from congeal.geometry.warp import Fill, Interpolation, cast, without_overshoot
 from congeal.image.picture import Picture
 
 
@@ -36,7 +36,7 @@ def plane_at(
     stack = np.array([each.pixels for each in pictures])
     blended = np.einsum("z,zyxc->yxc", np.array(list(weights.values()), np.result_type(stack, np.float32)), stack)
     if is_sparse(nearest.pixels):
-        blended = as_counts(blended, stack.dtype, highest_value(stack))
+        blended = as_counts(blended, stack)
     without_overshoot(blended := cast(blended, stack.dtype), stack)
     nearest.nodata.avoid(blended, np.array(True))
     for holes in (nearest.nodata.holes(each, alpha=nearest.alpha) for each in stack):

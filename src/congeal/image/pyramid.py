@@ -18,8 +18,7 @@ from congeal.image.picture import Picture
 
 Cached = TypeVar("Cached")
 
-SMALLEST_SIDE = 40  # For the verifier to have enough cells.
-SMALLEST_FRAME = 24  # For cross-correlation alone, by which a sequence's frames are shifted onto their neighbours.
+SMALLEST_SIDE = 40
 _SMALLEST_TO_HALVE = 64
 _SMOOTHING = 0.8  # Enough that bilinear sampling and central differences are nearly exact.
 _DETAIL = 3.0

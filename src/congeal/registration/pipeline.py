@@ -5,6 +5,7 @@ Both take lazy images, whatever their format, and give a `Result` for each. All 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +19,7 @@ from congeal.geometry.warp import MAX_PIXELS
 from congeal.image.description import ChannelChoice
 from congeal.image.lazy import TIME, Header, Z, reduced_size
 from congeal.image.placement import Placement
+from congeal.image.pyramid import SMALLEST_SIDE
 from congeal.image.views import Timeline
 from congeal.parallel import ParallelMap, in_parallel
 from congeal.progress import SILENT, Progress
@@ -33,6 +35,7 @@ from congeal.registration.subject import Subject
 from congeal.registration.tiles import reducing, refined_on_tiles
 from congeal.registration.units import Stretch, converted, stretches
 from congeal.registration.verify import gate
+from congeal.registration.verify.reasons import rejection
 from congeal.registration.volume.pair import output_depth, require_depth, with_depth, with_z_note
 from congeal.registration.volume.sequence import Volumes, with_z_drift, with_z_notes
 from congeal.verdict import Verdict
@@ -130,7 +133,7 @@ def stabilize(
 
     Raises InputError if no frame can serve as the reference, or if the settings do not suit the frames.
     """
-    reference, first = reference and reference.as_reference_for_frames(), _first_header(timeline)
+    reference, first = reference and reference.as_reference_for_frames(), next(_headers(timeline), None)
     factors = Stretch(), Stretch()
     if first is not None and not settings.hints.already_aligned:
         factors = stretches(reference.image.header if reference else first, first, settings.model)
@@ -174,6 +177,8 @@ def _stabilize(
     if timeline.count < (2 if reference is None else 1):
         raise InputError("a sequence needs at least 2 frames; to register one image to another, give both")
     _require_channel(frames)
+    if all(min(each.size) < SMALLEST_SIDE for each in _headers(timeline)) and any(_headers(timeline)):
+        return [_too_small(timeline, index) for index in range(timeline.count)], None
     frames = frames if hints.already_aligned else without_camera(frames)
     if settings.smooth is not None:
         if reference is not None:
@@ -222,11 +227,18 @@ def _unstretched(result: Result, stretches: tuple[Stretch, Stretch], size: Size,
     return replace(result, verdict=gate.final(verdict, size, hints), input_size=size)
 
 
-def _first_header(timeline: Timeline) -> Header | None:
+def _too_small(timeline: Timeline, index: int) -> Result:
+    try:
+        return Result(rejection("too_small"), timeline.frame(index).header.size)
+    except ImageError as error:
+        return Result(Verdict.failed(error), (0, 0))
+
+
+def _headers(timeline: Timeline) -> Iterator[Header]:
+    """Those of the frames that can be opened."""
     for index in range(timeline.count):
         with suppress(ImageError):
-            return timeline.frame(index).header
-    return None
+            yield timeline.frame(index).header
 
 
 def _require_channel(frames: Frames) -> None:

@@ -113,8 +113,11 @@ def _description(root: ElementTree.Element, scene: int | None) -> Description:
 
 def _placement(root: ElementTree.Element, scene: int | None, area: Any, calibration: Calibration) -> Placement | None:
     """A scene gives the stage position of its centre."""
-    centre = "".join(each.findtext("CenterPosition", "") for each in _scenes(root, scene)[:1])
-    x, y = map(coordinate, centre.partition(",")[::2])
+    if not (scenes := _scenes(root, scene)):
+        return None
+    x, y = map(coordinate, scenes[0].findtext("CenterPosition", "").partition(",")[::2])
+    if x is None and (point := scenes[0].find("Positions/Position")) is not None:  # As confocal microscopes write it.
+        x, y = (coordinate(point.get(axis)) for axis in "XY")
     placement = Placement.on_stage(x, y, None, (calibration.x, calibration.y))
     return placement and placement.shifted((area.w - 1) / 2, (area.h - 1) / 2)
 

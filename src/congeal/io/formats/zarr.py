@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, takewhile
@@ -27,6 +28,7 @@ from congeal.io.formats.table import OME_ZARR, Reading, is_zarr
 from congeal.io.formats.units import coordinate, micrometres, seconds
 
 _LETTERS = {"time": "T", "channel": "C"}
+_BLOSC_HEADER = struct.Struct("<BxBxI4xI")
 LABELS, OME_GROUP, OME_XML = "labels", "OME", "METADATA.ome.xml"
 
 
@@ -42,6 +44,18 @@ class ZarrPlace:
     scale: tuple[float, ...] = ()
     translation: tuple[float, ...] = ()
     ome: OmeImage | None = None
+
+
+class _CheckedStore(zarr.storage.LocalStore):
+    """Blosc stores noise uncompressed. If such a chunk was cut short, it reads past its end without an error."""
+
+    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
+        chunk = await super().get(key, prototype, byte_range)
+        if chunk is not None and byte_range is None and len(chunk) >= _BLOSC_HEADER.size:
+            version, flags, plain, stored = _BLOSC_HEADER.unpack(chunk[: _BLOSC_HEADER.size].to_bytes())
+            if version == 2 and flags & 2 and stored == plain + _BLOSC_HEADER.size > len(chunk):
+                raise ValueError(f"the chunk {key} was cut short")
+        return chunk
 
 
 class ZarrImage(Image):
@@ -75,7 +89,7 @@ class ZarrImage(Image):
 def open_zarr(path: Path, how: Reading) -> list[Image]:
     """At most one unnamed axis is guessed, since the output names them all."""
     root, plain = (
-        zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r"),
+        zarr.open(_CheckedStore(path, read_only=True), mode="r"),
         Metadata(OME_ZARR.name, labels=how.labels),
     )
     if isinstance(root, zarr.Array):

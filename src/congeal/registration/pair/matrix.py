@@ -29,10 +29,10 @@ _BETTER = 0.1  # In mean correlation.
 CHANGED = 0.5  # Pixels of the marks' level by which ignoring them must change an answer to be worth a note.
 
 
-def check_reference(reference: Pyramid, name: object = "the reference", least: int = SMALLEST_SIDE) -> None:
+def check_reference(reference: Pyramid, name: object = "the reference") -> None:
     """Refuse a reference to which nothing could be registered."""
-    if min(reference.size) < least:
-        raise InputError(f"{name} is under {least} pixels a side, too small for a match to be verified")
+    if min(reference.size) < SMALLEST_SIDE:
+        raise InputError(f"{name} is under {SMALLEST_SIDE} pixels a side, too small for a match to be verified")
     if reference.uniform:
         raise BlankReferenceError(f"{name} is blank; choose another")
 

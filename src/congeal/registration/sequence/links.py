@@ -10,7 +10,7 @@ import numpy as np
 
 from congeal.geometry.families import Family
 from congeal.geometry.transform import Transform
-from congeal.image.pyramid import SMALLEST_FRAME, SMALLEST_SIDE, Pyramid
+from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
 from congeal.registration.pair.search import PairSearch
 from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
@@ -72,8 +72,7 @@ def measured_motion(
     sources: Sequence[Source] = proposals.PLAIN,
 ) -> Motion | None:
     """A shift comes from cross-correlation. A freer motion has to pass the verifier, which also checks the rotation."""
-    least = SMALLEST_FRAME if family == "translation" else SMALLEST_SIDE
-    if min(*target.size, *source.size) < least or target.uniform or source.uniform:
+    if min(*target.size, *source.size) < SMALLEST_SIDE or target.uniform or source.uniform:
         return None
     shift = shift_between(target, source, max_shift)
     if family == "translation":

@@ -11,7 +11,7 @@ import numpy as np
 from congeal.errors import InputError
 from congeal.geometry.families import FAMILIES, Family, nearest_member
 from congeal.geometry.transform import Transform, corners, global_part, largest_move
-from congeal.image.pyramid import SMALLEST_FRAME, SMALLEST_SIDE, Pyramid
+from congeal.image.pyramid import Pyramid
 from congeal.parallel import ParallelMap, workers_for
 from congeal.progress import Progress
 from congeal.registration.pair.matrix import check_reference, register_pair
@@ -60,12 +60,11 @@ def prepare(frames: Frames, anchor: int | None, given: Pyramid | None, progress:
         raise InputError(f"the reference frame must be from 0 to {frames.count - 1}, not {anchor}")
     progress.begin("Finding the motion", frames.count)
     pinned = given is not None or anchor is not None
-    least = SMALLEST_FRAME if frames.family == "translation" else SMALLEST_SIDE
     if given is None:
         anchor = choose_anchor(frames) if anchor is None else anchor
-        check_reference(first := frames(anchor), f"the reference frame ({anchor})", least)
+        check_reference(first := frames(anchor), f"the reference frame ({anchor})")
     else:
-        check_reference(given, least=least)
+        check_reference(given)
         first = frames.without_marks(given)
     return Prepared(frames, first, anchor, pinned)
 

@@ -10,7 +10,7 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import largest_move
-from congeal.image.pyramid import SMALLEST_FRAME, SMALLEST_SIDE, Pyramid
+from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
 from congeal.registration.pair.matrix import register_pair, register_with_marks
 from congeal.registration.pair.search import PairSearch
 from congeal.registration.problem import Pair
@@ -39,7 +39,7 @@ class Outcome:
 
     @property
     def needs_links(self) -> bool:
-        hopeless = self.verdict.status == "error" or self.verdict == BLANK or min(self.size) < SMALLEST_FRAME
+        hopeless = self.verdict.status == "error" or self.verdict == BLANK or min(self.size) < SMALLEST_SIDE
         return not hopeless and (not self.verdict.ok or self.unsure is not None)
 
 

@@ -44,7 +44,9 @@ def interpret(pixels: Pixels, page: Any, *, labels: bool) -> Picture:
     # ImageJ's or OME's palette is only a way to show measurements, which must stay as they are.
     if page.photometric == PHOTOMETRIC.PALETTE and not (labels or page.is_imagej or page.is_ome):
         palette = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap
-        return Picture(palette.T.astype(np.uint8)[pixels[..., 0].astype(np.intp)], "rgb")
+        grey = bool((palette == palette[0]).all())  # As electron microscopes store their grey images.
+        colours = palette[: 1 if grey else 3].T.astype(np.uint8)
+        return Picture(colours[pixels[..., 0].astype(np.intp)], "grey" if grey else "rgb")
     if page.bitspersample < 8 and not (labels and page.bitspersample > 1):
         pixels = pixels.astype(np.uint8) * np.uint8(255 // (2**page.bitspersample - 1))
     colour: Colour = "rgb"
