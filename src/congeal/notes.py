@@ -37,7 +37,7 @@ _TEXTS = {
     "interpolated": "the motion is unknown, so the frame was moved as its neighbours suggest",
     "guessed": "the match failed verification, and the output follows the best guess, which may be wrong",
     "not_kept": "the output lacks these parts of the input: {parts}",
-    "location": "the GPS position and serial numbers were left out; --keep-location keeps them",
+    "location": "the GPS position, serial numbers and maker notes were left out; --keep-location keeps them",
     "streams_copied": "only the main video stream was moved, and the others were copied unmoved",
     "partner": "the transform is that of {file}, {why}",
     "output_kept": "its earlier output is kept",

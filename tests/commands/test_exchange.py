@@ -71,6 +71,20 @@ def test_a_geotiff_lies_where_its_reference_does_with_all_its_bands(options, gri
         assert np.abs(file.read()[:, 4:-4, 10:-4] / six_bands(FIRST)[:, 4:-4, 10:-4].clip(1) - 1).mean() < 0.01
 
 
+@pytest.mark.parametrize("overviews", [[], [2]])
+def test_gdals_internal_mask_moves_with_its_raster(overviews):
+    shown = np.full(SECOND.shape, 255, np.uint8)
+    shown[20:40, 30:50] = 0
+    layout = {"width": 120, "height": 96, "count": 1, "dtype": "uint8", "transform": GRID, "tiled": True}
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open("b.tif", "w", **layout) as raster:
+        raster.write(SECOND & shown, 1)
+        raster.write_mask(shown)
+        raster.build_overviews(overviews)
+    output, note = registered("reference.png", "b.tif")
+    with rasterio.open(output) as raster:
+        assert ((raster.dataset_mask() > 127) == np.roll(shown > 0, 6, axis=1))[:, 6:].all() and not note
+
+
 def test_a_wider_canvas_and_a_later_apply_keep_the_place_on_the_map():
     write_raster("a.tif", SECOND[None], GRID), write_raster("b.tif", FIRST[None], GRID)
     output, _ = registered("a.tif", "b.tif", "--canvas", "union", "--valid-masks")

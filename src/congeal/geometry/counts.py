@@ -65,7 +65,8 @@ def _rounded_with_carry(values: Pixels) -> Pixels:
     _, blobs = cv2.connectedComponents((fractions > 0).view(np.uint8))
     places = np.flatnonzero(blobs)
     rows, columns = np.divmod(places, values.shape[1])
-    places = places[np.lexsort((columns // _TILE, rows // _TILE, blobs.flat[places]))]
+    across = np.where(rows // _TILE % 2, -1, 1) * (columns // _TILE)  # To and fro, so that no step is long.
+    places = places[np.lexsort((across, rows // _TILE, blobs.flat[places]))]
     own, shares = blobs.flat[places], fractions.flat[places].astype(np.float64)
     before = np.cumsum(shares) - shares
     before += own * _GOLDEN % 1 - before[np.searchsorted(own, own)]

@@ -1,6 +1,7 @@
 """What the samples and the tags of a TIFF page mean."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -66,6 +67,14 @@ def interpret(pixels: Pixels, page: Any, *, labels: bool) -> Picture:
         straight = pixels[..., :-1] * (full_scale(pixels) / np.where(opacity > 0, opacity, 1))
         pixels = np.dstack([cast(straight, pixels.dtype), opacity])
     return Picture(pixels, colour, alpha)
+
+
+def with_mask(picture: Picture, mask: Pixels) -> Picture:
+    """A picture that is transparent where its `mask` (H, W, 1) is 0."""
+    pixels = picture.pixels
+    opacity = pixels[..., -1:] if picture.alpha else cast(np.array(full_scale(pixels)), pixels.dtype)
+    colours = pixels[..., : pixels.shape[2] - picture.alpha]
+    return replace(picture, pixels=np.dstack([colours, opacity * (mask != 0)]), alpha=True)
 
 
 def _is_inverted(page: Any, *, labels: bool) -> bool:

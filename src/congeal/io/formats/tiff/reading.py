@@ -28,7 +28,7 @@ from congeal.io.formats.table import Reading, format_of
 from congeal.io.formats.tiff.checks import is_one_plane_of_a_stack, is_part, require_all_pages, require_sound_header
 from congeal.io.formats.tiff.description import describe, imagej_placement, vendor_pixel_size
 from congeal.io.formats.tiff.layout import TiffLayout, read_layout, with_layout, without_stack
-from congeal.io.formats.tiff.pixels import interpret, metadata_of
+from congeal.io.formats.tiff.pixels import interpret, metadata_of, with_mask
 from congeal.io.formats.tiff.segments import SegmentReader
 
 
@@ -36,6 +36,7 @@ class _Level(NamedTuple):
     pages: Sequence[Any]
     keyframe: Any
     offset: int | None = None  # Of all its pixels, if they lie in one piece. Past 4 GB, ImageJ lists only one page.
+    mask: Any = None  # A page that is 0 where there is no data, as GDAL stores with JPEG compression.
 
 
 class _Pages(NamedTuple):
@@ -58,7 +59,7 @@ class TiffImage(Image):
     def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
         if (last := self._last)[0] == (index, box, level):
             return last[1]
-        (pages, key, offset), number = self._levels[level], self._axes.number(index)
+        (pages, key, offset, mask), number = self._levels[level], self._axes.number(index)
         stored = _stored_box(box, self.header.sizes[level], self._orientation)
         with decoding(self._path):
             if offset is None:
@@ -67,7 +68,10 @@ class TiffImage(Image):
                 pixels = self._reader.read(page, stored)
             else:
                 pixels = self._reader.read_raw(key, offset + number * key.nbytes, stored)
-            pixels = upright(interpret(pixels, key, labels=self._labels).pixels, self._orientation)
+            picture = interpret(pixels, key, labels=self._labels)
+            if mask is not None:
+                picture = with_mask(picture, self._reader.read(mask, stored))
+            pixels = upright(picture.pixels, self._orientation)
         if self.header.planes == 1 and not self.header.is_slide:
             self._last = (index, box, level), pixels
         return pixels
@@ -145,6 +149,12 @@ def _pages_of(file: Any, series: Any, ome: OmeImage | None) -> _Pages:
     lengths = len(series.shape) - len(key.shape), *range(len(series.shape))  # An axis of length 1 may be anywhere.
     outer = next(length for length in lengths if math.prod(series.shape[:length]) == count)
     levels = [_Level(each, each.keyframe, each.dataoffset) for each in series.levels[: None if key.is_tiled else 1]]
+    if count == 1 and any(each.keyframe.is_mask for each in file.series):
+        masks = {page.shape: page for page in file.pages if page.aspage().is_mask}
+        levels = [
+            each._replace(mask=masks.get((each.keyframe.imagelength, each.keyframe.imagewidth))) for each in levels
+        ]
+        levels = [each for each in levels if (each.mask is None) == (levels[0].mask is None)]
     return _Pages(levels, series.axes[:outer], series.shape[:outer], ome)
 
 
@@ -162,8 +172,10 @@ def _header(file: Any, pages: _Pages, format: str, *, several: bool, labels: boo
         raise ImageError("it is compressed in pieces that are too large to be read; save it in tiles", "too_large")
     element = None if pages.ome is None else pages.ome.described
     description = describe(file, pages.levels[0].pages) if element is None else describe_ome(element)
-    header = Header.of(interpret(np.zeros((1, 1, key.samplesperpixel), key.dtype), key, labels=labels))
-    metadata = metadata_of(key, labels=labels)
+    pixel = interpret(np.zeros((1, 1, key.samplesperpixel), key.dtype), key, labels=labels)
+    header, metadata = Header.of(pixel), metadata_of(key, labels=labels)
+    if pages.levels[0].mask is not None:
+        header, metadata = Header.of(with_mask(pixel, np.ones((1, 1, 1)))), replace(metadata, lossy=False)
     on_stage = imagej_placement(file, description.calibration) if element is None else ome_placement(element)
     metadata = replace(metadata, placement=None if _orientation(key) != 1 else metadata.placement or on_stage)
     if element is None and not file.is_imagej and vendor_pixel_size(file):
@@ -176,7 +188,8 @@ def _header(file: Any, pages: _Pages, format: str, *, several: bool, labels: boo
         header = replace(header, sizes=sizes, description=description, metadata=header.metadata.transposed())
     scanned = several or format == "slide" or file.is_svs
     pyramidal = len(sizes) > 1 or file.is_svs or (scanned and header.is_large)
-    images = 1 if scanned or pyramidal or pages.ome or len(file.pages) == 1 else len(file.series)
+    alone = scanned or pages.ome or len(file.pages) == 1
+    images = 1 if alone else sum(not each.keyframe.is_mask for each in file.series)
     in_parts = pages.ome is not None and pages.ome.element is None and is_part(file)
     metadata = replace(header.metadata, format=format, images=images, spans_files=in_parts)
     return replace(header, metadata=metadata, pyramidal=pyramidal)
