@@ -12,10 +12,9 @@ import click
 from congeal.errors import InputError
 
 if TYPE_CHECKING:
-    from congeal.geometry.warp import Fill
     from congeal.progress import Progress
     from congeal.runs.fit import FitOptions
-    from congeal.runs.output import OutputSettings
+    from congeal.runs.output import Fill, OutputSettings
     from congeal.runs.runner import RunOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])

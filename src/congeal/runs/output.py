@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
 from congeal.geometry.transform import Transform, global_part
+from congeal.geometry.warp import Fill
 from congeal.image.lazy import Image
 from congeal.image.moved import Moves
 from congeal.image.placement import Placement
@@ -18,7 +19,7 @@ from congeal.progress import SILENT, Progress
 from congeal.runs.runner import Outputs
 from congeal.verdict import Verdict
 
-__all__ = ["OutputSettings", "deliver", "deliver_copies", "deliver_positions", "record_of", "written"]
+__all__ = ["Fill", "OutputSettings", "deliver", "deliver_copies", "deliver_positions", "record_of", "written"]
 
 
 def record_of(name: str, verdict: Verdict, input_size: Size, size: Size, frame: int | None = None) -> Record:
