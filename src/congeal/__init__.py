@@ -15,6 +15,7 @@ if _TYPE_CHECKING:
     from congeal.api.pairs import register
     from congeal.api.sequences import stabilize
     from congeal.geometry.deformation import Deformation
+    from congeal.geometry.fields import Strain
     from congeal.geometry.transform import Transform
     from congeal.image.region import Region
 
@@ -28,6 +29,7 @@ _HOMES = {
     "Inspector": "api.inspector",
     "Part": "api.finding",
     "Region": "image.region",
+    "Strain": "geometry.fields",
     "Transform": "geometry.transform",
     "compare": "api.comparison",
     "find": "api.finding",
@@ -39,8 +41,8 @@ _HOMES = {
 
 __all__ = [
     "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "Deformation", "InputError", "Inspection",
-    "Inspector", "Part", "Region", "Transform", "__version__", "compare", "find", "fit", "load", "register",
-    "stabilize",
+    "Inspector", "Part", "Region", "Strain", "Transform", "__version__", "compare", "find", "fit", "load",
+    "register", "stabilize",
 ]  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""What the user knows of the motion and of the axes, and the lowest score that they accept."""
+"""What the user knows of the motion and of the axes, and the score and the error that they accept."""
 
 from __future__ import annotations
 
@@ -16,20 +16,22 @@ from congeal.geometry.transform import Transform, centre, global_part
 from congeal.verdict import Verdict
 
 # An estimate may pass a limit by this many pixels or degrees, so that a motion at the limit is not lost to noise.
-_TOLERANCE = 0.5
+TOLERANCE = 0.5
 
 
 @dataclass(frozen=True)
 class Hints:
-    """The user's limits on the motion and on the score. None means no limit."""
+    """The user's limits on the motion, the score and the error. None means no limit."""
 
     max_shift: float | None = None  # Pixels by which an image's centre moves.
     max_angle: float | None = None  # Degrees, either way.
     min_score: float | None = None
+    max_error: float | None = None  # Pixels.
+    max_step: float | None = None  # Pixels by which a frame's centre moves from that of the frame before.
 
     def __post_init__(self) -> None:
-        for name, most in ("max_shift", math.inf), ("max_angle", 180), ("min_score", 1):
-            value = getattr(self, name)
+        for name, value in vars(self).items():
+            most = {"max_angle": 180, "min_score": 1}.get(name, math.inf)
             if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= most and value != math.inf):
                 span = "0 or more" if most == math.inf else f"from 0 to {most}"
                 raise InputError(f"the {name.replace('_', ' ')} must be a number, {span}, not {value!r}")
@@ -38,7 +40,7 @@ class Hints:
     def already_aligned(self) -> bool:
         return self.max_shift == 0 and not self.max_angle
 
-    def allow(self, mapping: Mapping, size: Size, tolerance: float = _TOLERANCE) -> bool:
+    def allow(self, mapping: Mapping, size: Size, tolerance: float = TOLERANCE) -> bool:
         """Whether the motion of an image of `size` is within the limits."""
         if self.max_shift is None and self.max_angle is None:
             return True
@@ -49,7 +51,9 @@ class Hints:
         return not (shifted or rotated)
 
     def scored(self, verdict: Verdict) -> Verdict:
-        """The verdict, rejected if its score is under `min_score`."""
+        """The verdict, rejected if its score is under `min_score` or its error is over `max_error`."""
+        if verdict.ok and self.max_error is not None and not (verdict.errors and verdict.errors.rms <= self.max_error):
+            return _imprecise(verdict, self.max_error)
         if not verdict.ok or self.min_score is None or verdict.score >= self.min_score:
             return verdict
         return Verdict.rejected(
@@ -62,6 +66,14 @@ class Hints:
 
 
 NO_HINTS = Hints()
+
+
+def _imprecise(verdict: Verdict, most: float) -> Verdict:
+    reason, remedy = "it has no exact pose, so no error can be promised", "leave out --max-error to accept it"
+    if verdict.errors is not None:
+        reason = f"its error may be {verdict.errors.rms:.3g} pixels, which is over the maximum of {most:g}"
+        remedy = "raise --max-error to accept it, or try another --transform"
+    return Verdict.rejected("imprecise", reason, remedy, verdict.score, verdict.transform)
 
 
 def check_stiffness(transform: str, stiffness: float | None) -> None:

@@ -14,12 +14,13 @@ _TEXTS = {
     "chained": (
         "the frame no longer matches the reference and was placed through its neighbours, so small errors may add up"
     ),
+    "nearest_repeat": "the pattern repeats, so the frame was put on the repeat that is nearest to the frame before",
     "simpler": "only a {family} transform could be verified, so any further motion is not corrected",
     "deformed": "the error that remains varies smoothly across the image; --transform nonrigid would correct it",
     "matrix_only": "no deformation could be verified, so it is moved by its matrix alone",
-    "partly_matched": "part of the overlap does not match, and the deformation there is interpolated from around it",
     "coarse": "the finest levels do not match, so it is aligned at 1/{step} of the full resolution",
-    "z_drift": "the specimen also moved along Z, which was not corrected; add --z-drift",
+    "thin": "the stack is too thin to measure a shift along Z, so it was moved within its planes only",
+    "no_z": "its planes show too little to measure a shift along Z, so it was moved within its planes only",
     "inexact": "the fine detail does not match the collection's, so the pose is less exact than the others",
     "weak_copy": (
         "under half of the edges match, so it is covered or differs in detail; --min-score leaves such copies out"

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from congeal.errors import ImageError
+from congeal.geometry.error_map import ErrorMap
+from congeal.geometry.fields import PixelSizes
 from congeal.geometry.mapping import Mapping
 from congeal.notes import Note
 
@@ -27,6 +29,8 @@ class Verdict:
     remedy: str | None = None
     best_guess: Mapping | None = None  # Of a rejected image. It is not verified.
     notes: tuple[Note, ...] = ()
+    errors: ErrorMap | None = None  # Of the transform. Subjects that differ by nature have no true pose, and none.
+    pixel_sizes: PixelSizes | None = None  # Unless all pixels are squares of one size.
 
     @classmethod
     def rejected(
@@ -60,13 +64,16 @@ class Verdict:
         """The verdict with one more note, unless it has one with that code."""
         return self if self.has_note(code) else replace(self, notes=(*self.notes, Note(code, values)))
 
+    def without_note(self, code: str) -> Verdict:
+        return replace(self, notes=tuple(note for note in self.notes if note.code != code))
+
     def with_notes(self, notes: Iterable[Note]) -> Verdict:
         return replace(self, notes=(*self.notes, *notes))
 
     def then(self, motion: Mapping) -> Verdict:
         """This verdict, with `motion` applied after its transform or its best guess."""
         transform, guess = (None if each is None else motion @ each for each in (self.transform, self.best_guess))
-        return replace(self, transform=transform, best_guess=guess)
+        return replace(self, transform=transform, best_guess=guess, errors=self.errors and self.errors.carried(motion))
 
 
 BLANK = Verdict.rejected("blank", "the image is blank", "check the exposure, and that no mask hides the subject")

@@ -50,6 +50,7 @@ class Aligner:
         fill: Fill = "auto",
         max_angle: float | None = None,
         min_score: float | None = None,
+        max_error: float | None = None,
     ) -> Alignment:
         """Bring one image to the common pose.
 
@@ -62,6 +63,7 @@ class Aligner:
                 image that has negative values.
             max_angle: The largest rotation to accept, in degrees. It replaces the fit's limit.
             min_score: Reject the image if it scores less, from 0 to 1.
+            max_error: Reject the image unless it has an exact pose whose `error_px` is at most this many pixels.
 
         Returns:
             The result. An image that does not fit the collection is rejected, and nothing is raised.
@@ -76,7 +78,7 @@ class Aligner:
             (True, (64, 64))
         """
         resampling = Resampling(interpolation, fill)
-        model = self._model.resized(as_size(size)).limited(max_angle, min_score)
+        model = self._model.resized(as_size(size)).limited(max_angle, min_score, max_error)
         model, given = model.faster() if fast else model, held(image)
         (verdict,) = model.verdicts([given.picture()])
         return Alignment(verdict, Rendering.of(given, model.size, resampling))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from congeal.api.arguments import array_axes, held
 from congeal.api.rendering import Rendering
@@ -17,10 +17,14 @@ from congeal.errors import AlignmentError, InputError
 from congeal.geometry import fields
 from congeal.geometry.arrays import Mask
 from congeal.geometry.deformation import Deformation
+from congeal.geometry.error_map import ErrorMap
+from congeal.geometry.fields import Strain
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, global_part
 from congeal.geometry.volume import planar_part, z_part
 from congeal.geometry.warp import Interpolation
+from congeal.image.outlines import unmatched_regions
+from congeal.image.region import Region
 from congeal.io.formats.table import Reading
 from congeal.verdict import Verdict
 
@@ -37,6 +41,7 @@ class Alignment:
 
     _verdict: Verdict
     _rendering: Rendering = field(repr=False)
+    _reference_frame: int | None = None
 
     @property
     def ok(self) -> bool:
@@ -96,7 +101,7 @@ class Alignment:
 
     @property
     def shift_z(self) -> float | None:
-        """With `z_drift`, what is added to an input plane's number to reach its place in the output. Otherwise None."""
+        """What is added to an input plane's number to reach its place in the output. None if planes stay in place."""
         return z_part(self._verdict.transform)
 
     @property
@@ -110,13 +115,66 @@ class Alignment:
         return fields.jacobian_determinant(self.displacement)
 
     @property
+    def error_px(self) -> float | None:
+        """A bound on the map's root mean square error over the overlap, in output pixels. It holds 95 times in 100.
+
+        It is None if the result is not ok, or if the subjects differ by nature and so have no true pose.
+        """
+        return None if self._verdict.errors is None else self._verdict.errors.rms
+
+    @property
+    def error_map(self) -> NDArray[np.float32]:
+        """That bound for each output pixel (H, W). It is NaN where the input shows a part that belongs elsewhere."""
+        known = self._errors.dense(self._rendering.dense_size)
+        return np.where(known.unplaced, np.nan, known.error).astype(np.float32, copy=False)
+
+    @property
+    def unmatched(self) -> tuple[Region, ...]:
+        """The regions of the output in which one image shows structure that the other does not, largest first."""
+        return () if self._verdict.errors is None else unmatched_regions(self._verdict.errors, self._rendering.size)
+
+    @property
+    def strain(self) -> Strain:
+        """The Green-Lagrange strain of the input against the reference, with its error."""
+        own = self._rendering
+        return fields.strain(self._mapping, own.input_size, own.dense_size, self._errors, self._verdict.pixel_sizes)
+
+    @property
+    def reference_frame(self) -> int | None:
+        """For a result of `stabilize`, the frame that the others were registered to, if it was a frame."""
+        return self._reference_frame
+
+    def error_at(self, points: ArrayLike) -> NDArray[np.float64]:
+        """Give the error of `transform.apply(points)`.
+
+        Args:
+            points: Points (x, y) of the input, of shape (..., 2).
+
+        Returns:
+            For each point, a bound in output pixels that holds 95 times in 100. It is NaN for a point on a part that
+            the reference does not show there.
+
+        Raises:
+            AlignmentError: This result is not ok, or has no `error_px`.
+            InputError: The last axis is not of length 2.
+
+        Examples:
+            >>> photo = data.camera()
+            >>> result = congeal.register(photo, photo[30:, 50:], transform="translation")
+            >>> bool(result.error_at([100, 100]) < 0.1)
+            True
+        """
+        known = self._errors.at(self.transform.apply(points))
+        return np.where(known.unplaced, np.nan, known.error)
+
+    @property
     def image(self) -> Any:
         """The aligned image, as the kind of array that went in. It is resampled on first use."""
         return self._rendered[0]
 
     @property
     def valid(self) -> Mask:
-        """A boolean NumPy array (H, W), True where `image` shows the input."""
+        """A boolean NumPy array (H, W), True where `image` shows the input and is not `unmatched`."""
         return self._rendered[1]
 
     def warp(self, image: Any, *, axes: str | None = None, interpolation: Interpolation | None = None) -> Any:
@@ -124,7 +182,7 @@ class Alignment:
 
         Args:
             image: An image of the same width and height as the input.
-            axes: Its axes, such as "ZYX", if it is an array with planes. With `z_drift`, those move along Z too.
+            axes: Its axes, such as "ZYX", if it is an array with planes. Those move by `shift_z` too.
             interpolation: By default that of the call that gave this result. "nearest" keeps labels as they are.
 
         Returns:
@@ -177,19 +235,27 @@ class Alignment:
         return self._verdict.transform
 
     @property
+    def _errors(self) -> ErrorMap:
+        if self._mapping and self._verdict.errors is None:
+            raise AlignmentError("this image has no exact pose, so its error is not known")
+        assert self._verdict.errors is not None
+        return self._verdict.errors
+
+    @property
     def _rendered(self) -> tuple[Any, Mask]:
-        return self._kept if self._rendering.kept else self._rendering.drawn(self._mapping)
+        return self._kept if self._rendering.kept else self._rendering.drawn(self._mapping, self._verdict.errors)
 
     @cached_property
     def _kept(self) -> tuple[Any, Mask]:
-        return self._rendering.drawn(self._mapping)
+        return self._rendering.drawn(self._mapping, self._verdict.errors)
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
         outcome = "ok" if self.ok else f"rejected: {self.reason}"
-        return f"<Alignment {outcome}, score {self.score:.2f}>"
+        error = "" if self.error_px is None else f", error {self.error_px:.2g} px"
+        return f"<Alignment {outcome}, score {self.score:.2f}{error}>"
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,6 +284,11 @@ class Outcome:
     def remedy(self) -> str | None:
         """What to try if the picture was rejected, or None."""
         return self.alignment.remedy
+
+    @property
+    def error_px(self) -> float | None:
+        """The alignment's `error_px`."""
+        return self.alignment.error_px
 
     @property
     def note(self) -> str | None:

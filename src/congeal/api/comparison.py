@@ -76,6 +76,7 @@ def compare(
     max_angle: float | None = None,
     stiffness: float | None = None,
     progress: ProgressCallback | None = None,
+    max_error: float | None = None,
 ) -> Any:
     """Find what changed between an earlier picture and one or more later ones.
 
@@ -94,6 +95,7 @@ def compare(
         stiffness: For "nonrigid", the length in pixels of the shortest deformation to follow. By default from the data.
         progress: Called with the name of the current task, the steps done and the most steps that there will be.
             An exception that it raises cancels the call.
+        max_error: Reject a pair whose `error_px` is over this many pixels.
 
     Returns:
         A `Comparison`, or a list of them if `after` is a list. A pair that cannot be compared is rejected.
@@ -108,7 +110,7 @@ def compare(
         >>> congeal.compare(before, after)
         <Comparison, regions: 1>
     """
-    settings = CompareSettings(transform, sensitivity, pixel_size, min_area, max_shift, max_angle, stiffness)
+    settings = CompareSettings(transform, sensitivity, pixel_size, min_area, max_shift, max_angle, stiffness, max_error)
     several = isinstance(after, list | tuple)
     if several and not after:
         raise InputError("there is no visit to compare")

@@ -28,6 +28,7 @@ class Part:
         mask: An image that is white where the part's picture is to be ignored.
         max_angle: The largest rotation of a copy, in degrees.
         min_score: Leave out the copies that score less, from 0 to 1.
+        max_error: Leave out the copies whose `error_px` is over this many pixels.
 
     Raises:
         InputError: The part cannot be read or has no clear edges, or an argument is wrong.
@@ -45,13 +46,14 @@ class Part:
         mask: Any = None,
         max_angle: float | None = None,
         min_score: float | None = None,
+        max_error: float | None = None,
     ) -> None:
         if isinstance(image, str | os.PathLike):
             source: Any = Path(image)
         else:
             source = image._model if hasattr(image, "_model") else as_picture(image)
         ignored = None if mask is None else as_mask(mask)
-        self._part, _ = prepared_part(source, ignored, transform, Hints(None, max_angle, min_score))
+        self._part, _ = prepared_part(source, ignored, transform, Hints(None, max_angle, min_score, max_error))
 
     @property
     def size(self) -> Size:
@@ -72,13 +74,14 @@ def find(
     min_score: float | None = None,
     interpolation: Interpolation = "cubic",
     fill: Fill = "auto",
+    max_error: float | None = None,
 ) -> list[Alignment]:
     """Find every copy of a part in a scene, at any angle, by shape-based matching (Steger, 2001).
 
     Copies may touch or cross, and the light may differ.
 
     Args:
-        part: A `Part`, or anything that one is made from. A `Part` holds the next four arguments itself.
+        part: A `Part`, or anything that one is made from. A `Part` holds the search's options itself.
         scene: A path, NumPy array, PIL image or tensor.
         transform: "rigid", which is the default, or "similarity" for copies of half to twice the size.
         mask: An image that is white where the part's picture is to be ignored.
@@ -87,6 +90,7 @@ def find(
         interpolation: "nearest", "linear", "cubic" or "lanczos".
         fill: What lies outside the scene: a pixel value, "edge" or "mirror". "auto" is 0, or the lowest value of an
             image that has negative values.
+        max_error: Leave out the copies whose `error_px` is over this many pixels.
 
     Returns:
         One result for each copy, best first, and none for a scene without one. Its `transform` takes the scene to the
@@ -103,9 +107,10 @@ def find(
         (90, (100, 130))
     """
     resampling = Resampling(interpolation, fill)
+    limits = {"max_angle": max_angle, "min_score": min_score, "max_error": max_error}
     if not isinstance(part, Part):
-        part = Part(part, transform=transform or "rigid", mask=mask, max_angle=max_angle, min_score=min_score)
-    elif any(each is not None for each in (transform, mask, max_angle, min_score)):
-        raise InputError("a Part is prepared already; give transform, mask, max_angle and min_score to congeal.Part")
+        part = Part(part, transform=transform or "rigid", mask=mask, **limits)
+    elif any(each is not None for each in (transform, mask, *limits.values())):
+        raise InputError("a Part is prepared already; give transform, mask and the limits to congeal.Part")
     rendering = Rendering.of(given := held(scene), part.size, resampling)
     return [Alignment(verdict, rendering) for verdict in part._part.find(given.picture()) if verdict.ok]

@@ -36,6 +36,8 @@ def register(
     z_drift: bool = False,
     series: int | None = None,
     progress: ProgressCallback | None = None,
+    max_error: float | None = None,
+    planar: bool = False,
 ) -> Alignment:
     """Register one image to another, with no starting guess.
 
@@ -60,10 +62,13 @@ def register(
         stiffness: For "nonrigid", the length in pixels of the shortest deformation to follow. By default from the data.
         axes: The axes of both arrays, such as "ZYX" or "CZYX". S stands for RGB. The image is then a NumPy array.
             If both images are files, it names their axes, as `--axes` does.
-        z_drift: Also register two Z stacks along Z. The result spans the reference's depth.
+        z_drift: Take an unnamed axis as Z, and reject a pair whose shift along Z cannot be measured. Stacks whose Z
+            axis is named are shifted along it by default. The result spans the reference's depth.
         series: The stage position, from 0, of a file that has several. By default the first.
         progress: Called with the name of the current task, the steps done and the most steps that there will be,
             while the tiles of a slide are matched. An exception that it raises cancels the call.
+        max_error: Reject a result whose `error_px` is over this many pixels.
+        planar: Keep each plane of a Z stack where it is.
 
     Returns:
         The result. A pair that cannot be registered is rejected, with a reason and a remedy.
@@ -77,7 +82,8 @@ def register(
         >>> [round(pixels, 1) for pixels in result.transform.shift]
         [50.0, 30.0]
     """
-    settings = Settings(transform, stiffness, canvas, Hints(max_shift, max_angle, min_score), z_drift)
+    hints = Hints(max_shift, max_angle, min_score, max_error)
+    settings = Settings(transform, stiffness, canvas, hints, z_drift, planar=planar)
     resampling, listener, channels = Resampling(interpolation, fill), CallbackProgress(progress), two_channels(channel)
     of_files = is_path(reference) and is_path(moving)
     how = Reading.guessing("Z" if z_drift else "T", checked_axes(axes) if of_files else None, strict=z_drift)

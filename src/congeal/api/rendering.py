@@ -12,9 +12,10 @@ import numpy as np
 from congeal.api.arguments import Opener
 from congeal.errors import InputError
 from congeal.geometry.arrays import Mask, Size
+from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.warp import MAX_PIXELS
-from congeal.image.lazy import Box
+from congeal.image.lazy import Box, Index
 from congeal.image.moved import Moved, Moves, Resampling
 from congeal.image.placement import Placement
 from congeal.io.arrays import Given
@@ -42,14 +43,21 @@ class Rendering:
     def of(cls, given: Given, size: Size, resampling: Resampling | None = None) -> Rendering:
         return cls(given, given.image.header.size, size, resampling or Resampling())
 
-    def drawn(self, mapping: Mapping) -> tuple[Any, Mask]:
-        """The moved image, and where all of its planes show the input."""
+    @property
+    def dense_size(self) -> Size:
+        """The output's size. Raises InputError if an array of that size would be past the limit."""
+        if math.prod(self.size) > MAX_PIXELS:
+            raise InputError("the output is too large for an array; use error_at() for its points")
+        return self.size
+
+    def drawn(self, mapping: Mapping, errors: ErrorMap | None = None) -> tuple[Any, Mask]:
+        """The moved image, and where all of its planes show the input and are not unmatched."""
         if math.prod(self.size) > MAX_PIXELS:
             raise InputError("the aligned image is too large to be held in memory; write it to a file with save()")
-        given, moved = self._moved(mapping)
+        given, moved = self._moved(mapping, errors)
         header, whole = moved.header, Box(0, 0, *self.size)
         array = np.empty((*header.counts, *self.size[::-1], header.samples), header.dtype)
-        valid = np.ones(self.size[::-1], bool)
+        valid = moved.matched(Index(), whole)
         for index in header.indices():
             array[index], shown = moved.resampled(index, whole)
             if moved.shows_plane(index):
@@ -71,7 +79,8 @@ class Rendering:
         for note in notes:
             log.warning("For %s, %s.", path.name, note)
 
-    def _moved(self, mapping: Mapping) -> tuple[Given, Moved]:
+    def _moved(self, mapping: Mapping, errors: ErrorMap | None = None) -> tuple[Given, Moved]:
         given = self.source if isinstance(self.source, Given) else self.source()
         depth = self.depth if given.image.header.counts.z > 1 else None
-        return given, Moved(given.image, Moves([mapping], self.size, depth, placement=self.placement), self.resampling)
+        moves = Moves([mapping], self.size, depth, placement=self.placement, errors=[errors])
+        return given, Moved(given.image, moves, self.resampling)

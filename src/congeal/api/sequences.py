@@ -57,6 +57,9 @@ def stabilize(
     frame_rate: float | None = None,
     series: int | None = None,
     moving_mask: Any = None,
+    max_error: float | None = None,
+    max_step: float | None = None,
+    planar: bool = False,
 ) -> list[Alignment]:
     """Register every frame of a sequence to one reference, to remove drift and shake.
 
@@ -83,13 +86,17 @@ def stabilize(
         stiffness: For "nonrigid", the length in pixels of the shortest deformation to follow. By default from the data.
         axes: The axes of the array, or of a file that does not name them, such as "TZYX" or "TCZYX". S stands for
             RGB. The images are then NumPy arrays.
-        z_drift: Also remove the drift along Z from a time-lapse of Z stacks.
+        z_drift: Take an unnamed axis as Z, and reject frames whose shift along Z cannot be measured. Stacks whose Z
+            axis is named are shifted along it by default.
         progress: Called with the name of the current task, the steps done and the most steps that there will be.
             An exception that it raises cancels the call.
         smooth: Remove only the motion that is quicker than this many seconds: shake, and not a pan.
         frame_rate: For `smooth`, the frames in a second. By default the file's own.
         series: The stage position, from 0, of a file that has several. By default the first.
         moving_mask: What to ignore in the frames, if `mask` is to apply to `reference` alone.
+        max_error: Reject a frame whose `error_px` is over this many pixels.
+        max_step: The most that the specimen moves from one frame to the next, in pixels.
+        planar: Keep each plane of a Z stack where it is.
 
     Returns:
         One result for each frame, in order. A frame that cannot be registered is rejected. One that cannot be read
@@ -103,8 +110,8 @@ def stabilize(
         >>> [round(result.transform.shift[0]) for result in congeal.stabilize(frames)]
         [0, 3, 8]
     """
-    hints, resampling = Hints(max_shift, max_angle, min_score), Resampling(interpolation, fill)
-    settings = Settings(transform, stiffness, canvas, hints, z_drift, reference_frame, smooth, frame_rate)
+    hints, resampling = Hints(max_shift, max_angle, min_score, max_error, max_step), Resampling(interpolation, fill)
+    settings = Settings(transform, stiffness, canvas, hints, z_drift, reference_frame, smooth, frame_rate, planar)
     listener, channels, ignored = CallbackProgress(progress), two_channels(channel), mask_of(mask)
     one_file = is_path(frames) and not is_folder(Path(frames))
     if is_path(frames) and one_file:
@@ -130,7 +137,7 @@ def stabilize(
     kept = not (one_file or is_chunked(frames))
     rendering = partial(Rendering, size=found.framing.size, resampling=resampling, kept=kept, placement=found.placement)
     return [
-        Alignment(result.verdict, rendering(opener, result.input_size))
+        Alignment(result.verdict, rendering(opener, result.input_size), found.anchor)
         for opener, result in zip(openers, found.results, strict=True)
     ]
 

@@ -16,6 +16,7 @@ from congeal.cli.terminal import conclude, reporting
 @options.flag("--fast", "Estimate at low resolution only.")
 @options.fitting
 @options.min_score
+@options.max_error
 @options.writing
 @options.transforms_only
 @options.running
@@ -32,7 +33,7 @@ def align(folder: Path, out: Path, model: Path | None, fast: bool, **chosen: Any
         from congeal.hints import Hints
         from congeal.runs.align import AlignCommand
 
-        min_score = Hints(min_score=chosen["min_score"]).min_score
-        command = AlignCommand(fit, output, model, fast, chosen["transforms_only"], min_score)
+        limits = Hints(min_score=chosen["min_score"], max_error=chosen["max_error"])
+        command = AlignCommand(fit, output, model, fast, chosen["transforms_only"], limits.min_score, limits.max_error)
         summary = command.run(folder, options.run_options(out, progress, chosen))
     conclude(summary, out)

@@ -22,6 +22,7 @@ from congeal.text import counted
 @click.option("--from", "marked", metavar="FILE", help="INPUT was marked on this image: carry it to all.")
 @options.flag("--labels", "The images are label masks: make no new values.")
 @options.flag("--displacements", "Also write each image's dense displacement field, as a TIFF.")
+@options.flag("--strain", "Also write each image's Green-Lagrange strain and its error, as a TIFF.")
 @options.flag("--by-order", "Pair files with the run's by their order, and not by their names.")
 @options.axes
 @options.microscopy_format
@@ -39,6 +40,7 @@ def apply(
     marked: str | None,
     labels: bool,
     displacements: bool,
+    strain: bool,
     by_order: bool,
     axes: str | None,
     format: str,
@@ -56,13 +58,14 @@ def apply(
     """
     from congeal.runs.points import POINT_SUFFIXES
 
+    dense = "--displacements" if displacements else "--strain" if strain else None
     with reporting():
         if marked is not None and (
-            inverse or by_order or axes or valid_masks or displacements or format != "same" or interpolation or fill
+            inverse or by_order or axes or valid_masks or dense or format != "same" or interpolation or fill
         ):
             raise InputError("--from keeps the marks as they are, so it takes no --inverse and no output options")
-        if (is_table := path.suffix.lower() in POINT_SUFFIXES and not path.is_dir()) and displacements:
-            raise InputError("--displacements writes a field for each image, so INPUT must be images and not points")
+        if (is_table := path.suffix.lower() in POINT_SUFFIXES and not path.is_dir()) and dense:
+            raise InputError(f"{dense} writes a field for each image, so INPUT must be images and not points")
         if is_table and (by_order or axes):
             raise InputError("--by-order and --axes are for images, and INPUT is a table of points")
     if is_table:
@@ -78,7 +81,7 @@ def apply(
         chosen |= {"strip_metadata": strip_metadata, "keep_location": keep_location}
         run_options = options.run_options(out, progress, running)
         if marked is None:
-            how = ApplySettings(inverse, labels, displacements, by_order, checked_axes(axes))
+            how = ApplySettings(inverse, labels, displacements, by_order, checked_axes(axes), strain)
             summary = apply_to_images(run, path, chosen, how, run_options)
         else:
             summary = carry_mask(

@@ -23,6 +23,7 @@ from congeal.text import counted
 @options.stiffness
 @options.max_shift
 @options.max_angle
+@options.max_error
 @options.flag("--fail-on-change", "Exit with 4 if anything changed.")
 @options.writing
 @options.running
@@ -36,7 +37,7 @@ def compare(before: Path, afters: tuple[Path, ...], out: Path, fail_on_change: b
 
         from congeal.runs.compare import CompareCommand, CompareSettings
 
-        names = "transform", "sensitivity", "min_area", "max_shift", "max_angle", "stiffness"
+        names = "transform", "sensitivity", "min_area", "max_shift", "max_angle", "stiffness", "max_error"
         settings = CompareSettings(**{name: chosen[name] for name in names}, pixel_size=size)
         command = CompareCommand(settings, unit, chosen["mask"], chosen["model"], options.output_settings(chosen))
         summary, missing = command.run(before, afters, options.run_options(out, progress, chosen))

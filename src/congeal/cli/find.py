@@ -23,6 +23,7 @@ from congeal.text import counted
 @options.image("--mask", "White where the part's picture is to be ignored.")
 @options.max_angle
 @options.min_score
+@options.max_error
 @options.writing
 @options.transforms_only
 @options.running
@@ -37,7 +38,7 @@ def find(part: Path, scenes: tuple[Path, ...], out: Path, **chosen: Any) -> None
         from congeal.hints import Hints
         from congeal.runs.find import FindCommand
 
-        hints = Hints(None, chosen["max_angle"], chosen["min_score"])
+        hints = Hints(None, chosen["max_angle"], chosen["min_score"], chosen["max_error"])
         command = FindCommand(chosen["transform"], chosen["mask"], hints, output, chosen["transforms_only"])
         summary = command.run(part, scenes, options.run_options(out, progress, chosen))
     scenes_searched = counted(summary.with_copies + summary.troubles.total(), "scene")

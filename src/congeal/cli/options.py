@@ -60,6 +60,7 @@ max_shift = click.option(
 )
 max_angle = click.option("--max-angle", type=float, metavar="DEG", help="The largest rotation of an image.")
 min_score = click.option("--min-score", type=float, metavar="S", help="The lowest score to accept, from 0 to 1.")
+max_error = click.option("--max-error", type=float, metavar="PX", help="Reject what may be off by more than this.")
 stiffness = click.option(
     "--stiffness", type=float, metavar="PX", help="For nonrigid: the shortest deformation.  [default: from the data]"
 )

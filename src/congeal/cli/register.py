@@ -22,7 +22,8 @@ from congeal.errors import InputError
     metavar="CHANNEL",
     help="Estimate on this channel: a number from 0, or a name. Or one for each input, as in 0,2,DAPI.  [default: all]",
 )
-@options.flag("--z-drift", "Also move Z stacks along Z.")
+@options.flag("--z-drift", "Take an unnamed axis as Z, and insist on a shift along it.")
+@options.flag("--planar", "Keep each plane of a Z stack where it is.")
 @options.axes
 @options.flag("--merge", "Also write the channels of all images as one pyramidal OME-TIFF.")
 @options.transforms_only
@@ -34,7 +35,9 @@ from congeal.errors import InputError
 @options.image("--reference", "Register every frame of a sequence to this image.")
 @options.max_shift
 @options.max_angle
+@click.option("--max-step", type=float, metavar="PX", help="The most that the specimen moves from frame to frame.")
 @options.min_score
+@options.max_error
 @click.option(
     "--rejected",
     type=click.Choice(["copy", "blank", "interpolate", "best-guess"]),
@@ -62,8 +65,8 @@ def register(paths: tuple[Path, ...], out: Path, **chosen: Any) -> None:
         from congeal.runs.register import Hints, RegisterCommand, Settings, checked_axes
 
         transform: Any = chosen["transform"] or ("translation" if sequence else "homography")
-        hints = Hints(chosen["max_shift"], chosen["max_angle"], chosen["min_score"])
-        names = "stiffness", "canvas", "z_drift", "reference_frame", "smooth", "frame_rate"
+        hints = Hints(*(chosen[name] for name in ("max_shift", "max_angle", "min_score", "max_error", "max_step")))
+        names = "stiffness", "canvas", "z_drift", "reference_frame", "smooth", "frame_rate", "planar"
         command = RegisterCommand(
             Settings(transform, hints=hints, **{name: chosen[name] for name in names}),
             reference=chosen["reference"] if sequence else paths[0],
@@ -88,7 +91,7 @@ def register(paths: tuple[Path, ...], out: Path, **chosen: Any) -> None:
 
 def _refuse_misplaced(chosen: dict[str, Any], *, sequence: bool) -> None:
     """Refuse an option that has no meaning for these inputs."""
-    for name in () if sequence else ("reference", "reference_frame", "smooth", "frame_rate"):
+    for name in () if sequence else ("reference", "reference_frame", "smooth", "frame_rate", "max_step"):
         if chosen[name] is not None:
             raise InputError(f"--{name.replace('_', '-')} is for a sequence, given as the only input")
     if not sequence and chosen["rejected"] not in (None, "best-guess"):

@@ -10,12 +10,15 @@ import numpy as np
 
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.mean import MeanImage, Placed
+from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.transform import Transform
 from congeal.image.pyramid import Pyramid
 from congeal.progress import log
+from congeal.registration.error.estimate import with_error
 from congeal.registration.pair.tone import refine_in_tone
 from congeal.registration.refine.matrix import refine, start
 from congeal.registration.verify.evidence import examine, levels_to_verify
+from congeal.verdict import Verdict
 
 _TEMPLATE_ERROR = 0.01  # Of the frame's longer side: how far a template's pose may be off.
 _GAIN = 4  # How many times more consistent than the template's the registered poses must be.
@@ -30,8 +33,24 @@ class ExactTemplate:
 
     def refined(self, image: Placed, family: PoseFamily, *, clearly: bool = False) -> Placed | None:
         """The image with its exact pose, or None if the match of the region cannot be verified."""
-        reference, moving = self._pyramid, Pyramid.of_plane(image.grey, image.valid)
-        guess = (image.from_base @ self.mean.from_base.inverse()).matrix
+        backward = self._backward(Pyramid.of_plane(image.grey, image.valid), image.from_base, family, clearly=clearly)
+        return None if backward is None else image._replace(from_base=backward @ self.mean.from_base)
+
+    def measured(self, image: Placed, family: PoseFamily) -> tuple[Transform | None, ErrorMap | None]:
+        """The map from the base to the image, as `refined` finds it, and its error in the base."""
+        moving = Pyramid.of_plane(image.grey, image.valid)
+        if (backward := self._backward(moving, image.from_base, family)) is None:
+            return None, None
+        errors = with_error(Verdict(1.0, backward.inverse()), self._pyramid, moving, family).errors
+        return backward @ self.mean.from_base, errors and errors.without_unmatched().carried(
+            self.mean.from_base.inverse()
+        )
+
+    def _backward(
+        self, moving: Pyramid, rough: Transform, family: PoseFamily, *, clearly: bool = False
+    ) -> Transform | None:
+        """The verified map from the mean's pixels to an image's, given a `rough` one from the base."""
+        reference, guess = self._pyramid, (rough @ self.mean.from_base.inverse()).matrix
         if (fit := start(reference, moving, guess, family, _TEMPLATE_ERROR * max(reference.size))) is None:
             return None
         fit = refine_in_tone(reference, moving, refine(reference, moving, fit, family), family)
@@ -39,9 +58,7 @@ class ExactTemplate:
         for index in sorted({fit.index, *(i for i in levels_to_verify(reference, fit.overlap) if i > fit.index)}):
             if (evidence := examine(reference, moving, fit, index)).significant:
                 break
-        if not (evidence.clear if clearly else evidence.verified):
-            return None
-        return image._replace(from_base=Transform(fit.backward) @ self.mean.from_base)
+        return Transform(fit.backward) if (evidence.clear if clearly else evidence.verified) else None
 
     def is_rigid(self, probes: Sequence[Placed], family: PoseFamily) -> bool:
         """Whether the probes register clearly to this mean, with a loop closure error well under their correction."""

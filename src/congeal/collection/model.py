@@ -27,6 +27,7 @@ from congeal.collection.features.thumbnails import (
 from congeal.collection.mean import MeanImage, Placed
 from congeal.errors import InputError
 from congeal.geometry.arrays import Mask, Matrix, Size
+from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.transform import Transform, mirrors
 from congeal.geometry.units import Array
 from congeal.hints import NO_HINTS, Hints
@@ -120,9 +121,12 @@ class Model:
         groups = tuple(replace(each, canvas=each.canvas.resized(size, self.family)) for each in self.groups)
         return replace(self, groups=groups)
 
-    def limited(self, max_angle: float | None = None, min_score: float | None = None) -> Model:
+    def limited(
+        self, max_angle: float | None = None, min_score: float | None = None, max_error: float | None = None
+    ) -> Model:
         """With a user's limits. Without a `max_angle`, the one that it was fitted with holds."""
-        return replace(self, hints=Hints(None, self.hints.max_angle if max_angle is None else max_angle, min_score))
+        max_angle = self.hints.max_angle if max_angle is None else max_angle
+        return replace(self, hints=Hints(None, max_angle, min_score, max_error))
 
     def thumbnail(self, picture: Picture) -> Thumbnail:
         """As much of a picture as `verdicts` needs."""
@@ -156,6 +160,12 @@ class Model:
         refined = exact.refined(self.placed(picture, answer.thumbnail, answer.pose), self.family)
         return None if refined is None else refined.from_base
 
+    def _measured_pose(self, answer: Answer, picture: Picture) -> tuple[Transform | None, ErrorMap | None]:
+        """The pose as `exact_pose` gives it and, if it is exact, its error in the base."""
+        if (exact := self.groups[answer.group].exact) is None:
+            return self.exact_pose(answer, picture), None
+        return exact.measured(self.placed(picture, answer.thumbnail, answer.pose), self.family)
+
     def answers(self, thumbnails: Sequence[Thumbnail]) -> list[Answer]:
         """Each image's best match among the groups, mirrored or not."""
         allowed = None
@@ -188,7 +198,7 @@ class Model:
         code = answer.code or (None if answer.score else "no_match")
         if not np.isfinite(answer.pose).all() or not np.linalg.det(answer.pose):
             return Verdict.rejected("no_match", *REASONS["no_match"], answer.score)
-        exact = None if code else self.exact_pose(answer, picture)
+        exact, errors = (None, None) if code else self._measured_pose(answer, picture)
         if not (code or exact) and group.exact and group.exact.datum:
             code = "no_datum"
         transform = group.canvas.from_image(exact or thumbnail.in_pixels(answer.pose), self.family)
@@ -204,6 +214,7 @@ class Model:
             symmetry=group.estimator.symmetry,
             group=answer.group if len(self.groups) > 1 else None,
             mirrored=mirrors(transform),
+            errors=errors.carried(group.canvas.from_base) if errors and group.atlas is None else None,
         )
         verdict = verdict if exact else verdict.noting("inexact")
         if group.atlas is not None:

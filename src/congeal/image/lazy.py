@@ -80,6 +80,7 @@ class Header:
     description: Description = field(default_factory=Description)
     metadata: Metadata = field(default_factory=Metadata)
     pyramidal: bool = False  # It is to be written with a pyramid, however small it is.
+    guessed_z: bool = False  # Neither its file nor the user has named its Z axis, which may hold channels.
 
     @classmethod
     def of(cls, picture: Picture) -> Header:

@@ -13,6 +13,7 @@ import numpy as np
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Mask, Pixels, Size
 from congeal.geometry.counts import is_sparse
+from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.mapping import Mapping, as_shift
 from congeal.geometry.resampling import lowest_fill, resample
 from congeal.geometry.transform import Transform, global_part, stretching
@@ -60,6 +61,7 @@ class Moves(NamedTuple):
     depth: int | None = None  # The canvas's Z planes, if it has not as many as the image.
     axis: int = TIME  # Along which the frames lie.
     placement: Placement | None = None  # The canvas's own, if the reference has one.
+    errors: Sequence[ErrorMap | None] = ()  # Of each mapping, if they are known.
 
 
 class Moved(Image):
@@ -131,6 +133,13 @@ class Moved(Image):
             picture.pixels, mapping, box.size, interpolation, fill, alpha=picture.alpha, nodata=picture.nodata
         )
 
+    def matched(self, index: Index, box: Box) -> Mask:
+        """Where in a box the image is not known to differ from its reference."""
+        errors = self.moves.errors[self._number(index)] if self.moves.errors else None
+        if errors is None or not errors.places().unmatched.any():
+            return np.ones(box.size[::-1], bool)
+        return ~errors.carried(Transform.translation(-box.left, -box.top)).dense(box.size).unmatched
+
     def shows_plane(self, index: Index) -> bool:
         """Whether a plane of the output lies within the input along Z."""
         return is_inside(self._input_z(index), self._source.header.counts.z)
@@ -153,7 +162,10 @@ class Moved(Image):
         return 0.0 if header.metadata.labels or header.dtype.kind in "ub" else lowest_fill(self._sample(channel))
 
     def _mapping(self, index: Index) -> Mapping | None:
-        return self.moves.mappings[index[self.moves.axis] if len(self.moves.mappings) > 1 else 0]
+        return self.moves.mappings[self._number(index)]
+
+    def _number(self, index: Index) -> int:
+        return index[self.moves.axis] if len(self.moves.mappings) > 1 else 0
 
     def _input_z(self, index: Index) -> float:
         return index.z - ((self.along_z and z_part(self._mapping(index))) or 0)
@@ -163,7 +175,7 @@ class Moved(Image):
 
 
 class Validity(Image):
-    """255 where a moved image shows its input, and 0 elsewhere. Planes that were moved alike share one mask."""
+    """255 where a moved image shows its input and is not unmatched. Planes that were moved alike share one mask."""
 
     def __init__(self, moved: Moved) -> None:
         self._moved, own = moved, moved.header
@@ -176,7 +188,7 @@ class Validity(Image):
         self.header = Header(counts, own.sizes, np.dtype(np.uint8), metadata=metadata, pyramidal=own.pyramidal)
 
     def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
-        valid = np.full(box.size[::-1], self._moved.shows_plane(index))
+        valid = self._moved.matched(index, box) & self._moved.shows_plane(index)
         shared = np.where(self._kept, 1, self._moved.header.counts)
         for offset in np.ndindex(*shared):
             valid &= self._moved.resampled(Index(*np.add(index, offset).tolist()), box)[1]

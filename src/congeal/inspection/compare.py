@@ -24,6 +24,7 @@ from congeal.inspection.areas import Areas, unlike_areas
 from congeal.inspection.clipping import find_clipping
 from congeal.inspection.evidence import change_evidence
 from congeal.inspection.regions import check_pixel_size, find_regions
+from congeal.registration.error.estimate import with_error
 from congeal.registration.models import TransformModel, model_named
 from congeal.registration.pair.matrix import register_pair
 from congeal.registration.pair.nonrigid import register_nonrigid_near
@@ -63,6 +64,7 @@ class CompareSettings:
     max_shift: float | None = None
     max_angle: float | None = None
     stiffness: float | None = None
+    max_error: float | None = None
 
     def __post_init__(self) -> None:
         model_named(self.transform, self.stiffness)
@@ -78,7 +80,7 @@ class CompareSettings:
         return model_named(self.transform, self.stiffness)
 
     def hints(self) -> Hints:
-        return Hints(self.max_shift, self.max_angle)
+        return Hints(self.max_shift, self.max_angle, max_error=self.max_error)
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,13 @@ def compare_pair(
 ) -> tuple[Verdict, Changes | None]:
     """Register `after` to `before` and, if that succeeds, find what changed."""
     before, after = in_one_profile(before, after)
-    verdict = _placed(before, after, ignored, model, settings)
+    family = "homography" if settings.model.deforms else settings.model.family
+    pair = Pair(Pyramid.of(before, ignored), Pyramid.of(after), family, settings.hints())
+    verdict = _placed(before, after, ignored, pair, model, settings)
+    if verdict.errors is None:
+        verdict = with_error(verdict, pair.reference, pair.moving, family).without_note("deformed")
+    verdict = pair.hints.scored(replace(verdict, errors=verdict.errors and verdict.errors.without_unmatched()))
+    del pair  # The search for changes needs the memory of its pyramids.
     if verdict.transform is None:
         return verdict, None
     aligned, compared = _aligned(before, after, verdict.transform, ignored)
@@ -132,11 +140,9 @@ def _aligned(before: Picture, after: Picture, transform: Mapping, ignored: Mask 
 
 
 def _placed(
-    before: Picture, after: Picture, ignored: Mask | None, model: Model | None, settings: CompareSettings
+    before: Picture, after: Picture, ignored: Mask | None, pair: Pair, model: Model | None, settings: CompareSettings
 ) -> Verdict:
     deforms = settings.model.deforms
-    family = "homography" if deforms else settings.model.family
-    pair = Pair(Pyramid.of(before, ignored), Pyramid.of(after), family, settings.hints())
     if model is not None and not pair.hints.already_aligned:
         verdict = _through_common_pose(before, after, pair, model)
     elif (

@@ -9,6 +9,7 @@ import numpy as np
 from congeal.errors import InputError
 from congeal.geometry.arrays import Mask
 from congeal.image.filters import Plane, blur
+from congeal.image.outlines import length_of
 from congeal.image.region import Region
 from congeal.inspection.areas import Areas
 from congeal.inspection.evidence import Evidence
@@ -82,14 +83,7 @@ def measured(pixels: Mask, origin: tuple[int, int], score: float) -> Region:
     return Region(
         box=(left, top, left + width, top + height),
         area=int(pixels.sum()),
-        length=round(sum(map(_length, pieces)), 1),
+        length=round(sum(map(length_of, pieces)), 1),
         score=round(score, 4),
         outline=tuple(map(tuple, outline[:, 0].tolist())),
     )
-
-
-def _length(outline: Plane) -> float:
-    """An outline's length: that of a thin strip with its perimeter and area, or for a rounder shape its diameter."""
-    half, area = cv2.arcLength(outline, closed=True) / 2, cv2.contourArea(outline)
-    ribbon = (half + math.sqrt(half**2 - 4 * area)) / 2 if half**2 > 4 * area else 0
-    return max(ribbon, 2 * cv2.minEnclosingCircle(outline)[1]) + 1

@@ -1,4 +1,4 @@
-"""Tables of points, as spreadsheets and other programs save them. Only the coordinates are ever changed."""
+"""Tables of points, as spreadsheets and other programs save them. Only the coordinates and their errors change."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from congeal.io.results.records import as_cell
 POINT_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 _COLUMNS = ("x", "y", "file", "frame", "series", "z")
 _MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none"}  # As programs spell a lost coordinate.
+_ERROR = "error_px"
 _DELIMITERS = ",;\t|"
 _IMAGEJ_COLUMNS = {"Area", "Mean", "StdDev", "Min", "Max", "XM", "IntDen", "Slice", "Ch", "Counter"}
 
@@ -64,6 +65,23 @@ class PointTable:
             cells[columns["file"]] = file
             points.append(replace(point, line=line, cells=cells, file=file))
         return replace(self, above=above, columns=columns, points=points)
+
+    def with_errors(self, errors: Sequence[float | None]) -> PointTable:
+        """With a column error_px, if any point has one. The errors that an earlier `apply` wrote are added in."""
+        if all(error is None for error in errors):
+            return self
+        header = self.above[-1] + [_ERROR] * (_ERROR not in self.above[-1])
+        column, points = header.index(_ERROR), []
+        for point, error in zip(self.points, errors, strict=True):
+            cells = [*point.cells, ""][: len(header)]
+            if not _is_number(earlier := cells[column].strip() or "0"):
+                raise InputError(
+                    f"line {point.line}: {_ERROR} is {earlier!r}; rename that column, since apply writes it"
+                )
+            total = None if error is None else math.hypot(error, float(earlier.replace(",", ".")))
+            cells[column] = "" if total is None else f"{float(f'{total:.3g}'):g}".replace(".", self.decimal)
+            points.append(replace(point, cells=cells))
+        return replace(self, above=[*self.above[:-1], header], points=points)
 
     def encode(self, moved: Sequence[Sequence[float] | None], digits: int = 4) -> bytes:
         """This table as CSV, with the coordinates (x, y) or (x, y, z) replaced, and empty where there are none."""

@@ -28,13 +28,13 @@ class _Form(QWidget):
         self.transform.tooltip = "The simplest one that is true of your images is the most exact."
         self.channel = LineEdit(label="Channel", tooltip="Its number from 0, to estimate the motion on.")
         self.channel.native.setPlaceholderText("all")
-        self.z_drift = CheckBox(text="Also move along Z")
+        self.planar = CheckBox(text="Keep Z planes in place")
         self.others = Select(choices=self._layers(Image, Labels, Points), label="Carry along")
         self.others.tooltip = "Labels, points and other channels that lie on the layer to move."
         self.runner = Runner(action, self._job, self._add_layer)
 
     def _arrange(self, *first: Any) -> None:
-        self._fields = Container(widgets=[*first, self.axes, self.transform, self.channel, self.z_drift, self.others])
+        self._fields = Container(widgets=[*first, self.axes, self.transform, self.channel, self.planar, self.others])
         layout = QVBoxLayout(self)
         layout.addWidget(self._fields.native)
         layout.addWidget(self.runner, stretch=1)
@@ -64,7 +64,7 @@ class _Form(QWidget):
         if (layer := self.moving.value) is None:
             raise InputError("open an image first")
         axes, channel = self.axes.value.strip().upper(), self.channel.value.strip()
-        options = {"transform": self.transform.value, "z_drift": self.z_drift.value}
+        options = {"transform": self.transform.value, "planar": self.planar.value}
         options["channel"] = int(channel) if channel.isdecimal() else channel or None
         moving = Raster.of(layer, axes)
         return moving, [carried(each, layer, axes) for each in self.others.value if each is not layer], options

@@ -13,6 +13,7 @@ from congeal.hints import Hints, check_stiffness
 from congeal.image.pyramid import Pyramid
 from congeal.parallel import ParallelMap
 from congeal.progress import Progress
+from congeal.registration.error.estimate import with_error
 from congeal.registration.pair.nonrigid import register_nonrigid
 from congeal.registration.pair.retries import register_matrix
 from congeal.registration.problem import Pair
@@ -21,7 +22,6 @@ from congeal.registration.refine.shifts import Shifts
 from congeal.registration.sequence.nonrigid import deform_sequence
 from congeal.registration.sequence.solver import Prepared, register_sequence
 from congeal.registration.sequence.tracking import Outcome
-from congeal.registration.suggestion import with_suggestion, with_suggestions
 from congeal.registration.tiles import TileFit, matrix_through_tiles, spline_through_tiles
 from congeal.verdict import Verdict
 
@@ -76,10 +76,10 @@ class MatrixModel:
         return self
 
     def fit_pair(self, reference: Pyramid, moving: Pyramid, hints: Hints) -> Verdict:
-        return with_suggestion(register_matrix(Pair(reference, moving, self.family, hints)), reference, moving)
+        return with_error(register_matrix(Pair(reference, moving, self.family, hints)), reference, moving, self.family)
 
     def fit_sequence(self, sequence: Prepared, progress: Progress, parallel_map: ParallelMap) -> list[Outcome]:
-        return with_suggestions(register_sequence(sequence, progress, parallel_map), sequence)
+        return register_sequence(sequence, progress, parallel_map)
 
     def fit_tiles(self, mapping: Mapping, shifts: Shifts, size: Size) -> TileFit:
         return matrix_through_tiles(self.family, mapping, shifts, size)

@@ -9,12 +9,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from congeal.errors import ChannelError, ImageError, InputError
 from congeal.geometry.arrays import Mask, Matrix, Size
+from congeal.geometry.fields import PixelSizes
+from congeal.geometry.mapping import is_projective
 from congeal.geometry.transform import largest_move
+from congeal.geometry.volume import planar_part, z_part
 from congeal.geometry.warp import MAX_PIXELS
 from congeal.image.description import ChannelChoice
 from congeal.image.lazy import TIME, Header, Z, reduced_size
@@ -29,15 +33,16 @@ from congeal.registration.sequence.camera import without_camera
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.smoothing import smooth_sequence
 from congeal.registration.sequence.solver import prepare
+from congeal.registration.sequence.steps import within_steps
 from congeal.registration.sequence.tracking import Outcome
 from congeal.registration.settings import Settings
 from congeal.registration.subject import Subject
 from congeal.registration.tiles import reducing, refined_on_tiles
-from congeal.registration.units import Stretch, converted, stretches
+from congeal.registration.units import Stretch, converted, pixel_sizes, stretches
 from congeal.registration.verify import gate
 from congeal.registration.verify.reasons import rejection
-from congeal.registration.volume.pair import output_depth, require_depth, with_depth, with_z_note
-from congeal.registration.volume.sequence import Volumes, with_z_drift, with_z_notes
+from congeal.registration.volume.pair import must_follow_z, output_depth, require_depth, with_depth
+from congeal.registration.volume.sequence import Volumes, with_z_drift
 from congeal.verdict import Verdict
 
 __all__ = ["Result", "Stabilized", "output_depth", "register", "require_reference", "stabilize"]
@@ -52,6 +57,12 @@ class Result:
     verdict: Verdict
     input_size: Size
     depths: tuple[int, int] | None = None  # The input's Z planes and the output's, for a pair that moves along Z.
+
+    def in_units(self, sizes: PixelSizes | None) -> Result:
+        """With the sizes of the pixels, unless the images have shown them to be wrong."""
+        if sizes is None or self.verdict.has_note("in_pixels"):
+            return self
+        return replace(self, verdict=replace(self.verdict, pixel_sizes=sizes))
 
     def placed(self, framing: Framing) -> Result:
         """The result, with its map leading to a canvas and not to the reference."""
@@ -74,14 +85,16 @@ def register(reference: Subject, moving: Subject, settings: Settings, progress: 
     Raises ImageError if an image cannot be read, or lacks the channel or the planes that are asked for.
     """
     factors = stretches(reference.image.header, moving.image.header, settings.model)
+    sizes = pixel_sizes(reference.image.header, moving.image.header)
     if settings.hints.already_aligned or not any(factors):
-        return _register(reference, moving, settings, progress)
+        return _register(reference, moving, settings, progress).in_units(sizes)
     subjects = factors[0].subject(reference), factors[1].subject(moving)
     found = _register(*subjects, _stretched_settings(settings, factors[0]), progress)
-    if not (result := _unstretched(found, factors, moving.image.header.size, settings)).verdict.ok:
+    result = _unstretched(found, factors, moving.image.header.size, settings)
+    if not found.verdict.ok or result.verdict.code == "out_of_range":
         plain = _register(reference, moving, settings, progress)
         return replace(plain, verdict=plain.verdict.noting("in_pixels")) if plain.verdict.ok else result
-    return result
+    return result.in_units(sizes)
 
 
 def _register(reference: Subject, moving: Subject, settings: Settings, progress: Progress) -> Result:
@@ -94,18 +107,23 @@ def _register(reference: Subject, moving: Subject, settings: Settings, progress:
     hints = replace(settings.hints, max_shift=settings.hints.max_shift and settings.hints.max_shift / step)
     verdict = model.reduced(step).fit_pair(reference.overview(step), moving.overview(own_step), hints)
     planes = reference.planes(step), moving.planes(own_step)
-    if settings.z_drift:
-        verdict = with_depth(verdict, *planes, None if hints.already_aligned else model.family)
-    else:
-        verdict = with_z_note(verdict, *planes)
+    if settings.follows_z(ours, theirs):
+        found = with_depth(verdict, *planes, None if hints.already_aligned else model.family)
+        verdict = (
+            found
+            if found.code != "no_depth" or settings.z_drift or must_follow_z(verdict, *planes)
+            else verdict.noting("no_z")
+        )
+    elif verdict.ok and settings.takes_as_volumes(ours, theirs):
+        verdict = verdict.noting("thin")
     if (step, own_step) != (1, 1):
         verdict = converted(verdict, reducing(step).inverse(), reducing(own_step))
         if model.deforms or not hints.already_aligned:
             slides = reference.slide(step), moving.slide(own_step)
-            verdict = refined_on_tiles(verdict, *slides, model.fit_tiles, model.tiles, progress)
+            verdict = refined_on_tiles(verdict, *slides, model.fit_tiles, model.tiles, model.family, progress)
     if not (verdict := gate.final(verdict, theirs.size, settings.hints)).ok:
         return Result(verdict, theirs.size)
-    depths = (theirs.counts.z, output_depth(ours, theirs)) if settings.z_drift else None
+    depths = (theirs.counts.z, output_depth(ours, theirs)) if z_part(verdict.transform) is not None else None
     return Result(verdict.with_notes(theirs.unused()), theirs.size, depths)
 
 
@@ -150,7 +168,7 @@ def stabilize(
             else _unstretched(each, factors, timeline.frame(index).header.size, settings)
             for index, each in enumerate(results)
         ]
-    if sum(each.verdict.ok for each in results) <= (anchor is not None):
+    if sum(each.verdict.ok or each.verdict.code == "imprecise" for each in results) <= (anchor is not None):
         results, anchor = solve(timeline, settings, ignored, reference)
         results = [
             replace(each, verdict=each.verdict.noting("in_pixels")) if any(factors) and each.verdict.ok else each
@@ -159,7 +177,10 @@ def stabilize(
     still = reference.image.header if reference else first if anchor is None else timeline.frame(anchor).header
     assert still is not None
     framing = frame(settings.canvas, still.size, [(each.verdict, each.input_size) for each in results])
-    return Stabilized([each.placed(framing) for each in results], framing, anchor, framing.placement(still))
+    sizes = pixel_sizes(still, first or still)
+    return Stabilized(
+        [each.placed(framing).in_units(sizes) for each in results], framing, anchor, framing.placement(still)
+    )
 
 
 def _stabilize(
@@ -191,11 +212,12 @@ def _stabilize(
         volumes = Volumes(frames, timeline, channel, anchor, reference.planes if reference else None)
         if settings.z_drift:
             volumes.require_depth()
-        outcomes = model.fit_sequence(sequence, progress, parallel_map)
-        if settings.z_drift:
-            outcomes = with_z_drift(outcomes, volumes, progress, parallel_map)
-        else:
-            outcomes = with_z_notes(outcomes, volumes)
+        outcomes = within_steps(model.fit_sequence(sequence, progress, parallel_map), anchor, hints.max_step)
+        headers = volumes.reference.image.header, *islice(_headers(timeline), 1)
+        if settings.follows_z(*headers):
+            outcomes = with_z_drift(outcomes, volumes, progress, parallel_map, required=settings.z_drift)
+        elif settings.takes_as_volumes(*headers):
+            outcomes = [each.noting("thin") for each in outcomes]
     return [_frame_result(each, frames, timeline) for each in outcomes], anchor
 
 
@@ -216,7 +238,8 @@ def _steps(reference: Subject, moving: Subject, settings: Settings) -> tuple[int
 def _stretched_settings(settings: Settings, stretch: Stretch) -> Settings:
     """With the lengths in stretched pixels. A limit stays wide enough for both axes, and is checked again later."""
     factor, hints = max(stretch.x, stretch.y), settings.hints
-    hints = replace(hints, max_shift=hints.max_shift and hints.max_shift * factor)
+    lengths = {name: getattr(hints, name) and getattr(hints, name) * factor for name in ("max_shift", "max_step")}
+    hints = replace(hints, max_error=None, **lengths)
     return replace(settings, hints=hints, stiffness=settings.stiffness and settings.stiffness * factor)
 
 
@@ -262,6 +285,8 @@ def _frame_result(outcome: Outcome, frames: Frames, timeline: Timeline) -> Resul
     verdict = gate.final(outcome.verdict, outcome.size, frames.hints)
     if frames.marks_mislead and verdict.transform and largest_move(verdict.transform, outcome.size) > CHANGED:
         verdict = verdict.noting("camera_marks")
+    if verdict.transform and verdict.errors and is_projective(planar_part(verdict.transform)):
+        verdict = replace(verdict, errors=verdict.errors.holding())  # What moves by itself shares the drift too.
     if timeline.axis != TIME and verdict.status != "error":
         verdict = verdict.noting("frames_are", axis="Z planes" if timeline.axis == Z else "channels")
     return Result(verdict, outcome.size)

@@ -13,6 +13,7 @@ import numpy as np
 
 from congeal.blas import one_blas_thread
 from congeal.geometry.arrays import Mask, Matrix, Size
+from congeal.geometry.error_map import EXACT, MEASURED, ErrorMap
 from congeal.geometry.families import Family, nearest_member
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, centre, corners, global_part
@@ -24,6 +25,11 @@ from congeal.image.picture import Picture
 from congeal.image.pyramid import SMALLEST_SIDE, Pyramid, detail
 from congeal.parallel import in_parallel
 from congeal.progress import Progress, log
+from congeal.registration.error.estimate import summed
+from congeal.registration.error.readings import Readings
+from congeal.registration.error.spline import spline_estimate
+from congeal.registration.error.windows import PlaceGrid, Windows
+from congeal.registration.overlap import overlap_of
 from congeal.registration.pair.search import PairSearch
 from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
@@ -66,6 +72,7 @@ class TileFit(NamedTuple):
 
     mapping: Mapping
     left: float = 0.0
+    between: ErrorMap | None = None  # The error of a spline, which is largest between the tiles.
 
 
 TileSolver = Callable[[Mapping, Shifts, Size], TileFit]
@@ -73,7 +80,7 @@ TileSolver = Callable[[Mapping, Shifts, Size], TileFit]
 
 
 def refined_on_tiles(
-    verdict: Verdict, reference: Slide, moving: Slide, solve: TileSolver, count: int, progress: Progress
+    verdict: Verdict, reference: Slide, moving: Slide, solve: TileSolver, count: int, family: Family, progress: Progress
 ) -> Verdict:
     """An ok verdict, in the slides' full pixels, with a more exact map from about `count` tiles on each level.
 
@@ -89,9 +96,29 @@ def refined_on_tiles(
             verdict = verdict.noting("coarse", step=step)
             break
         with one_blas_thread():
-            fit, step = solve(fit.mapping, shifts, reference.size), finer
+            before, fit, step = fit.mapping, solve(fit.mapping, shifts, reference.size), finer
+            errors = _errors(shifts, fit.mapping @ before.inverse(), family, verdict.errors, reference.size, step)
+        verdict = replace(verdict, errors=errors.plus(fit.between))
     verdict = replace(verdict, transform=with_z(fit.mapping, z_part(verdict.transform)))
     return verdict.noting("deformed") if step == finest and fit.left > _VISIBLE * step else verdict
+
+
+def _errors(
+    shifts: Shifts, change: Mapping, family: Family, coarse: ErrorMap | None, size: Size, step: int
+) -> ErrorMap:
+    """From the shifts that are left at the tiles after a `change`. What matches is known from the `coarse` estimate."""
+    known, grid = shifts.strength > 0, PlaceGrid.covering(size)
+    points = np.stack(np.meshgrid(positions(shifts.columns), positions(shifts.rows)), axis=2)[known]
+    weights = shifts.information[0, known]
+    left = change.apply(points + shifts.rhs[:, known].T / weights[:, None]) - points
+    state = (coarse or EXACT).at(grid.points).state
+    if coarse is not None and (counted := ~coarse.at(grid.points).unmatched & (state & MEASURED > 0)).any():
+        grid = replace(grid, inside=counted)
+    windows = Windows.of(grid, points, math.sqrt(shifts.columns[1] * shifts.rows[1]))
+    found = summed(Readings.of_shifts(points, left, weights), state, windows, family, _FLOOR * step / 5)
+    # Tiles are far apart, so each may have a motion of its own that its neighbours do not share.
+    unshared = max(float(np.median(np.square(left).sum(1) / math.log(2) - 2 / weights)) - found.misfit**2, 0)
+    return replace(found, variance=found.variance + unshared).bounds()
 
 
 def _measured(
@@ -202,4 +229,8 @@ def spline_through_tiles(length: float | None, mapping: Mapping, shifts: Shifts,
         if test.loss(None) < MIN_GAIN * test.loss(stiffness):
             return TileFit(mapping)
         field = fitted(flat, [without_outliers(shifts, field)], stiffness)
-    return TileFit(field.deformation() @ mapping)
+    whole = overlap_of(size, size, np.eye(3))
+    assert whole is not None
+    return TileFit(
+        field.deformation() @ mapping, between=spline_estimate(field, [shifts], stiffness, whole, 1).bounds()
+    )

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from congeal.geometry.arrays import Mask, Size
+from congeal.geometry.fields import PixelSizes
 from congeal.geometry.transform import Transform, stretching
 from congeal.image.lazy import Header, Image
 from congeal.image.moved import Moved, Moves, Resampling
@@ -64,9 +65,7 @@ class Stretch:
 def stretches(reference: Header, moving: Header, model: TransformModel) -> tuple[Stretch, Stretch]:
     """The stretch of each image. Pixels are brought to one size only for a transform that cannot zoom."""
     shapes = np.array([reference.pixel_shape, moving.pixel_shape])
-    calibrated = bool(reference.description.calibration.x and moving.description.calibration.x) or _on_one_map(
-        reference, moving
-    )
+    calibrated = _share_a_unit(reference, moving)
     if model.can_zoom or not calibrated:
         shapes /= shapes.min(axis=1, keepdims=True)
     if not np.isfinite(shapes).all() or shapes.max() > _MOST_STRETCH * shapes.min():
@@ -83,6 +82,16 @@ def stretches(reference: Header, moving: Header, model: TransformModel) -> tuple
     return first, second
 
 
+def pixel_sizes(reference: Header, moving: Header) -> PixelSizes | None:
+    """In units of the reference's narrower side. None if all pixels are squares of one size."""
+    shapes = np.array([moving.pixel_shape, reference.pixel_shape])
+    shapes /= shapes[1].min() if _share_a_unit(reference, moving) else shapes.min(axis=1, keepdims=True)
+    if not np.isfinite(shapes).all() or np.allclose(shapes, 1) or shapes.max() > _MOST_STRETCH * shapes.min():
+        return None
+    input_x, input_y, x, y = shapes.round(9).ravel().tolist()
+    return input_x, input_y, x, y
+
+
 def converted(verdict: Verdict, reference_from_matched: Transform, matched_from_moving: Transform) -> Verdict:
     """A verdict on stretched or reduced images, in the pixels of the images themselves."""
     mapping, guess = (
@@ -93,10 +102,14 @@ def converted(verdict: Verdict, reference_from_matched: Transform, matched_from_
         Note(note.code, {"motion": note.values["motion"].scaled(x, y)}) if note.code == "other_motion" else note
         for note in verdict.notes
     )
-    return replace(verdict, transform=mapping, best_guess=guess, notes=tuple(notes))
+    errors = verdict.errors and verdict.errors.carried(reference_from_matched)
+    return replace(verdict, transform=mapping, best_guess=guess, errors=errors, notes=tuple(notes))
 
 
-def _on_one_map(*headers: Header) -> bool:
+def _share_a_unit(*headers: Header) -> bool:
+    """Whether both are calibrated, or lie on one map."""
+    if all(each.description.calibration.x for each in headers):
+        return True
     first, second = (each.metadata.placement and each.metadata.placement.system for each in headers)
     return bool(first and second and first.name and first.name == second.name)
 

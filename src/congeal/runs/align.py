@@ -44,6 +44,7 @@ class AlignCommand:
     fast: bool = False
     transforms_only: bool = False
     min_score: float | None = None
+    max_error: float | None = None
 
     def run(self, folder: Path, options: RunOptions) -> Summary:
         """Align the folder and write the output folder."""
@@ -82,6 +83,7 @@ class AlignCommand:
             "datum": fingerprint(self.fit.datum),
             "max_angle": self.fit.settings.max_angle,
             "min_score": self.min_score,
+            "max_error": self.max_error,
             "fast": self.fast,
             "transforms_only": self.transforms_only,
             **stored(self.output),
@@ -115,7 +117,7 @@ class _Job(Job):
         self.batch = _QUICK_BATCH if self.model().is_quick else _CAREFUL_BATCH
 
     def model(self) -> Model:
-        model = self._model.model.limited(min_score=self._command.min_score)
+        model = self._model.model.limited(min_score=self._command.min_score, max_error=self._command.max_error)
         return model.faster() if self._command.fast else model
 
     def process_batch(self, sources: Sequence[Source]) -> Iterator[Outputs]:

@@ -1,6 +1,6 @@
 """`congeal apply` on images: other channels, label masks, and stacks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from congeal.errors import ImageError, InputError
-from congeal.geometry.arrays import Size
-from congeal.geometry.fields import displacement
+from congeal.geometry.arrays import Pixels, Size
+from congeal.geometry.fields import Strain, displacement, strain
 from congeal.geometry.volume import planar_part
 from congeal.geometry.warp import check_size
+from congeal.image.description import Channel, Description
 from congeal.image.lazy import Image
 from congeal.image.metadata import Metadata
 from congeal.image.moved import Moves
@@ -24,7 +25,7 @@ from congeal.io.formats.table import TIFF, Reading
 from congeal.io.listing import Source, is_folder, list_inputs
 from congeal.io.reading import open_images, timelines_of
 from congeal.io.results.images import ImageWriter, OutputSettings
-from congeal.io.results.layout import DISPLACEMENTS, RECORDS, name_of
+from congeal.io.results.layout import DISPLACEMENTS, RECORDS, STRAIN, name_of
 from congeal.io.results.records import Record
 from congeal.report.applied import write_applied_report
 from congeal.report.scenes import LazyPicture
@@ -43,6 +44,7 @@ class ApplySettings:
     displacements: bool = False
     by_order: bool = False
     axes: str | None = None
+    strain: bool = False
 
 
 def apply_to_images(run: Path, path: Path, chosen: dict[str, Any], how: ApplySettings, options: RunOptions) -> Summary:
@@ -60,6 +62,8 @@ def apply_to_images(run: Path, path: Path, chosen: dict[str, Any], how: ApplySet
         raise InputError("--labels keeps every value as it is, which neither blending nor JPEG can do")
     if earlier.is_stack and output.format not in ("same", "tiff", "zarr"):
         raise InputError(f"{output.format.upper()} cannot hold the frames of a stack; use --format tiff")
+    if how.strain and not any(record.errors for record in earlier.frames()):
+        raise InputError(f"the run in {run} states no errors, so it has no strain; register the images again")
     along_z = any(record.shift_z is not None for record in earlier.frames())
     first: Any = "Z" if (earlier.is_sequence or along_z) and not earlier.is_stack else "T"
     reading = Reading.guessing(first, how.axes, strict=along_z or output.format == "zarr", labels=labels)
@@ -107,14 +111,24 @@ class _Job(Job):
         else:
             found = self.earlier.files[self.partners[source.name]]
         outputs = self._moved(source, [self._as_own(each, source) for each in found])
-        for record in outputs.records if self.how.displacements else ():
-            if record.mapping is not None and record.size is not None:
-                check_size(record.size)
-                field = np.moveaxis(displacement(record.mapping, record.size), 2, 0)
-                image = InMemory.of_planes(field, "C", Picture(field[0, ..., None], metadata=Metadata(TIFF.name)))
-                name = f"{DISPLACEMENTS}/{name_of(record, len(outputs.records))}.tif"
+        for record in outputs.records:
+            for folder, planes, names in self._dense(record):
+                image = InMemory.of_planes(planes, "C", Picture(planes[0, ..., None], metadata=Metadata(TIFF.name)))
+                image.header = replace(image.header, description=Description(channels=tuple(map(Channel, names))))
+                name = f"{folder}/{name_of(record, len(outputs.records))}.tif"
                 outputs.files.update(self.writer.write_images(name, [image], TIFF).files)
         return outputs
+
+    def _dense(self, record: Record) -> Iterator[tuple[str, Pixels, Sequence[str]]]:
+        """The dense maps that are asked for: the folder of each, its planes, and their names."""
+        if record.mapping is None or record.size is None or not (self.how.displacements or self.how.strain):
+            return
+        check_size(record.size)
+        if self.how.displacements:
+            yield DISPLACEMENTS, np.moveaxis(displacement(record.mapping, record.size), 2, 0), ()
+        if self.how.strain and record.errors is not None and record.input_size is not None:
+            found = strain(record.mapping, record.input_size, record.size, record.errors, record.pixel_sizes)
+            yield STRAIN, np.array(found), Strain._fields
 
     def _as_own(self, record: Record, source: Source) -> Record:
         own = reversed_record(record) if self.how.inverse else record
@@ -171,10 +185,12 @@ class _Job(Job):
 
     def _moves(self, records: Sequence[Record]) -> list[Moves]:
         """For each stage position of a file of a sequence."""
-        firsts, moves = [next(own) for _, own in groupby(records, lambda record: record.series)], []
-        for own, record in zip(moves_for(records, self.moves), firsts, strict=True):
+        by_series, moves = [list(own) for _, own in groupby(records, lambda record: record.series)], []
+        for own, (record, *later) in zip(moves_for(records, self.moves), by_series, strict=True):
+            errors = [each.errors for each in (record, *later)]
             directed = [each.inverse() if each and self.how.inverse else each for each in own.mappings]
-            moves.append(Moves(directed, self._sizes(record)[1], placement=None if self.how.inverse else own.placement))
+            placement = None if self.how.inverse else own.placement
+            moves.append(Moves(directed, self._sizes(record)[1], placement=placement, errors=errors))
         return moves
 
     def _sizes(self, record: Record) -> tuple[Size, Size]:

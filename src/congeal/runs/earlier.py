@@ -10,7 +10,9 @@ from heapq import nsmallest
 from pathlib import Path, PurePosixPath
 
 from congeal.errors import ImageError, InputError
+from congeal.geometry.error_map import EXACT
 from congeal.geometry.transform import Transform
+from congeal.geometry.volume import planar_part
 from congeal.image.moved import Moves
 from congeal.image.placement import Placement
 from congeal.io.listing import is_folder, natural_key, without_suffix
@@ -87,7 +89,7 @@ class EarlierRun:
         if found is None or name in self.files or _composed(PurePosixPath(name).name) != _composed(found["file"]):
             return None
         sizes = tuple(found["size"]), tuple(self._found["size"])
-        return Record(name, "ok", None, None, *sizes, Transform.translation(*found["origin"]))
+        return Record(name, "ok", None, None, *sizes, Transform.translation(*found["origin"]), errors=EXACT)
 
     def frames(self) -> list[Record]:
         """A sequence's records, series by series and in order of time."""
@@ -126,8 +128,11 @@ def reversed_record(record: Record) -> Record:
     if record.size is None:
         return record
     mapping, guess = (None if each is None else each.inverse() for each in (record.mapping, record.best_guess))
+    if record.errors is not None and record.mapping is not None:
+        record = replace(record, errors=record.errors.reversed(planar_part(record.mapping)))
+    sizes = record.pixel_sizes and (*record.pixel_sizes[2:], *record.pixel_sizes[:2])
     record = replace(record, mapping=mapping, best_guess=guess, input_size=record.size, size=record.input_size)
-    return replace(record, input_depth=record.depth, depth=record.input_depth)
+    return replace(record, input_depth=record.depth, depth=record.input_depth, pixel_sizes=sizes)
 
 
 def without_transform(record: Record) -> Record:

@@ -56,7 +56,9 @@ class RunFolder:
         if afresh or not self.resumes:
             for name in self._journal:
                 self._remove(self._outputs(name))
-                self._remove_empty(f"{folder}/{name}" for folder in (results.FIELDS, results.DISPLACEMENTS))
+                self._remove_empty(
+                    f"{folder}/{name}" for folder in (results.FIELDS, results.DISPLACEMENTS, results.STRAIN)
+                )
                 if earlier.get("command") == "find":
                     self._remove_empty(f"{folder}/{name}" for folder in protection.IMAGE_FOLDERS)
             self._journal.clear()

@@ -68,6 +68,7 @@ def moves_of(records: Sequence[Record], rejected: Rejected, found: dict[str, Any
             mappings(own, rejected, Transform.translation(*canvas["origin"])),
             tuple(canvas["size"]),
             placement=Placement.from_json(canvas.get("placement")),
+            errors=[record.errors for record in own],
         )
         for own, canvas in zip(by_series, canvases(found), strict=True)
     ]
@@ -75,7 +76,9 @@ def moves_of(records: Sequence[Record], rejected: Rejected, found: dict[str, Any
 
 def moves_for(file: Sequence[Record], moves: Sequence[Moves]) -> list[Moves]:
     """The part of a sequence's `moves` that belongs to the records of one file."""
-    return [
-        moves[series or 0]._replace(mappings=[moves[series or 0].mappings[each.frame or 0] for each in own])
-        for series, own in groupby(file, lambda record: record.series)
-    ]
+    parts = []
+    for series, own in groupby(file, lambda record: record.series):
+        whole, frames = moves[series or 0], [each.frame or 0 for each in own]
+        mappings, errors = [whole.mappings[each] for each in frames], [whole.errors[each] for each in frames]
+        parts.append(whole._replace(mappings=mappings, errors=errors))
+    return parts

@@ -1,9 +1,12 @@
 """`congeal apply --from`: what was marked on one image, carried to all through their common frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from congeal.errors import ImageError, InputError
+from congeal.geometry.error_map import UNMATCHED, ErrorMap
 from congeal.image.lazy import Image
 from congeal.io.formats.table import Reading
 from congeal.io.listing import Source
@@ -16,7 +19,7 @@ from congeal.report.applied import write_marks_report
 from congeal.report.summary import Summary
 from congeal.runs.earlier import EarlierRun, without_transform
 from congeal.runs.output import OutputSettings, deliver
-from congeal.runs.points import MovedPoints, PointMover, write_table
+from congeal.runs.points import MovedPoints, Placed, PointMover
 from congeal.runs.runner import Job, Outputs, RunOptions, start_run
 from congeal.runs.settings import fingerprint, stored
 
@@ -29,7 +32,7 @@ def carry_points(run: Path, path: Path, marked: str, out: Path, *, overwrite: bo
         raise InputError(f"{path} has points of several files, and --from takes those of one")
     mover, marks = PointMover(run, earlier, table, path), table.points
     table, present = table.for_each([record.file for record in records]), [each for each in marks if each.xy]
-    moved: list[list[float] | None] = []
+    moved: list[Placed | None] = []
     faults: dict[int, str] = {}
     for record in records:
         if record.mapping is None:
@@ -37,8 +40,7 @@ def carry_points(run: Path, path: Path, marked: str, out: Path, *, overwrite: bo
             faults |= {point.line: f"{record.file}: {record.reason}" for point in rows}
         places = iter([] if record.mapping is None else mover.across(own, record, present))
         moved += [next(places, None) if each.xy else None for each in marks]
-    content = table.encode(moved, mover.digits)
-    return MovedPoints(write_table(content, path, out, overwrite=overwrite), len(moved), faults)
+    return mover.written(table, moved, faults, out, overwrite=overwrite)
 
 
 def carry_mask(
@@ -109,9 +111,22 @@ def _from_marked(earlier: EarlierRun, marked: str) -> tuple[Record, list[Record]
             return Record(record.file, "rejected", code="other_group", reason=reason, remedy=remedy)
         try:
             mapping = record.mapping.inverse() @ common_from_marked
+            errors = _carried_errors(own, record)
         except ImageError as error:
             return Record.failed(record.file, error, record.frame)
         sizes = own.input_size, record.input_size
-        return Record(record.file, "ok", record.frame, record.score, *sizes, mapping, record.symmetry, record.group)
+        plain = Record(record.file, "ok", record.frame, record.score, *sizes, mapping, record.symmetry, record.group)
+        return replace(plain, errors=errors)
 
     return own, [carried(record) for (record,) in earlier.files.values()]
+
+
+def _carried_errors(marked: Record, record: Record) -> ErrorMap | None:
+    """The error of the map from the marked image to a record's input."""
+    if record.errors is None or record.mapping is None:
+        return None
+    common = record.errors.plus(marked.errors)
+    if marked.errors is not None:  # What is unplaced in the marked image has no place in any other.
+        unplaced = marked.errors.at(common.points()).unplaced
+        common = common.with_states(np.where(unplaced, np.uint8(UNMATCHED), common.places().state))
+    return common.reversed(record.mapping)

@@ -20,6 +20,7 @@ from congeal.io.results.journal import Checksum
 from congeal.io.results.layout import MERGED
 from congeal.progress import log
 from congeal.registration.pipeline import output_depth
+from congeal.registration.settings import Settings
 from congeal.runs.runner import Runner
 
 
@@ -29,7 +30,7 @@ class _Round(NamedTuple):
 
 
 def require_mergeable(
-    references: Sequence[Image], sources: Sequence[Source], how: Reading, *, z_drift: bool
+    references: Sequence[Image], sources: Sequence[Source], how: Reading, settings: Settings
 ) -> set[str]:
     """Refuse rounds whose positions, time points or planes are not the reference's. Names those that are unreadable."""
     unreadable = set()
@@ -43,7 +44,7 @@ def require_mergeable(
             fault = f"{len(images)} positions, and the reference has {len(references)}"
             raise InputError(f"the rounds cannot be merged: {source.name} has {fault}")
         for ours, theirs in ((one.header, other.header) for one, other in zip(references, images, strict=True)):
-            depth = output_depth(ours, theirs) if z_drift else theirs.counts.z
+            depth = output_depth(ours, theirs) if settings.follows_z(ours, theirs) else theirs.counts.z
             if (theirs.counts.time, depth) != (ours.counts.time, ours.counts.z):
                 raise InputError(
                     f"the rounds cannot be merged: {source.name} has {theirs.counts.time} time points of {depth} "

@@ -29,7 +29,9 @@ def record_of(name: str, verdict: Verdict, input_size: Size, size: Size, frame: 
     record = replace(record, score=round(verdict.score, 4), input_size=input_size, remedy=verdict.remedy)
     if verdict.transform is not None:
         record = replace(record, symmetry=verdict.symmetry, group=verdict.group, mirrored=verdict.mirrored or None)
-        return replace(record, size=size, mapping=verdict.transform)
+        return replace(
+            record, size=size, mapping=verdict.transform, errors=verdict.errors, pixel_sizes=verdict.pixel_sizes
+        )
     guess = verdict.best_guess
     return record if guess is None else replace(record, size=size, best_guess=global_part(guess))
 
@@ -44,7 +46,7 @@ def deliver(
         writer,
         source,
         [image],
-        [Moves([record.mapping], record.size, placement=placement)],
+        [Moves([record.mapping], record.size, placement=placement, errors=[record.errors])],
         [_with_unused(record, image)],
     )
 
@@ -69,7 +71,7 @@ def deliver_positions(
     moves, noted = [], []
     for record, image, guess, placement in zip(records, images, guessed, cycle(placements), strict=False):
         if (mapping := record.mapping or guess) is not None and record.size is not None:
-            moves.append(Moves([mapping], record.size, record.depth, placement=placement))
+            moves.append(Moves([mapping], record.size, record.depth, placement=placement, errors=[record.errors]))
             noted.append(record if record.ok else record.noting("guessed"))
         else:
             moves.append(Moves([Transform.identity()], image.header.size))

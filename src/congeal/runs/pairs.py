@@ -54,7 +54,7 @@ def register_pairs(command: RegisterCommand, moving: Sequence[Path], options: Ru
             f"{command.reference} has several positions, and each keeps its own canvas; leave out --canvas"
         )
     sources = without_found(list_inputs(moving, options.out, microscopy="always"), command.reference, moving)
-    unreadable = require_mergeable(references, sources, how, z_drift=command.settings.z_drift) if command.merge else ()
+    unreadable = require_mergeable(references, sources, how, command.settings) if command.merge else ()
     # A slide's tiles use all cores, and take long enough to need a progress bar of their own.
     size, alone = first.image.header.size, first.step > 1 or first.image.header.is_slide
     writer, places = ImageWriter(options.out.absolute(), command.output), _places(command, sources, moving)

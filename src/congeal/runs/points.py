@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,9 @@ from congeal.progress import log
 from congeal.runs.earlier import EarlierRun, reversed_record
 from congeal.runs.imagej import ImageJUnits, require_inside
 
-__all__ = ["POINT_SUFFIXES", "MovedPoints", "PointMover", "apply_to_points", "write_table"]
+__all__ = ["POINT_SUFFIXES", "MovedPoints", "Placed", "PointMover", "apply_to_points"]
+
+_UNMATCHED = "it lies on a part that the other image does not show there"
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,13 @@ class MovedPoints:
     path: Path
     count: int
     faults: dict[int, str]
+
+
+class Placed(NamedTuple):
+    """Where a point went. It has no coordinates if it lies on a part that is known not to match."""
+
+    coordinates: list[float] | None
+    error: float | None
 
 
 def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrite: bool) -> MovedPoints:
@@ -77,17 +87,15 @@ def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrit
                 rows.setdefault(id(record), (record, []))[1].append(number)
         except ImageError as error:
             faults[point.line] = _fault(point, error)
-    mover, moved = PointMover(run, earlier, table, path), dict[int, list[float]]()
+    mover, moved = PointMover(run, earlier, table, path), dict[int, Placed]()
     for record, numbers in rows.values():
         points = [table.points[number] for number in numbers]
         try:
             moved |= dict(zip(numbers, mover.through(record, points, inverse=inverse), strict=True))
         except ImageError as error:
             faults |= {point.line: _fault(point, error) for point in points}
-    content = table.encode([moved.get(number) for number in range(len(table.points))], mover.digits)
-    return MovedPoints(
-        write_table(content, path, out, overwrite=overwrite), len(table.points), dict(sorted(faults.items()))
-    )
+    placed = [moved.get(number) for number in range(len(table.points))]
+    return mover.written(table, placed, faults, out, overwrite=overwrite)
 
 
 class PointMover:
@@ -101,7 +109,7 @@ class PointMover:
         elif earlier.is_sequence and "Frame" in table.above[-1] and all(point.frame for point in table.points):
             log.warning("Frame is counted from 0. If this table counts from 1, subtract 1 from that column.")
 
-    def through(self, record: Record, points: Sequence[Point], *, inverse: bool) -> list[list[float]]:
+    def through(self, record: Record, points: Sequence[Point], *, inverse: bool) -> list[Placed]:
         """From a record's input to its output, or back. Raises ImageError if it has no transform."""
         if record.mapping is None:
             raise ImageError(f"the run has no transform for it: {record.reason}")
@@ -111,30 +119,48 @@ class PointMover:
         )
         shift = record.shift_z and (-record.shift_z if inverse else record.shift_z)
         return [
-            xy if shift is None or point.z is None else [*xy, point.z + shift]
-            for xy, point in zip(moved, points, strict=True)
+            Placed(xy if xy is None or shift is None or point.z is None else [*xy, point.z + shift], error)
+            for (xy, error), point in zip(moved, points, strict=True)
         ]
 
-    def across(self, marked: Record, record: Record, points: Sequence[Point]) -> list[list[float]]:
+    def across(self, marked: Record, record: Record, points: Sequence[Point]) -> list[Placed]:
         """From the `marked` image to that of a record whose mapping leads there."""
         ends = (self._units.of_input(marked), self._units.of_input(record)) if self._units else None
         return self._moved(record, points, ends)
 
-    def _moved(self, record: Record, points: Sequence[Point], ends: Sequence[Transform] | None) -> list[list[float]]:
+    def written(
+        self, table: PointTable, placed: Sequence[Placed | None], faults: dict[int, str], out: Path, *, overwrite: bool
+    ) -> MovedPoints:
+        """Write the table, with each row's place. `faults` says why some have none."""
+        rows = zip(table.points, placed, strict=True)
+        faults = faults | {
+            point.line: _fault(point, _UNMATCHED) for point, each in rows if each and not each.coordinates
+        }
+        table = table.with_errors([each and each.error for each in placed])
+        content = table.encode([each and each.coordinates for each in placed], self.digits)
+        path = _write_table(content, self._path, out, overwrite=overwrite)
+        return MovedPoints(path, len(placed), dict(sorted(faults.items())))
+
+    def _moved(self, record: Record, points: Sequence[Point], ends: Sequence[Transform] | None) -> list[Placed]:
         assert record.mapping is not None
-        places = np.array([point.xy for point in points], float).reshape(-1, 2)
-        if ends is None:
-            return record.mapping.apply(places).tolist()
-        require_inside(pixels := ends[0].inverse().apply(places), record, self._path)
-        self.digits = max(self.digits, math.ceil(3 - math.log10(ends[1].zoom)))  # A thousandth of a pixel.
-        return ends[1].apply(record.mapping.apply(pixels)).tolist()
+        pixels = np.array([point.xy for point in points], float).reshape(-1, 2)
+        if ends is not None:
+            require_inside(pixels := ends[0].inverse().apply(pixels), record, self._path)
+            self.digits = max(self.digits, math.ceil(3 - math.log10(ends[1].zoom)))  # A thousandth of a pixel.
+        moved = record.mapping.apply(pixels)
+        coordinates = (moved if ends is None else ends[1].apply(moved)).tolist()
+        if record.errors is None:
+            return [Placed(xy, None) for xy in coordinates]
+        known = record.errors.at(moved)
+        rows = zip(coordinates, known.error.tolist(), known.unplaced.tolist(), strict=True)
+        return [Placed(None, None) if unplaced else Placed(xy, error) for xy, error, unplaced in rows]
 
 
-def _fault(point: Point, error: ImageError) -> str:
+def _fault(point: Point, error: object) -> str:
     return f"{point.file}: {error}" if point.file else str(error)
 
 
-def write_table(content: bytes, path: Path, out: Path, *, overwrite: bool) -> Path:
+def _write_table(content: bytes, path: Path, out: Path, *, overwrite: bool) -> Path:
     """Write what became of the table at `path`: to `out` if that names a table, or else into that folder."""
     target = out if out.suffix.lower() in POINT_SUFFIXES else out / path.name
     if identity(target) == identity(path):

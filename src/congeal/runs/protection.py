@@ -18,13 +18,14 @@ from congeal.io.results.layout import (
     MAPS,
     MERGED,
     REFERENCE,
+    STRAIN,
     VALID,
     read_records,
     read_run,
 )
 from congeal.io.writing import ADDED_SUFFIXES
 
-IMAGE_FOLDERS = (IMAGES, VALID, REFERENCE, CHANGES, MAPS, FIELDS, DISPLACEMENTS, MERGED)
+IMAGE_FOLDERS = (IMAGES, VALID, REFERENCE, CHANGES, MAPS, FIELDS, DISPLACEMENTS, STRAIN, MERGED)
 _TILE = 4096
 
 

@@ -76,6 +76,11 @@ def named_axes(letters: str, shape: Sequence[int], given: str | None, guesses: s
     return "".join(result)
 
 
+def is_z_guessed(own: str, named: str, given: str | None) -> bool:
+    """Whether `named_axes` has guessed which of a file's `own` axes is Z."""
+    return given is None and any(new == "Z" != old for old, new in zip(own, named, strict=True))
+
+
 def unknown_axes_error(shape: Sequence[int], fault: str = "its axes cannot be told") -> ImageError:
     """The error that asks for `--axes`."""
     lengths = [str(length) for length in shape if length > 1]

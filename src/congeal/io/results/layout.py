@@ -18,7 +18,7 @@ from congeal.io.results.records import CSV_COLUMNS, Record, as_cell
 RUN_FORMAT = 3
 RUN, RECORDS, TABLE, REGIONS = "run.json", "transforms.jsonl", "transforms.csv", "regions.csv"
 IMAGES, VALID, REFERENCE, CHANGES, MAPS = "images", "valid", "reference", "changes", "maps"
-FIELDS, DISPLACEMENTS = "fields", "displacements"
+FIELDS, DISPLACEMENTS, STRAIN = "fields", "displacements", "strain"
 PREVIEWS = f"{STATE_FOLDER}/previews"
 REPORT, MODEL, MERGED = "report.html", "model.safetensors", "merged"
 

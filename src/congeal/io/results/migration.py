@@ -9,8 +9,8 @@ from congeal.io.listing import STATE_FOLDER, walk
 
 # Formats 1 and 2 left these flags out, or stored them as null, when they were not set.
 _FLAGS = {
-    "apply": ("strip_metadata", "inverse", "labels", "displacements", "by_order"),
-    "register": ("strip_metadata", "z_drift", "merge", "transforms_only"),
+    "apply": ("strip_metadata", "inverse", "labels", "displacements", "by_order", "strain"),
+    "register": ("strip_metadata", "z_drift", "merge", "transforms_only", "planar"),
 }
 
 

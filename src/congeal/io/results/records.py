@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
+from congeal.geometry.error_map import ErrorMap
+from congeal.geometry.fields import PixelSizes
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform
 from congeal.geometry.volume import VolumeMap, z_part
+from congeal.image.outlines import unmatched_regions
 from congeal.image.region import Region
 from congeal.io.results.fields import StoredDeformation
 from congeal.notes import Note
@@ -19,7 +23,7 @@ from congeal.verdict import Status
 
 CSV_COLUMNS = (
     "file", "frame", "status", "score", "angle", "zoom", "shift_x", "shift_y", "mirrored", "group", "code", "reason",
-    "remedy", "note", "instance", "verdict", "anomaly", "series", "shift_z",
+    "remedy", "note", "instance", "verdict", "anomaly", "series", "shift_z", "error_px",
 )  # fmt: skip
 _MAPPINGS = {"mapping": "matrix", "best_guess": "best_guess"}  # The fields, and their keys in a file.
 
@@ -56,6 +60,8 @@ class Record:
     series: int | None = None
     input_depth: int | None = None
     depth: int | None = None
+    errors: ErrorMap | None = None  # Stored as `error_px`, `error_map` and `unmatched`.
+    pixel_sizes: PixelSizes | None = None
 
     @property
     def ok(self) -> bool:
@@ -65,6 +71,14 @@ class Record:
     def shift_z(self) -> float | None:
         return z_part(self.mapping)
 
+    @property
+    def error_px(self) -> float | None:
+        return None if self.errors is None else float(f"{self.errors.rms:.3g}")
+
+    @cached_property
+    def unmatched(self) -> tuple[Region, ...]:
+        return () if self.errors is None or self.size is None else unmatched_regions(self.errors, self.size)
+
     @classmethod
     def failed(cls, file: str, error: ImageError, frame: int | None = None) -> Record:
         return cls(file, "error", frame, code=error.code, reason=str(error))
@@ -73,7 +87,7 @@ class Record:
     def from_json(cls, data: dict[str, Any], folder: Path) -> Record:
         """A record of the output `folder`. Keys that a later release added are ignored."""
         known: dict[str, Any] = {name: value for name, value in data.items() if name in cls.__match_args__}
-        known |= {name: tuple(known[name]) for name in ("input_size", "size") if name in known}
+        known |= {name: tuple(known[name]) for name in ("input_size", "size", "pixel_sizes") if name in known}
         known |= {name: Transform(data[key]) for name, key in _MAPPINGS.items() if key in data}
         if "field" in known:
             known["mapping"] = StoredDeformation(known["mapping"], folder / known["field"])
@@ -81,14 +95,21 @@ class Record:
             known["mapping"] = VolumeMap(known["mapping"], data["shift_z"])
         if "regions" in known:
             known["regions"] = tuple(map(Region.from_json, known["regions"]))
+        if "error_map" in data:
+            known["errors"] = ErrorMap.from_json(data["error_px"], data["error_map"])
         return cls(**known)
 
     def to_json(self) -> dict[str, Any]:
-        data = {_MAPPINGS.get(name, name): value for name, value in vars(self).items() if value is not None}
+        values = ((name, getattr(self, name)) for name in self.__match_args__ if name != "errors")
+        data = {_MAPPINGS.get(name, name): value for name, value in values if value is not None}
         if self.shift_z is not None:
             data["shift_z"] = self.shift_z
         if self.regions is not None:
             data["regions"] = [region.to_json() for region in self.regions]
+        if self.errors is not None:
+            data["error_px"] = self.error_px
+            data |= {"unmatched": [region.to_json() for region in self.unmatched]} if self.unmatched else {}
+            data["error_map"] = self.errors.to_json()
         return data | {key: data[key].matrix.tolist() for key in _MAPPINGS.values() if key in data}
 
     def noting(self, code: str, **values: Any) -> Record:
@@ -126,6 +147,7 @@ class Record:
             self.anomaly,
             self.series,
             self.shift_z,
+            self.error_px,
         ]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.units import Array, angle_of, similarity, zoom_of
-from congeal.registration.find.fitting import PartFamily, agreement, fitted, shares
+from congeal.registration.find.fitting import PartFamily, agreement, fitted, pose_errors, shares
 from congeal.registration.find.scales import Scales, level_for
 from congeal.registration.find.shape import Shape, distinct
 from congeal.registration.find.verify import LEAST_SCORE, verified
@@ -35,6 +35,7 @@ class Copy(NamedTuple):
     scene_from_part: Matrix
     score: float
     symmetry: float | None
+    error: float  # In the pixels of the shape's picture.
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,11 @@ def find_copies(shapes: Sequence[Shape], scene: Scales, family: PartFamily, max_
             poses, scores, symmetries = finder.refined(np.array(own))
             from_picture = poses @ similarity(0.0, 1.0, -finder.shape.centre)
             kept = distinct(poses, scores, finder.shape.radius, finder.shape.middle.step)  # Two may be the same copy.
-            copies += [Copy(number, from_picture[each], float(scores[each]), symmetries[each]) for each in kept]
+            errors = pose_errors(finder.shape.fine, scene, poses[kept], family).tolist()
+            copies += [
+                Copy(number, from_picture[each], float(scores[each]), symmetries[each], error)
+                for each, error in zip(kept, errors, strict=True)
+            ]
     return sorted((copy for copy in copies if copy.score > LEAST_SCORE), key=lambda copy: -copy.score)
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.families import flows
 from congeal.geometry.units import Array, similarity
+from congeal.registration.error.bounds import BOUND
+from congeal.registration.error.precision import jackknife
 from congeal.registration.find.edges import Edges
 from congeal.registration.find.scales import Scales
 
@@ -17,6 +19,8 @@ PartFamily = Literal["rigid", "similarity"]
 _ON, _OFF = 0.75, 0.35
 _WEAK = 0.25  # Of the contrast expected from a copy's other edges. A weaker edge belongs to something else.
 _DAMPING = 0.002  # So that the angle of a round part stays as it is.
+_SECTORS = 12
+_FLOOR = 0.01  # Pixels: the bias of interpolation, which all edges share.
 
 
 def fitted(edges: Edges, scene: Scales, poses: Matrix, family: PartFamily, reaches: tuple[int, ...]) -> Matrix:
@@ -37,6 +41,30 @@ def fitted(edges: Edges, scene: Scales, poses: Matrix, family: PartFamily, reach
         zoom = np.exp(amounts[:, 3] / radius) if family == "similarity" else 1.0
         poses = poses @ similarity(amounts[:, 2] / radius, zoom, edges.step * amounts[:, :2])
     return poses
+
+
+def pose_errors(edges: Edges, scene: Scales, poses: Matrix, family: PartFamily) -> Array:
+    """The 95% bound (C,) on each pose's root mean square error over the part, in the part's pixels.
+
+    It has two parts: the jackknife over sectors of the part, and the distance by which whole sectors miss their edges.
+    """
+    design, readings = _design(edges, family)[0], edges.read(scene, poses, 1)
+    weights = edges.weights * _contrast_fits(edges, readings.slopes)
+    usual = np.sqrt(np.vecdot(weights, np.square(readings.offsets)) / (weights.sum(1) + 1e-9))[:, None] + 1e-3
+    weights = weights / np.square(1 + np.square(readings.offsets / (3 * usual)))
+    order = np.argsort(np.arctan2(*edges.points.T[::-1]))
+    sectors = np.empty(len(order), int)
+    sectors[order] = np.minimum(_SECTORS * edges.weights[order].cumsum(), _SECTORS - 1)
+    members = weights[:, None] * (sectors == np.arange(_SECTORS)[:, None])
+    normals = (members @ _products(design)).reshape(len(poses), _SECTORS, *2 * design.shape[1:])
+    damping = _DAMPING / _SECTORS * np.eye(design.shape[1])
+    weighted = members * readings.offsets[:, None]
+    step, covariance = jackknife(normals + damping, weighted @ design)
+    shared = (np.square(weighted.sum(2)) - np.vecdot(weighted, weighted)).sum(1) / (
+        np.square(members.sum(2)).sum(1) + 1e-18
+    )
+    squares = BOUND * (np.einsum("cii->c", covariance) + _FLOOR**2) + np.vecdot(step, step) + 2 * shared.clip(0)
+    return edges.step * np.sqrt(squares)
 
 
 def agreement(edges: Edges, scene: Scales, poses: Matrix) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, get_args
 
 import cv2
@@ -12,6 +12,7 @@ import numpy as np
 
 from congeal.errors import ImageError, InputError, require_choice
 from congeal.geometry.arrays import Mask, Matrix, Size
+from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.transform import Transform, mirrors
 from congeal.hints import Hints
 from congeal.image.filters import Plane
@@ -68,6 +69,7 @@ class PreparedPart:
             to_frame, group = self.frames[copy.shape]
             transform = to_frame @ Transform(copy.scene_from_part).inverse()
             found = Verdict(copy.score, transform, symmetry=copy.symmetry, group=group, mirrored=mirrors(transform))
+            found = replace(found, errors=ErrorMap.uniform(copy.error * to_frame.zoom))
             verdicts.append(self.hints.scored(found if copy.score >= LEAST_SHARE else found.noting("weak_copy")))
         return [each for each in verdicts if each.ok] or verdicts[:1] or [self._none()]
 

@@ -15,6 +15,8 @@ from congeal.geometry.transform import Transform, global_part, largest_move
 from congeal.geometry.warp import resize
 from congeal.hints import NO_HINTS, Hints
 from congeal.image.pyramid import Pyramid
+from congeal.registration.error.estimate import with_error
+from congeal.registration.error.spline import spline_estimate
 from congeal.registration.overlap import overlap_of
 from congeal.registration.pair.attempts import WHOLE, Attempt, attempt_from, best_of, rest_deforms
 from congeal.registration.pair.matrix import register_pair
@@ -84,7 +86,7 @@ def deformed_from(matrix: Verdict, pair: Pair, stiffness: float | None) -> Verdi
     attempt = attempt_from(pair, global_part(matrix.transform).inverse(), stiffness, restarts=0)
     if attempt is not None and (verdict := _verdict(attempt, matrix.transform, pair.hints)).ok:
         return replace(verdict, notes=matrix.notes or verdict.notes)
-    return without_deformation(matrix, pair.reference.size)
+    return without_deformation(with_error(matrix, pair.reference, pair.moving, "affine"), pair.reference.size)
 
 
 def without_deformation(matrix: Verdict, size: Size) -> Verdict:
@@ -150,11 +152,14 @@ def _verdict(attempt: Attempt, matrix: Mapping | None, hints: Hints) -> Verdict:
         confirmed = matrix is not None and np.allclose(matrix.matrix, start.matrix)
         fit = (fit if confirmed or hints.already_aligned else fit.recentred()).finished()
         field = fit.field if fit.deformed or not confirmed else fit.field.matrix_only()
+        if field is fit.field:
+            errors = spline_estimate(field, fit.measured, fit.stiffnesses[0], attempt.overlap).bounds()
+            claim = replace(claim, errors=errors)
         claim = replace(claim, mapping=field.deformation(), rival=not confirmed and _has_rival(fit, hints))
     if not (verdict := judge(claim, hints)).ok:
         return replace(verdict, remedy=_REMEDIES.get(str(verdict.code), verdict.remedy))
     verdict = verdict.noting("camera_marks") if attempt.without_marks else verdict
-    return verdict if evidence.share > WHOLE else verdict.noting("partly_matched")
+    return with_error(verdict, fit.reference, fit.moving, "affine")
 
 
 def _has_rival(fit: BSplineFit, hints: Hints) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from congeal.geometry import splines
 from congeal.geometry.arrays import Mask, Matrix, Size
 from congeal.geometry.deformation import Deformation
+from congeal.geometry.families import nearest_member
 from congeal.geometry.spline_map import SplineMap
 from congeal.geometry.transform import Transform
 
@@ -72,6 +73,17 @@ class Field:
     def flat(cls, backward: Matrix, grid: ControlGrid) -> Field:
         return cls(backward, grid, np.zeros((2, *grid.shape)))
 
+    @classmethod
+    def through(cls, grid: ControlGrid, columns: Lattice, rows: Lattice, points: Matrix) -> Field:
+        """The field that takes a lattice nearest to `points` (H, W, 2). Its matrix is their rigid motion."""
+        lattice = np.stack(np.meshgrid(positions(columns), positions(rows)), axis=2)
+        here, there = lattice.reshape(-1, 2), points.reshape(-1, 2)
+        affine = np.vstack([np.linalg.lstsq(np.c_[here, np.ones(len(here))], there)[0].T, [0, 0, 1]])
+        backward = nearest_member(affine, "rigid", here)
+        moves = np.moveaxis(Transform(backward).inverse().apply(points) - lattice, 2, 0)
+        across, down = _fitting(grid.lattices[0], columns), _fitting(grid.lattices[1], rows)
+        return cls.flat(backward, grid).with_controls(down @ moves @ across.T)
+
     def at(self, columns: Lattice, rows: Lattice, dtype: type = np.float64) -> Matrix:
         """The displacement (2, H, W) on a lattice."""
         across, down = self.grid.basis(0, columns), self.grid.basis(1, rows)
@@ -112,3 +124,10 @@ class Field:
 def _basis(controls: Lattice, lattice: Lattice) -> Matrix:
     first, spacing, count = controls
     return splines.basis((positions(lattice) - first) / spacing - 1, count)
+
+
+@lru_cache(16)
+def _fitting(controls: Lattice, lattice: Lattice) -> Matrix:
+    """From values on a lattice to control points, by least squares. A faint penalty settles those beyond its ends."""
+    basis, curvature = _basis(controls, lattice), np.diff(np.eye(controls[2]), 2, axis=0)
+    return np.asarray(np.linalg.solve(basis.T @ basis + 1e-4 * curvature.T @ curvature, basis.T), np.float64)

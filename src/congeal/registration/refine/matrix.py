@@ -8,26 +8,19 @@ counts by how well the model fits it, so one that is covered or has changed coun
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
-from congeal.geometry.arrays import Mask, Matrix
+from congeal.geometry.arrays import Matrix
 from congeal.geometry.families import FREEDOMS, SMALL_MOVES, Family, flows, nearest_member, project
-from congeal.image.filters import Plane
-from congeal.image.pyramid import Level, Pyramid
-from congeal.registration.cells import Cells, is_small, spread_out, tiling, tiling_of
+from congeal.image.pyramid import Pyramid
 from congeal.registration.overlap import Overlap, overlap_of
+from congeal.registration.refine.patterns import FEWEST_CELLS, patterns_for, read_cells
 
-_MOST_CELLS = 700
-_FEWEST_CELLS = 9
 _MOST_STEPS = 12
 _LONGEST_STEP = 2  # Pixels. The linear model does not hold further than this.
 _SHORTEST_STEP = 0.05  # Pixels. A level ends after a shorter step, since the next would be a tenth of it or less.
 _SETTLED = 0.3  # A level also ends after a step of less than this share of the estimate's uncertainty.
-_PIXELS_A_SAMPLE = 8  # Smoothed noise is correlated over about this many pixels.
-_MODEL_ERROR = 0.003  # No cell is believed to fit better than this share of its variance.
-_PLAIN = 0.05  # Of the strength of a level's sharpest cells.
 _LEAP = 0.15  # A fit with this uncertainty, in pixels of the level after next, skips the next level.
 _WORSE = 1.5  # A finer level whose estimate is this much less certain adds only noise.
 
@@ -93,75 +86,12 @@ def refine(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, finest
     return fit
 
 
-@dataclass(frozen=True)
-class _Patterns:
-    """Cells, and for each the least-squares rows (N, 3, pixels) that give its gain and its x and y shifts."""
-
-    cells: Cells
-    rows: Plane
-    information: Matrix  # (N, 2, 2): the structure tensors, which say how well a shift is determined.
-    norms: Matrix
-
-
-def _patterns(cells: Cells) -> _Patterns:
-    padded = cells.patches(cells.level.plane, margin=1)
-    parts = (
-        padded[:, 1:-1, 1:-1],
-        (padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2]) / 2,
-        (padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1]) / 2,
-    )
-    rows = np.stack(parts, axis=1).reshape(len(cells), 3, -1)
-    shading = _shading(cells.side)
-    rows -= (rows.reshape(-1, len(shading)) @ shading @ shading.T).reshape(rows.shape)
-    norms = np.sqrt(np.einsum("np,np->n", rows[:, 0], rows[:, 0])) + np.float32(1e-6)
-    rows[:, 0] /= norms[:, None]
-    rows[:, 1:] -= (rows[:, 1:] @ rows[:, 0, :, None]) * rows[:, :1]
-    return _Patterns(cells, rows, (rows[:, 1:] @ rows[:, 1:].mT).astype(np.float64), norms.astype(np.float64))
-
-
-def _whole_patterns(reference: Pyramid, index: int, side: int) -> _Patterns:
-    cells, texture = reference.cached(tiling, index, side)
-    return _patterns(cells[spread_out(cells, texture, _MOST_CELLS)])
-
-
-def _textured_patterns(reference: Pyramid, index: int, side: int) -> _Patterns:
-    """A shift needs no cells far apart, so those on a plain background, which only add noise, are left out."""
-    whole = reference.cached(_whole_patterns, index, side)
-    strength = whole.information.trace(axis1=1, axis2=2)
-    least = min(_PLAIN * np.quantile(strength, 0.95), np.sort(strength)[-min(len(strength), 8 * _FEWEST_CELLS)])
-    return _patterns(whole.cells[strength >= least])
-
-
-@cache
-def _shading(side: int) -> Plane:
-    """An orthonormal basis (pixels, 3) of sloping offsets."""
-    y, x = np.indices((side, side)).reshape(2, -1)
-    return np.linalg.qr(np.c_[np.ones(side * side), x, y])[0].astype(np.float32)
-
-
-def _patterns_for(
-    reference: Pyramid, index: int, overlap: Overlap, other: Level, matrix: Matrix, family: Family
-) -> _Patterns | None:
-    level = reference.levels[index]
-    side = 16 if overlap.area > (110 * level.step) ** 2 else 10 if index or overlap.area > 50**2 else 8
-    cells, texture = tiling_of(reference, index, side, overlap)
-    partly_shared = overlap.area < 0.5 * reference.size[0] * reference.size[1]
-    if is_small(overlap, level, side) or (len(cells) > _MOST_CELLS and partly_shared):
-        shared = cells.within(other, matrix)  # Choose the cells within the part that both show.
-        return (
-            _patterns(cells[shared][spread_out(cells[shared], texture[shared], _MOST_CELLS)]) if shared.any() else None
-        )
-    mostly_shared = overlap.area > 0.8 * reference.size[0] * reference.size[1]
-    describe = _textured_patterns if family == "translation" and mostly_shared else _whole_patterns
-    return reference.cached(describe, index, side) if len(cells) else None
-
-
 def _refine_level(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, index: int) -> Fit | None:
     """Gauss-Newton steps on one level. None if it has too few cells, or the fit becomes degenerate."""
     level, overlap = reference.levels[index], fit.overlap
     other = moving.levels[moving.index_for(level.step * overlap.zoom)]
     matrix = other.from_full @ fit.backward @ level.to_full
-    if (patterns := _patterns_for(reference, index, overlap, other, matrix, family)) is None:
+    if (patterns := patterns_for(reference, index, overlap, other, matrix, only_shift=family == "translation")) is None:
         return None
 
     increments = Increments(family, overlap.middle / level.step, overlap.extent.max() / (2 * level.step))
@@ -169,10 +99,10 @@ def _refine_level(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family,
     uncertainty, previous, stride = np.inf, None, 1.0
     for _ in range(_MOST_STEPS):
         shown = patterns.cells.within(other, matrix)
-        if np.count_nonzero(shown) < _FEWEST_CELLS:
+        if np.count_nonzero(shown) < FEWEST_CELLS:
             return None
-        information, rhs = _read_cells(patterns, patterns.cells.patches(other.plane, matrix), shown)
-        amounts, covariance = robust_step(information, rhs, at_cells)
+        read = read_cells(patterns, patterns.cells.patches(other.plane, matrix), shown)
+        amounts, covariance = robust_step(read.information, read.rhs, at_cells)
         moves = at_points @ amounts
         # Noise in the reference makes steps too short. Lengthen them when one repeats the one before.
         if previous is not None:
@@ -186,20 +116,6 @@ def _refine_level(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family,
     backward = nearest_member(other.to_full @ matrix @ level.from_full, family, overlap.points)
     landed = overlap_of(reference.size, moving.size, backward)
     return None if landed is None else Fit(backward, landed, index, uncertainty * level.step)
-
-
-def _read_cells(patterns: _Patterns, patches: Plane, shown: Mask) -> tuple[Matrix, Matrix]:
-    """Each cell's information (N, 2, 2) about its shift, and that times the shift (N, 2)."""
-    values, shading = patches.reshape(len(patches), -1), _shading(patterns.cells.side)
-    values -= values[:, :1].copy()  # Near zero, so that float32 keeps the digits of a faint texture.
-    read = (patterns.rows @ values[..., None])[..., 0].astype(np.float64)
-    shades = values @ shading
-    energy = np.maximum(np.vecdot(values, values) - np.vecdot(shades, shades), 0).astype(np.float64)
-    typical = energy @ shown / np.count_nonzero(shown)
-    left = np.maximum(energy - read[:, 0] ** 2, 0) + _MODEL_ERROR * (energy + 0.1 * typical) + 1e-12
-    gain = read[:, 0] / patterns.norms
-    weight = gain * shown * (len(shading) / _PIXELS_A_SAMPLE) / left
-    return (gain * weight)[:, None, None] * patterns.information, -weight[:, None] * read[:, 1:]
 
 
 def robust_step(information: Matrix, rhs: Matrix, at_cells: Matrix) -> tuple[Matrix, Matrix]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from congeal.geometry.arrays import Matrix
-from congeal.registration.refine.banded import solve_banded
+from congeal.registration.refine.banded import coloured, solve_banded
 from congeal.registration.refine.grid import ControlGrid, Field, Lattice
 from congeal.registration.refine.shifts import Shifts
 
@@ -39,6 +39,13 @@ class Stiffness:
         energy = sum(weight * (2 * math.pi / length) ** (2 * order) for order, weight in _orders(grid, plate))
         return cls((density + 1e-12) / energy, plate)
 
+    def penalty(self, grid: ControlGrid, controls: Matrix) -> float:
+        """Of control points (..., rows, columns), summed over the first axes."""
+        return self.weight * sum(
+            weight * float(np.square(np.diff(np.diff(controls, down, axis=-2), across)).sum())
+            for down, across, weight in _terms(grid, self.plate)
+        )
+
 
 @dataclass(frozen=True)
 class Equations:
@@ -58,13 +65,25 @@ class Equations:
 
     def solved(self, grid: ControlGrid, stiffness: Stiffness) -> Matrix:
         """The control points (2, rows, columns) that minimise the misfit plus the penalty."""
+        lower, numbers = self._system(grid, stiffness)
+        rhs = np.empty(numbers.size)
+        rhs[numbers] = self.rhs
+        return solve_banded(lower, rhs)[numbers]
+
+    def deviations(self, grid: ControlGrid, stiffness: Stiffness, noise: Matrix) -> Matrix:
+        """Samples (N, 2, rows, columns) of the posterior about its mean, from white noise (unknowns, N)."""
+        lower, numbers = self._system(grid, stiffness)
+        return np.moveaxis(coloured(lower, noise)[numbers], 3, 0)
+
+    def _system(self, grid: ControlGrid, stiffness: Stiffness) -> tuple[Matrix, NDArray[np.intp]]:
+        """The matrix in band storage, and the number of each control point's unknowns."""
         bands = self.bands.copy()
         bands[::2] += stiffness.weight * _energy(grid, stiffness.plate)
         sources, places, numbers, shape = _layout(grid.shape)
-        lower, rhs = np.zeros(shape), np.empty(numbers.size)
-        lower.ravel()[places], rhs[numbers] = bands.take(sources), self.rhs
+        lower = np.zeros(shape)
+        lower.ravel()[places] = bands.take(sources)
         lower[:, 0] += _ANCHOR * lower[:, 0].mean() + 1e-12
-        return solve_banded(lower, rhs)[numbers]
+        return lower, numbers
 
 
 def fitted(field: Field, measured: Sequence[Shifts], stiffness: Stiffness) -> Field:
@@ -90,6 +109,13 @@ def _orders(grid: ControlGrid, plate: bool) -> list[tuple[int, float]]:
     return [(2, 1), (3, _SMOOTH**2 * grid.size[0] * grid.size[1])] if plate else [(1, 1)]
 
 
+def _terms(grid: ControlGrid, plate: bool) -> Iterator[tuple[int, int, float]]:
+    """The penalty's terms: the orders of the differences down and across, and their weight."""
+    for order, weight in _orders(grid, plate):
+        for down in range(order + 1):
+            yield down, order - down, weight * grid.spacing ** (2 - 2 * order) * math.comb(order, down)
+
+
 def _shifted_products(weights: Matrix, axis: int) -> Matrix:
     """Each column times those near it, side by side: on both sides along x (axis 0), and after it along y."""
     padded, count = np.pad(weights, ((0, 0), (_REACH, _REACH))), weights.shape[1]
@@ -109,10 +135,8 @@ def _energy(grid: ControlGrid, plate: bool) -> Matrix:
         return _shifted_products(np.diff(np.eye(grid.shape[1 - axis]), order, axis=0), axis).sum(0)
 
     bands = np.zeros((4 * grid.shape[0], 7 * grid.shape[1]))
-    for order, weight in _orders(grid, plate):
-        for down in range(order + 1):
-            product = np.outer(differences(1, down), differences(0, order - down))
-            bands += weight * grid.spacing ** (2 - 2 * order) * math.comb(order, down) * product
+    for down, across, weight in _terms(grid, plate):
+        bands += weight * np.outer(differences(1, down), differences(0, across))
     return bands
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from congeal.geometry.arrays import Matrix
+from congeal.geometry.arrays import Matrix, Size
 from congeal.image.filters import Plane
 from congeal.image.pyramid import Level, Pyramid
 from congeal.parallel import in_parallel, workers_for
@@ -26,7 +26,8 @@ _LEAST_SPACING = 8
 _COARSEST = 128  # The longer side of the level that a fit starts on.
 _STEPS = range(1, 7)
 _SETTLED = 0.25  # Pixels of the level. The next step would be a small part of this.
-_PROBES = 4
+_EXACT = 0.98  # An R squared.
+PROBES = 4
 
 
 @dataclass(frozen=True)
@@ -43,20 +44,27 @@ class Template:
         """Fit an image's deformation, starting from `field`. Also gives the estimates of each level."""
         measured: list[Shifts] = []
         robust: list[Shifts] = []
-        coarsest = self.mean.index_within(_COARSEST) if coarsest is None else max(coarsest, self._finest)
+        coarsest = self.mean.index_within(_COARSEST) if coarsest is None else max(coarsest, self.finest)
 
         def solve(number: int, field: Field, shifts: Shifts) -> Field:
             robust[len(measured) :] = [without_outliers(shifts, field)]
             stiffness = self.stiffness or Stiffness.passing(4 * self.grid.spacing, self.grid, robust, plate=False)
             return fitted(field, robust, stiffness)
 
-        for index in range(coarsest, self._finest - 1, -1):
+        for index in range(coarsest, self.finest - 1, -1):
             field, steps = fit_level((self.mean, image), field, index, solve, _STEPS, _SETTLED)
             measured.append(steps[-1])
         return field, measured
 
+    def fit_fully(self, image: Pyramid, field: Field) -> tuple[Field, list[Shifts]]:
+        """As `fit`, with more steps if the image matches so well that the error of stopping early would show."""
+        field, measured = self.fit(image, field)
+        if measured[-1].r_squared > _EXACT:
+            field, measured[-1:] = self.fit(image, field, coarsest=0)
+        return field, measured
+
     @property
-    def _finest(self) -> int:
+    def finest(self) -> int:
         levels = self.mean.levels
         index = next((i for i, level in enumerate(levels) if level.plane.size <= MOST_PIXELS), len(levels) - 1)
         return min(index, self.mean.index_within(_COARSEST))
@@ -64,28 +72,44 @@ class Template:
 
 def learn_template(first: Pyramid, members: Sequence[Member], length: float | None, *, pinned: bool) -> Template:
     """Register the members to their mean and average again, in their mean shape or, if `pinned`, that of `first`."""
-    size, workers = first.size, workers_for(first.size)
-    grid = ControlGrid.of(size, _LEAST_SPACING, _FEWEST_SPANS)
-    if length is not None:
-        grid = ControlGrid.of(size, min(max(length / 4, _LEAST_SPACING), grid.spacing), MOST_SPANS)
-
+    grid = first_grid(first.size, length)
     if not members:
         return Template(first, grid)
 
     def mean_through(fields: Iterable[Field]) -> Pyramid:
         aligned = in_parallel(
-            lambda each: resampled(first, each[0][0](), each[1]), zip(members, fields, strict=True), workers
+            lambda each: resampled(first, each[0][0](), each[1]),
+            zip(members, fields, strict=True),
+            workers_for(first.size),
         )
         return _mean(aligned)
 
-    template = Template(first if pinned else mean_through(Field.flat(matrix, grid) for _, matrix in members), grid)
-    probes = members[:: max(len(members) // _PROBES, 1)]
     if pinned:  # Deformations that are too small only blur a mean shape, but they would distort a pinned one.
-        template = _validated(template, probes, length)
+        template = _suited(Template(first, grid), members, length)
+    else:
+        template = Template(mean_through(Field.flat(matrix, grid) for _, matrix in members), grid)
     fields = [field for field, _ in _fits(template, members)]
     centre = 0 if pinned else np.mean([field.controls for field in fields], axis=0)
     template = replace(template, mean=mean_through(each.with_controls(each.controls - centre) for each in fields))
-    return _validated(template, probes, length)
+    return _suited(template, members, length)
+
+
+def as_template(image: Pyramid, members: Sequence[Member], length: float | None) -> Template:
+    """One image as the template. It is noisier than a mean, but no mean has exactly its shape."""
+    template = Template(image, first_grid(image.size, length))
+    return _suited(template, members, length) if members else template
+
+
+def _suited(template: Template, members: Sequence[Member], length: float | None) -> Template:
+    return validated(template, list(_fits(template, members[:: max(len(members) // PROBES, 1)])), length)
+
+
+def first_grid(size: Size, length: float | None) -> ControlGrid:
+    """The grid to start with, which suits the user's stiffness if there is one."""
+    grid = ControlGrid.of(size, _LEAST_SPACING, _FEWEST_SPANS)
+    if length is None:
+        return grid
+    return ControlGrid.of(size, min(max(length / 4, _LEAST_SPACING), grid.spacing), MOST_SPANS)
 
 
 def _fits(template: Template, members: Sequence[Member]) -> Iterable[tuple[Field, list[Shifts]]]:
@@ -96,14 +120,14 @@ def _fits(template: Template, members: Sequence[Member]) -> Iterable[tuple[Field
     )
 
 
-def _validated(template: Template, probes: Sequence[Member], length: float | None) -> Template:
-    """With the stiffness that serves some members best, and a finer grid if they need that."""
-    fits, grid = list(_fits(template, probes)), template.grid
+def validated(template: Template, fits: Sequence[tuple[Field, list[Shifts]]], length: float | None) -> Template:
+    """With the stiffness that serves some fits best, and a finer grid if they need that."""
+    grid = template.grid
     typical, r_squared = fits[-1][1], float(np.median([measured[-1].r_squared for _, measured in fits]))
     if length is not None:
         stiffness = Stiffness.passing(max(length, 3 * grid.spacing), grid, typical, plate=True)
         return replace(template, stiffness=stiffness, r_squared=r_squared)
-    side = SQUARE * template.mean.levels[template._finest].step
+    side = SQUARE * template.mean.levels[template.finest].step
     test = CrossValidation(fits, grid, side)
     starts = (Stiffness.passing(4 * grid.spacing, grid, typical, plate=plate) for plate in (False, True))
     best = min(map(test.best_near, starts), key=test.loss)

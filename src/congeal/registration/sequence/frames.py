@@ -50,6 +50,11 @@ class Frames:
             return None
         return None if frame.uniform else frame
 
+    def most_between(self, first: int, second: int) -> float | None:
+        """The largest shift between two frames that the user's limits allow. They may be off in opposite directions."""
+        limits = (self.hints.max_shift, 2), (self.hints.max_step, abs(second - first))
+        return min((limit * times for limit, times in limits if limit is not None), default=None)
+
     def spread(self, most: int) -> list[int]:
         """Frames at even steps from the first to the last."""
         return np.unique(np.linspace(0, self.count - 1, most).round().astype(int)).tolist()

@@ -1,4 +1,4 @@
-"""Deforming a sequence's frames onto their own mean. It is streamed: only control points are kept."""
+"""Deforming a sequence's frames onto one template, or through their neighbours. Only control points are kept."""
 
 from __future__ import annotations
 
@@ -9,18 +9,24 @@ from functools import partial
 import numpy as np
 
 from congeal.blas import one_blas_thread
+from congeal.geometry.error_map import EXACT
 from congeal.geometry.families import Family
 from congeal.geometry.transform import global_part
 from congeal.image.pyramid import SMALLEST_SIDE, Level, Pyramid
 from congeal.parallel import ParallelMap, in_parallel, workers_for
 from congeal.progress import Progress
+from congeal.registration.error.estimate import with_error
+from congeal.registration.error.spline import spline_estimate
+from congeal.registration.overlap import overlap_of
 from congeal.registration.pair.nonrigid import register_nonrigid_near, without_deformation
 from congeal.registration.pair.retries import TOO_LITTLE
 from congeal.registration.problem import Pair
 from congeal.registration.refine.grid import Field
-from congeal.registration.refine.template import Member, Template, learn_template
+from congeal.registration.refine.template import Member, Template, as_template, learn_template
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import motion_between
+from congeal.registration.sequence.mean_shape import in_mean_shape
+from congeal.registration.sequence.neighbours import Chain, step_template
 from congeal.registration.sequence.solver import Prepared, register_sequence, runs_of
 from congeal.registration.sequence.tracking import Outcome, tracked
 from congeal.registration.verify.gate import Claim, judge
@@ -40,13 +46,16 @@ def deform_sequence(
 ) -> list[Outcome]:
     """Each frame's deformation into the frames' mean shape, or into that of a reference that the user chose."""
     frames, anchor, first = sequence.frames, sequence.anchor, sequence.first
-    template, workers = (
-        learn_template(first, _members(sequence), length, pinned=sequence.pinned),
-        workers_for(first.size),
+    members = _members(sequence)
+    template = (
+        as_template(first, members, length) if sequence.pinned else learn_template(first, members, length, pinned=False)
     )
-    least = max(_USUAL * template.r_squared, _OVER_CHANCE * _r_squared_by_chance(template, first))
-    fitter, quick = _Fitter(frames, template, length, least), list[Outcome | None]()
-    for done in parallel_map(fitter.track, runs_of(frames.count), workers):
+    by_chance, workers, chain = _r_squared_by_chance(template, first), workers_for(first.size), None
+    if (steps := step_template(sequence, template, length)) is not None:
+        chain, template = Chain(frames, steps, length, _r_squared_by_chance(steps, first)), steps
+    fitter = _Fitter(frames, template, length, max(_USUAL * template.r_squared, _OVER_CHANCE * by_chance))
+    quick = [] if chain is None else chain.outcomes(anchor, progress, parallel_map)
+    for done in () if chain else parallel_map(fitter.track, runs_of(frames.count), workers):
         quick += done
         progress.advance(len(done))
     outcomes = {index: each for index, each in enumerate(quick) if each is not None}
@@ -59,9 +68,10 @@ def deform_sequence(
             outcomes[index] = outcome
             progress.advance()
     if sequence.pinned and anchor is not None:
-        claim = Claim(Field.flat(np.eye(3), template.grid).deformation(), first.size, outcomes[anchor].verdict.score)
-        outcomes[anchor] = Outcome(judge(claim, frames.hints), first.size)
-    return [outcomes[index] for index in range(frames.count)]
+        unmoved = Field.flat(np.eye(3), template.grid).deformation()
+        outcomes[anchor] = Outcome(judge(Claim(unmoved, first.size, 1.0, errors=EXACT), frames.hints), first.size)
+    ordered = [outcomes[index] for index in range(frames.count)]
+    return ordered if chain is None or sequence.pinned else in_mean_shape(ordered, chain.control, chain.grid)
 
 
 def _matrices(sequence: Prepared, lost: list[int], progress: Progress, parallel_map: ParallelMap) -> list[Outcome]:
@@ -92,7 +102,7 @@ def _members(sequence: Prepared) -> list[Member]:
     indices = [int(generator.choice(stretch)) for stretch in np.array_split(np.arange(frames.count), count)]
 
     def member(reference: Pyramid, index: int) -> Member | None:
-        if (frame := frames.usable(index)) is None:
+        if (sequence.pinned and index == sequence.anchor) or (frame := frames.usable(index)) is None:
             return None
         if frames.hints.already_aligned:
             return partial(frames, index), np.eye(3)
@@ -151,15 +161,21 @@ class _Fitter:
     def _fitted(self, frame: Pyramid, start: Field) -> tuple[Field, Outcome] | None:
         """The field and the outcome, if the frame then matches as frames usually do."""
         mean, hints = self.template.mean, self.frames.hints
-        field, (*_, shifts) = self.template.fit(frame, start)
-        if shifts.r_squared < self.least_r_squared:
+        field, measured = self.template.fit_fully(frame, start)
+        if (shifts := measured[-1]).r_squared < self.least_r_squared:
             return None
         if not hints.already_aligned:
             field = field.shifted_to_mean(shifts.columns, shifts.rows, shifts.strength)
         deformation = (field if self.template.deformed else field.matrix_only()).deformation()
         on_marks = not hints.already_aligned and followed_marks(mean, frame, deformation) is not None
         verdict = judge(Claim(deformation, frame.size, math.sqrt(shifts.r_squared), on_marks=on_marks), hints)
-        return (field, Outcome(verdict, frame.size)) if verdict.ok else None
+        if not verdict.ok or (overlap := overlap_of(mean.size, frame.size, field.backward)) is None:
+            return None
+        if self.template.deformed and self.template.stiffness is not None:
+            verdict = replace(
+                verdict, errors=spline_estimate(field, measured, self.template.stiffness, overlap).bounds()
+            )
+        return field, Outcome(with_error(verdict, mean, frame, "translation"), frame.size)
 
     def _pair(self, frame: Pyramid) -> Pair:
         return Pair(self.template.mean, frame, "translation", self.frames.hints)

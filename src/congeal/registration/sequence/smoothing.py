@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from dataclasses import replace
 from functools import partial
@@ -11,11 +12,15 @@ import numpy as np
 
 from congeal.errors import BlankReferenceError, ImageError
 from congeal.geometry.arrays import Matrix, Size
+from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.families import Family, nearest_member
 from congeal.geometry.transform import Transform, corners, global_part
+from congeal.hints import Hints
 from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
 from congeal.parallel import ParallelMap, workers_for
 from congeal.progress import Progress
+from congeal.registration.error.bounds import BOUND
+from congeal.registration.error.estimate import estimate
 from congeal.registration.pair.matrix import register_pair
 from congeal.registration.pair.search import PairSearch
 from congeal.registration.problem import Pair
@@ -29,6 +34,7 @@ from congeal.registration.verify.reasons import rejection
 from congeal.verdict import Verdict
 
 _SIGMAS = 3  # Gaussian sigmas in the period that is asked for. A wave of that period keeps a ninth of its height.
+_QUICK_PART = (2**0.5 - 1) / math.pi**0.5  # The variance of a walk about its Gaussian mean, in steps for each sigma.
 _ALONE = "it matches neither the frames before it nor those after it"
 
 
@@ -49,8 +55,10 @@ def smooth_sequence(
         indices = [shot[0].target, *(link.source for link in shot)]
         steps = np.array([link.motion.transform.matrix for link in shot])
         smoothed = _smoothed_corners(steps, times[indices], seconds / _SIGMAS, size)
+        growth = _error_growth(times[indices], seconds / _SIGMAS)
         for index, link, moved in zip(indices, [shot[0], *shot], smoothed, strict=True):
-            claim = Claim(_through(moved, size, frames.family), size, link.motion.score)
+            errors = ErrorMap.uniform(growth * link.motion.error)
+            claim = Claim(_through(moved, size, frames.family), size, link.motion.score, errors=errors)
             placed[index] = Outcome(judge(claim, frames.hints), size)
     return [placed.get(index) or _unplaced(frames, index) for index in range(frames.count)]
 
@@ -70,24 +78,34 @@ def _links(frames: Frames, run: range) -> list[Link]:
         if (frame := frames.usable(index)) is None:
             continue
         for other, earlier in reversed(recent) if index in run else ():
-            if earlier.size == frame.size and (motion := _motion(earlier, frame, frames.family)):
+            if earlier.size == frame.size and (
+                motion := _motion(earlier, frame, frames.family, frames.most_between(other, index))
+            ):
+                if (found := estimate(earlier, frame, motion.transform, frames.family)) is not None:
+                    motion = replace(motion, error=found.bounds().rms / math.sqrt(BOUND))
                 links.append(Link(other, index, motion))
                 break
         recent.append((index, frame))
     return links
 
 
-def _motion(earlier: Pyramid, frame: Pyramid, family: Family) -> Motion | None:
+def _motion(earlier: Pyramid, frame: Pyramid, family: Family, most: float | None) -> Motion | None:
     """In a small, smooth picture, cross-correlation is half a pixel off or finds nothing. The search does better."""
-    motion = motion_between(earlier, frame, family)
+    motion = motion_between(earlier, frame, family, most)
     if family != "translation" or min(frame.size) < SMALLEST_SIDE:
         return motion
-    pair = Pair(earlier, frame, family)
+    pair = Pair(earlier, frame, family, Hints(most))
     if motion is None:
         verdict = register_pair(pair, PLAIN)
         return None if verdict.transform is None else Motion(global_part(verdict.transform), 1, verdict.score)
     (search := PairSearch(pair)).run((), [Proposal(motion.transform.inverse().matrix, 1, unique=True)])
     return verified_motion(search) or motion
+
+
+def _error_growth(times: Matrix, sigma: float) -> float:
+    """From a link's standard error to a frame's bound. The links' errors are a random walk, which is smoothed too."""
+    frames = min(sigma / max(float(np.median(np.diff(times))), 1e-9), len(times))
+    return math.sqrt(BOUND * max(_QUICK_PART * frames, 1))
 
 
 def _shots(links: list[Link]) -> list[list[Link]]:

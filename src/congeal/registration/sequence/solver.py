@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from congeal.errors import InputError
+from congeal.geometry.error_map import EXACT
 from congeal.geometry.families import FAMILIES, Family, nearest_member
 from congeal.geometry.transform import Transform, corners, global_part, largest_move
 from congeal.image.pyramid import Pyramid
@@ -19,9 +20,11 @@ from congeal.registration.pair.retries import TOO_LITTLE
 from congeal.registration.problem import SAME, Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.sequence import graph
+from congeal.registration.sequence.chained import chained_errors
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import REFERENCE, Link, Motion, corroborated, without_cuts, without_stale
 from congeal.registration.sequence.reference import choose_anchor, steady_reference
+from congeal.registration.sequence.repeats import through_repeats
 from congeal.registration.sequence.tracking import NEIGHBOURS, Outcome, among_neighbours, on_reference
 from congeal.registration.verify.gate import Claim, judge
 from congeal.registration.verify.reasons import rejection
@@ -86,7 +89,9 @@ def register_sequence(sequence: Prepared, progress: Progress, parallel_map: Para
 def _solved(sequence: Prepared, progress: Progress, parallel_map: ParallelMap) -> list[Outcome]:
     solver = _Solver(sequence.frames, sequence.reference, sequence.anchor, progress, parallel_map)
     outcomes = solver.first_pass()
-    if any(outcome.needs_links for outcome in outcomes):
+    if (followed := through_repeats(sequence.frames, sequence.reference, sequence.anchor, outcomes)) is not None:
+        outcomes = followed
+    elif any(outcome.needs_links for outcome in outcomes):
         outcomes = solver.through_neighbours(outcomes)
     return _from_anchor(outcomes, sequence.anchor)
 
@@ -140,6 +145,12 @@ class _Solver:
             kept[link.target].append(link)
         dropped = Counter(end for link in solution.dropped for end in (link.source, link.target))
         misled = {i for i, placement in solution.placements.items() if _matches_elsewhere(outcomes[i], placement)}
+        known = {i: errors for i in fixed if i != REFERENCE and (errors := outcomes[i].verdict.errors)}
+        errors_of = dict(
+            chained_errors(
+                self.frames, self.reference, fixed | solution.placements, known, solution.kept, self.parallel_map
+            )
+        )
         for index in loose:
             verdict, placement = outcomes[index].verdict, solution.placements.get(index)
             if placement is not None:
@@ -147,7 +158,9 @@ class _Solver:
                 ends = {end for link in kept[index] for end in (link.source, link.target)}
                 chained = REFERENCE not in ends
                 contradicted = dropped[index] > len(kept[index]) or bool(misled & (ends if chained else {index}))
-                claim = Claim(placement, outcomes[index].size, score, contradicted=contradicted)
+                claim = Claim(
+                    placement, outcomes[index].size, score, contradicted=contradicted, errors=errors_of[index]
+                )
                 verdict = judge(claim, self.frames.hints)
                 verdict = verdict.noting("chained") if chained and verdict.ok else verdict
             elif dropped[index]:
@@ -236,9 +249,11 @@ def _from_anchor(outcomes: list[Outcome], anchor: int | None) -> list[Outcome]:
     """Make the transforms relative to the anchor frame, and not to the mean that served as the reference."""
     if anchor is None or (own := outcomes[anchor].verdict.transform) is None:
         return outcomes
-    undo = own.inverse()
-    outcomes = [replace(each, verdict=each.verdict.then(undo)) for each in outcomes]
-    outcomes[anchor] = replace(
-        outcomes[anchor], verdict=replace(outcomes[anchor].verdict, transform=Transform.identity())
-    )
-    return outcomes
+    undo, unsure = own.inverse(), outcomes[anchor].verdict.errors
+
+    def relative(index: int, verdict: Verdict) -> Verdict:
+        if index == anchor:
+            return replace(verdict, transform=Transform.identity(), errors=EXACT).without_note("deformed")
+        return replace(verdict, errors=verdict.errors and verdict.errors.plus(unsure)).then(undo)
+
+    return [replace(each, verdict=relative(index, each.verdict)) for index, each in enumerate(outcomes)]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import largest_move
 from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
+from congeal.registration.error.estimate import with_error
 from congeal.registration.pair.matrix import register_pair, register_with_marks
 from congeal.registration.pair.search import PairSearch
 from congeal.registration.problem import Pair
@@ -37,6 +38,10 @@ class Outcome:
     size: Size = (0, 0)
     unsure: Motion | None = None  # Onto the reference, if that was verified but leaves room for improvement.
 
+    def noting(self, code: str) -> Outcome:
+        """With a note, if it is ok."""
+        return replace(self, verdict=self.verdict.noting(code)) if self.verdict.ok else self
+
     @property
     def needs_links(self) -> bool:
         hopeless = self.verdict.status == "error" or self.verdict == BLANK or min(self.size) < SMALLEST_SIDE
@@ -52,7 +57,8 @@ def on_reference(frames: Frames, reference: Pyramid, indices: Sequence[int]) -> 
         except ImageError as error:
             outcomes.append(Outcome(Verdict.failed(error)))
             continue
-        outcomes.append(tracked(Pair(reference, frame, frames.family, frames.hints), before.transform))
+        outcome = tracked(Pair(reference, frame, frames.family, frames.hints), before.transform)
+        outcomes.append(replace(outcome, verdict=with_error(outcome.verdict, reference, frame, frames.family)))
         before = outcomes[-1].verdict if outcomes[-1].verdict.ok else before
     return outcomes
 
@@ -81,7 +87,6 @@ def among_neighbours(frames: Frames, reference: Pyramid, run: tuple[range, froze
     indices, loose = run
     recent: deque[tuple[int, Pyramid]] = deque(maxlen=NEIGHBOURS)
     links, mean = [], _RunningMean()
-    limit = frames.hints.max_shift and 2 * frames.hints.max_shift  # Two frames may be off in opposite directions.
     for index in range(max(indices[0] - NEIGHBOURS, 0), indices[-1] + 1):
         near_loose = not loose.isdisjoint(range(index - NEIGHBOURS, index + NEIGHBOURS + 1))
         if not near_loose or (frame := frames.usable(index)) is None:
@@ -90,10 +95,10 @@ def among_neighbours(frames: Frames, reference: Pyramid, run: tuple[range, froze
         for other, earlier in recent:
             if index in indices and (index in loose or other in loose):
                 sources = proposals.PLAIN if other == recent[-1][0] else proposals.QUICK
-                if motion := motion_between(earlier, frame, frames.family, limit, sources):
+                if motion := motion_between(earlier, frame, frames.family, frames.most_between(other, index), sources):
                     found.append(Link(other, index, motion))
         if frames.family == "translation":
-            found += mean.add(index, frame, found, limit)
+            found += mean.add(index, frame, found, frames.most_between(index - NEIGHBOURS, index))
         if index in indices and index in loose:
             motion = motion_between(reference, frame, frames.family, frames.hints.max_shift, proposals.QUICK)
             if motion is not None:

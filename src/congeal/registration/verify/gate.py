@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from congeal.geometry.arrays import Size
+from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import global_part
 from congeal.hints import Hints
@@ -36,6 +37,7 @@ class Claim:
     on_marks: bool = False  # Only the camera's marks agree.
     overlap: float = 1.0  # The share of the smaller image that the other shows.
     uncertainty: float = 0.0  # A standard error, as a share of the reference's longer side.
+    errors: ErrorMap | None = None  # What the fit itself knows of its error.
 
 
 def fault_of(claim: Claim, hints: Hints) -> str | None:
@@ -54,9 +56,9 @@ def fault_of(claim: Claim, hints: Hints) -> str | None:
 
 
 def judge(claim: Claim, hints: Hints) -> Verdict:
-    """The verdict on a claim. `min_score` is left to `final`, so that weak matches can still guide others."""
+    """The verdict on a claim. `min_score` and `max_error` are left to `final`, so weak matches can guide others."""
     if (code := fault_of(claim, hints)) is None:
-        return Verdict(claim.score, claim.mapping)
+        return Verdict(claim.score, claim.mapping, errors=claim.errors)
     return rejection(code, claim.score, global_part(claim.mapping))
 
 

@@ -26,7 +26,7 @@ _REASONS = {
     "small_overlap": ("it barely overlaps the reference", "choose a reference that shows more of it"),
     "ambiguous": (
         "several different transforms fit equally well, as with a repeating or symmetric pattern",
-        "if the motion is small, give --max-shift or --max-angle, under half of the pattern's period",
+        "if the motion is small, give --max-shift, --max-step or --max-angle, under half of the pattern's period",
     ),
     "imprecise": ("what matches is too little or too faint to determine the transform", "try a simpler --transform"),
     "inconsistent": (
@@ -35,7 +35,7 @@ _REASONS = {
     ),
     "no_depth": (
         "its projection matches, but its planes fit the reference's at no clear shift along Z",
-        "choose a --channel whose structure changes with depth, or leave out --z-drift",
+        "choose a --channel whose structure changes with depth, or keep the planes in place with --planar",
     ),
     "out_of_range": (
         "it fits only with a larger motion than was allowed",

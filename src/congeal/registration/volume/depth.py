@@ -35,6 +35,7 @@ class DepthShift(NamedTuple):
     error: float
     reference_slab: Matrix
     moving_slab: Matrix
+    misfit: float = 0.0  # What the shift leaves, as a root mean square in voxels.
 
 
 def depth_shift(reference: Pixels, moving: Pixels, spacing: float = 1.0) -> DepthShift | None:
@@ -83,7 +84,7 @@ def _at_unit_steps(planes: Pixels, step: float) -> Pixels:
     reach, resampled = math.ceil(2 / step), []
     for place in np.arange(math.floor((len(planes) - 1) * step + 1e-6) + 1) / step:
         near = np.arange(max(round(place) - reach, 0), min(round(place) + reach + 1, len(planes)))
-        weights = _gaussian(np.array([place - near[0]]), len(near), max(0.4 / step, _SIGMA))[0]
+        weights = gaussian_weights(np.array([place - near[0]]), len(near), max(0.4 / step, _SIGMA))[0]
         resampled.append(np.tensordot(weights.astype(planes.dtype), planes[near[0] : near[-1] + 1], 1))
     return np.array(resampled)
 
@@ -164,8 +165,8 @@ class _Products:
         margin = min(_MARGIN, (high - low) / 4)
         z = np.linspace(low + margin, high - margin, max(math.ceil(high - low - 2 * margin), 2) + 1)
         half, (our_step, their_step) = (shift - around) / 2, self.steps
-        first = _gaussian((z + half) / our_step, self.both.shape[1], _SIGMA / our_step)
-        return first, _gaussian((z - around - half) / their_step, self.both.shape[2], _SIGMA / their_step)
+        first = gaussian_weights((z + half) / our_step, self.both.shape[1], _SIGMA / our_step)
+        return first, gaussian_weights((z - around - half) / their_step, self.both.shape[2], _SIGMA / their_step)
 
     def at(self, shift: float, around: float) -> Matrix:
         """(3, groups): the covariance, and the two variances. What is the same in every plane does not count."""
@@ -182,7 +183,7 @@ def _grouped(planes: Pixels) -> Pixels:
     return np.moveaxis(bands, 2, 0).reshape(_GROUPS, depth, -1)
 
 
-def _gaussian(places: Matrix, count: int, sigma: float) -> Matrix:
+def gaussian_weights(places: Matrix, count: int, sigma: float) -> Matrix:
     """Gaussian interpolation weights. At a stack's ends, a parabola restores their mean and their variance."""
     powers = ((np.arange(count) - places[:, None]) / sigma)[:, None] ** np.arange(3)[:, None]
     weighted = powers * np.exp(-0.5 * powers[:, 2:])

@@ -13,6 +13,7 @@ import numpy as np
 from congeal.blas import one_blas_thread
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Matrix, Pixels, Size
+from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.families import Family
 from congeal.geometry.mapping import Mapping, is_projective
 from congeal.geometry.transform import Transform
@@ -23,17 +24,22 @@ from congeal.image.filters import Plane, blur
 from congeal.image.lazy import Header, Image, reduced_size, step_for
 from congeal.image.picture import Picture
 from congeal.image.pyramid import Pyramid
+from congeal.registration.error.estimate import with_error
 from congeal.registration.pair.search import PairSearch
 from congeal.registration.problem import Pair
 from congeal.registration.propose.sources import Proposal
 from congeal.registration.verify.reasons import rejection
 from congeal.registration.volume.depth import DepthShift, depth_shift
+from congeal.registration.volume.misfit import depth_misfit
 from congeal.verdict import Verdict
 
 LEAST_DEPTH = 3
 _MOST_PIXELS, _MOST_SIDE = 300**2, 2048  # Of a plane, when the shift along Z is measured.
 _FINE, _BROAD = 0.8, 4  # Pixels: the Gaussian against noise, and the side of the blocks whose shading is taken out.
-_VISIBLE = 0.5  # Planes.
+_BOUND = 2.4  # Standard errors: Student's t for 95%, with the eight groups that give the error.
+_FLOOR = 0.005  # Planes: the bias of interpolation along Z.
+_PEAKS = 1.5  # A block's mean hides the peaks within it.
+_AGREES, _IN_DEPTH = 0.7, 0.1  # A correlation of planes; and the share of the detail that changes smoothly with depth.
 
 Prepare = Callable[[Picture], Pyramid]
 """Makes a picture ready for registration, without what is masked."""
@@ -100,16 +106,40 @@ def shift_between(reference: Planes, moving: Planes, mapping: Mapping) -> DepthS
     """The shift along Z, given the `mapping` that aligns the moving planes with the reference's."""
     if min(reference.depth, moving.depth) < LEAST_DEPTH:
         return None
+    if (stacks := _aligned(reference, moving, mapping)) is None:
+        return None
+    spacing = spacing_ratio(reference.image.header, moving.image.header)
+    with one_blas_thread():
+        if (shift := depth_shift(*stacks, spacing)) is None:
+            return None
+        return shift._replace(misfit=depth_misfit(*stacks, shift.planes, spacing, 1 / reference.to_reduced.zoom))
+
+
+def depth_errors(shift: DepthShift) -> ErrorMap:
+    """What the motion along Z adds to the error within the planes."""
+    return ErrorMap.uniform(math.hypot(_BOUND * math.hypot(shift.error, _FLOOR), _PEAKS * shift.misfit))
+
+
+def must_follow_z(verdict: Verdict, reference: Planes, moving: Planes) -> bool:
+    """Whether leaving the planes in place would be wrong: they show structure in depth, and it does not agree."""
+    if verdict.transform is None or (stacks := _aligned(reference, moving, verdict.transform)) is None:
+        return False
+    ours, theirs = (each - each.mean(0) for each in stacks)
+    if len(ours) == len(theirs) and np.vdot(ours, theirs) > _AGREES * np.linalg.norm(ours) * np.linalg.norm(theirs):
+        return False
+    # Noise is not shared by neighbouring planes, so their covariance measures the structure.
+    return bool(np.vdot(ours[1:], ours[:-1]) > _IN_DEPTH * np.vdot(stacks[0], stacks[0]))
+
+
+def _aligned(reference: Planes, moving: Planes, mapping: Mapping) -> tuple[Pixels, Pixels] | None:
+    """The detail of both stacks on the reference's reduced planes, and 0 where either has no data."""
     between, (_, height, width) = reference.to_reduced @ mapping @ moving.to_reduced.inverse(), reference.detail.shape
     if min(width, height) < 8:
         return None
     shown = warp(moving.usable[..., None], between, (width, height), "linear")[0][..., 0] * reference.usable > 0.99
     x, y = between.sampling_grid(np.arange(width), np.arange(height))
     aligned = np.array([cv2.remap(plane, x, y, cv2.INTER_LINEAR) for plane in moving.detail])
-    with one_blas_thread():
-        return depth_shift(
-            reference.detail * shown, aligned * shown, spacing_ratio(reference.image.header, moving.image.header)
-        )
+    return reference.detail * shown, aligned * shown
 
 
 def spacing_ratio(reference: Header, moving: Header) -> float:
@@ -146,17 +176,14 @@ def with_depth(verdict: Verdict, reference: Planes, moving: Planes, family: Fami
     if family is not None and is_projective(mapping):
         pair = Pair(reference.slab(shift.reference_slab), moving.slab(shift.moving_slab), family)
         if not (pair.reference.uniform or pair.moving.uniform):
-            mapping = (
-                PairSearch(pair).run((), [Proposal(mapping.inverse().matrix, 1, unique=True)]).transform or mapping
-            )
-    return replace(verdict, transform=VolumeMap(mapping, round(shift.planes, 4) + 0.0))
-
-
-def with_z_note(verdict: Verdict, reference: Planes, moving: Planes) -> Verdict:
-    """For a run that does not correct Z: with a note, if it is ok and the planes have clearly moved."""
-    shift = None if verdict.transform is None else shift_between(reference, moving, verdict.transform)
-    moved = shift is not None and abs(shift.planes) > _VISIBLE + 2 * shift.error
-    return verdict.noting("z_drift") if moved else verdict
+            found = PairSearch(pair).run((), [Proposal(mapping.inverse().matrix, 1, unique=True)])
+            if found.transform is not None:
+                mapping, verdict = (
+                    found.transform,
+                    replace(verdict, errors=with_error(found, pair.reference, pair.moving, family).errors),
+                )
+    errors = verdict.errors and verdict.errors.plus(depth_errors(shift))
+    return replace(verdict, transform=VolumeMap(mapping, round(shift.planes, 4) + 0.0), errors=errors)
 
 
 def _band_passed(plane: Plane, usable: Plane) -> Plane:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from congeal.errors import ImageError
+from congeal.geometry.error_map import EXACT
 from congeal.geometry.volume import VolumeMap, planar_part, z_part
 from congeal.image.description import ChannelChoice
 from congeal.image.views import Timeline
@@ -14,10 +15,15 @@ from congeal.parallel import ParallelMap, workers_for
 from congeal.progress import Progress
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.tracking import NEIGHBOURS, Outcome
-from congeal.registration.volume.pair import LEAST_DEPTH, Planes, require_depth, shift_between, with_depth, with_z_note
+from congeal.registration.volume.pair import (
+    Planes,
+    depth_errors,
+    must_follow_z,
+    require_depth,
+    shift_between,
+    with_depth,
+)
 from congeal.verdict import Verdict
-
-_PROBES = 4
 
 
 @dataclass(frozen=True)
@@ -58,9 +64,12 @@ class Volumes:
 
 
 def with_z_drift(
-    outcomes: Sequence[Outcome], volumes: Volumes, progress: Progress, parallel_map: ParallelMap
+    outcomes: Sequence[Outcome], volumes: Volumes, progress: Progress, parallel_map: ParallelMap, *, required: bool
 ) -> list[Outcome]:
-    """Each ok frame with its shift along Z, or else rejected."""
+    """Each ok frame with its shift along Z, or else rejected.
+
+    Unless that is `required`, all planes stay in place if most frames show too little to measure it.
+    """
     progress.begin("Finding the drift along Z", len(outcomes))
     flat, verdicts = [each.verdict for each in outcomes], []
     for verdict in parallel_map(volumes.on_reference, enumerate(flat), workers_for(volumes.reference.size)):
@@ -69,16 +78,11 @@ def with_z_drift(
     start = volumes.anchor or 0
     for order in range(start, len(flat)), range(start, -1, -1):
         _chain(order, flat, verdicts, volumes)
+    lost = [index for index, each in enumerate(verdicts) if each.code == "no_depth"]
+    mostly_lost = bool(lost) and len(lost) >= sum(each.ok for each in verdicts) - (volumes.anchor is not None)
+    if not required and mostly_lost and not must_follow_z(flat[lost[0]], volumes.reference, volumes.planes(lost[0])):
+        return [each.noting("no_z") for each in outcomes]
     return [replace(outcome, verdict=verdict) for outcome, verdict in zip(outcomes, verdicts, strict=True)]
-
-
-def with_z_notes(outcomes: Sequence[Outcome], volumes: Volumes) -> list[Outcome]:
-    """For a run that does not correct Z: a few frames are looked at, and get a note if they have moved along it."""
-    noted = list(outcomes)
-    for index in volumes.frames.spread(_PROBES + 1) if volumes.reference.depth >= LEAST_DEPTH else ():
-        if index != volumes.anchor and (verdict := outcomes[index].verdict).ok:
-            noted[index] = replace(noted[index], verdict=with_z_note(verdict, volumes.reference, volumes.planes(index)))
-    return noted
 
 
 def _chain(order: range, flat: Sequence[Verdict], verdicts: list[Verdict], volumes: Volumes) -> None:
@@ -90,7 +94,8 @@ def _chain(order: range, flat: Sequence[Verdict], verdicts: list[Verdict], volum
             own, before = volumes.planes(index), verdicts[last[0]].transform
             if before and (shift := shift_between(last[1], own, planar_part(before).inverse() @ mapping)):
                 placed = VolumeMap(mapping, round((z_part(before) or 0) + shift.planes, 4))
-                verdicts[index] = replace(flat[index], transform=placed).noting("chained")
+                errors = (flat[index].errors or EXACT).plus(depth_errors(shift)).plus(verdicts[last[0]].errors)
+                verdicts[index] = replace(flat[index], transform=placed, errors=errors).noting("chained")
         following = index + order.step
         if verdicts[index].ok and following in order and not verdicts[following].ok:
             last = index, own or volumes.planes(index)

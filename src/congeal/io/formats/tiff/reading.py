@@ -20,7 +20,7 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Pixels, Size
 from congeal.geometry.warp import MAX_PIXELS, check_size
 from congeal.image.lazy import Box, Header, Image, Index, check_values
-from congeal.io.formats.axes import Axes, named_axes
+from congeal.io.formats.axes import Axes, is_z_guessed, named_axes
 from congeal.io.formats.damage import CUT_SHORT, decoding
 from congeal.io.formats.exif import FLIPPED_ACROSS, FLIPPED_DOWN, TRANSPOSED, upright
 from congeal.io.formats.ome import OmeImage, describe_ome, is_specimen, ome_placement, own_pages
@@ -206,7 +206,9 @@ def _positions(file: Any, pages: _Pages, header: Header, layout: TiffLayout, how
     ):
         ome = ome._replace(renamed=True)
     layout = replace(layout, axes=named, meaning=letters, lengths=pages.shape, ome=ome if len(places) == 1 else None)
-    header = replace(header, metadata=with_layout(header.metadata, layout, file))
+    header = replace(
+        header, metadata=with_layout(header.metadata, layout, file), guessed_z=is_z_guessed(own, letters, how.axes)
+    )
     return [(each, replace(header, counts=each.counts, order=each.order)) for each in places]
 
 

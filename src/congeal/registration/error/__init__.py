@@ -1,0 +1,1 @@
+"""The error of a map, measured on the images that it aligns."""

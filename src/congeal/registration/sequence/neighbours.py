@@ -1,0 +1,199 @@
+"""Deforming a sequence through its neighbouring frames, as serial sections and a beating heart need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import chain
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from congeal.geometry.arrays import Matrix
+from congeal.geometry.mapping import Mapping
+from congeal.geometry.transform import Transform
+from congeal.image.pyramid import Pyramid
+from congeal.parallel import ParallelMap, in_parallel, workers_for
+from congeal.progress import Progress, log
+from congeal.registration.error.bounds import BOUND, Estimate
+from congeal.registration.error.estimate import estimate
+from congeal.registration.error.spline import spline_estimate
+from congeal.registration.error.windows import PlaceGrid
+from congeal.registration.overlap import overlap_of
+from congeal.registration.pair.nonrigid import register_nonrigid_near
+from congeal.registration.problem import Pair
+from congeal.registration.refine.grid import ControlGrid, Field
+from congeal.registration.refine.level import MOST_SPANS
+from congeal.registration.refine.shifts import Shifts, measure, resampled
+from congeal.registration.refine.template import PROBES, Template, first_grid, validated
+from congeal.registration.sequence.filtering import Smoother, Track
+from congeal.registration.sequence.frames import Frames
+from congeal.registration.sequence.links import motion_between
+from congeal.registration.sequence.solver import Prepared, runs_of
+from congeal.registration.sequence.tracking import NEIGHBOURS, Outcome
+from congeal.registration.verify.gate import Claim, judge
+
+_BETTER = 1.5  # Neighbours are used if their signal-to-noise ratio is this many times that against the template.
+_MOST_R_SQUARED = 0.95  # Beyond this, a better match is no more use.
+_FEWEST_SPANS = 16  # Many smooth steps add up to a deformation with finer detail.
+_TRUSTED = (
+    3.0,
+    5.0,
+)  # A window's R squared, over that of chance, at which a direct match begins to count and counts fully.
+_TRUSTED_ANYWAY = 0.6, 0.8  # The same as plain values, for smooth images in which chance gives much.
+_DIRECT = 0.25  # A frame is called chained if less than this share of it was matched with the reference.
+
+
+class _Step(NamedTuple):
+    """A frame's deformation from its neighbour."""
+
+    parent: int
+    backward: Mapping
+    error: Estimate  # In the neighbour's pixels.
+    r_squared: float
+
+
+def step_template(sequence: Prepared, template: Template, length: float | None) -> Template | None:
+    """The grid and the stiffness for steps between neighbours. None unless those match better than the template."""
+    frames, plain = sequence.frames, Template(sequence.first, first_grid(sequence.first.size, length))
+
+    def probe(index: int) -> tuple[tuple[Field, list[Shifts]], float] | None:
+        before, frame = frames.usable(index - 1), frames.usable(index)
+        if before is None or frame is None or not before.size == frame.size == plain.mean.size:
+            return None
+        if (start := _start(frames, before, frame, frames.most_between(0, 1))) is None:
+            return None
+        far = _start(frames, template.mean, frame, frames.hints.max_shift, turned=False)
+        direct = 0.0 if far is None else template.fit(frame, Field.flat(far, template.grid))[1][-1].r_squared
+        return replace(plain, mean=before).fit(frame, Field.flat(start, plain.grid)), direct
+
+    rng = np.random.default_rng(0)  # Evenly spaced frames could all have one phase of a heartbeat.
+    others = [index for index in range(1, frames.count) if sequence.anchor not in (index, index - 1)]
+    indices = [int(rng.choice(each)) for each in np.array_split(others, PROBES + 1) if len(each)]
+    if 2 * len(found := list(filter(None, in_parallel(probe, indices, workers_for(plain.mean.size))))) <= len(indices):
+        return None
+    r_squared = np.minimum([(measured[-1].r_squared, direct) for (_, measured), direct in found], _MOST_R_SQUARED)
+    near, far = (r_squared / (1 - r_squared)).T
+    log.debug("R squared of neighbours, and against the template: %s", r_squared.round(2).tolist())
+    better = np.count_nonzero(near > _BETTER * far) >= len(found) / 3
+    return validated(plain, [fit for fit, _ in found], length) if better else None
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Follows the reference's places outward from the anchor, frame by frame."""
+
+    frames: Frames
+    steps: Template  # Its image is the reference.
+    length: float | None
+    by_chance: float  # The R squared of a frame that does not match.
+
+    @property
+    def control(self) -> ControlGrid:
+        size = self.steps.mean.size
+        return ControlGrid.of(
+            size, min(self.steps.grid.spacing, ControlGrid.of(size, 8, _FEWEST_SPANS).spacing), MOST_SPANS
+        )
+
+    @property
+    def grid(self) -> PlaceGrid:
+        return PlaceGrid.covering(self.steps.mean.size, self.control.spacing / 2)
+
+    def outcomes(self, anchor: int | None, progress: Progress, parallel_map: ParallelMap) -> list[Outcome | None]:
+        """Each frame's deformation into the reference's shape. None for a frame that nothing links to it."""
+        outcomes: list[Outcome | None] = [None] * self.frames.count
+        for order in range(anchor or 0, self.frames.count), range(anchor or 0, -1, -1):
+            for track in (
+                self._tracks(order, anchor, progress, parallel_map) if len(order) > 1 or order.step > 0 else ()
+            ):
+                outcomes[track.index] = self._outcome(track)
+        return outcomes
+
+    def steps_of(self, order: range, places: range) -> list[_Step | None]:
+        """For the frames at those places of an order: the step from the nearest earlier frame that matches."""
+        usable = lru_cache(NEIGHBOURS + 1)(self.frames.usable)
+
+        def step(place: int) -> _Step | None:
+            for parent in order[max(place - NEIGHBOURS, 0) : place][::-1]:
+                before, frame = usable(parent), usable(order[place])
+                if before is not None and frame is not None and before.size == frame.size == self.steps.mean.size:
+                    start = _start(self.frames, before, frame, self.frames.most_between(parent, order[place]))
+                    if start is not None and (found := self._step(parent, before, frame, start)):
+                        return found
+            return None
+
+        return list(map(step, places))
+
+    def _step(self, parent: int, before: Pyramid, frame: Pyramid, start: Matrix) -> _Step | None:
+        template = replace(self.steps, mean=before)
+        field, measured = template.fit_fully(frame, Field.flat(start, template.grid))
+        if (overlap := overlap_of(before.size, frame.size, start)) is None or template.stiffness is None:
+            return None
+        error, forward = spline_estimate(field, measured, template.stiffness, overlap), field.deformation()
+        if (left := estimate(before, frame, forward, "affine")) is not None:
+            error = left.after(error.on(left.grid, Transform.identity()))
+        return _Step(parent, forward.inverse(), error, measured[-1].r_squared)
+
+    def _tracks(
+        self, order: range, anchor: int | None, progress: Progress, parallel_map: ParallelMap
+    ) -> Iterator[Track]:
+        smoother, grid, workers = Smoother(), self.grid, workers_for(self.steps.mean.size)
+        steps = chain.from_iterable(parallel_map(partial(self.steps_of, order), runs_of(len(order)), workers))
+        for index, step, frame in zip(order, steps, in_parallel(self.frames.usable, order, workers), strict=True):
+            progress.advance(index != order[0] or order.step > 0)
+            if index == anchor:
+                yield from smoother.add(Track(index, grid.points, Estimate.expected(grid, 0), 1.0))
+            elif frame is not None and step is not None and (parent := smoother.filtered(step.parent)):
+                error = step.error.on(grid, self._field(parent.points).deformation()).after(parent.error)
+                predicted = Track(index, step.backward.apply(parent.points), error, step.r_squared**0.5, direct=0.0)
+                yield from smoother.add(self._corrected(predicted, frame), predicted, parent)
+            elif frame is not None and (track := self._alone(index, frame)):
+                yield from smoother.add(track)
+        yield from smoother.rest()
+
+    def _corrected(self, track: Track, frame: Pyramid) -> Track:
+        """With what a direct match says, in the places where the frame resembles the reference."""
+        reference, field, grid = self.steps.mean, self._field(track.points), self.grid
+        low, high = np.minimum(np.multiply(_TRUSTED, self.by_chance), _TRUSTED_ANYWAY)
+        if np.max(measure(reference, frame, field, self.steps.finest).local_r_squared) < high:
+            return track
+        flat, whole = Field.flat(np.eye(3), self.steps.grid), overlap_of(reference.size, reference.size, np.eye(3))
+        rest, measured = self.steps.fit_fully(resampled(reference, frame, field), flat)
+        assert whole is not None and self.steps.stiffness is not None
+        error = spline_estimate(rest, measured, self.steps.stiffness, whole).on(grid, Transform.identity())
+        alike = ((measured[-1].local_r_squared - low) / (high - low)).clip(0, 1) * (measured[-1].strength > 0)
+        trust = cv2.resize(cv2.blur(alike, (3, 3)), grid.inside.shape[::-1], interpolation=cv2.INTER_AREA)
+        moved = np.moveaxis(rest.at(grid.columns, grid.rows), 0, 2)
+        return track.corrected(field.deformation().inverse().apply(grid.points + moved), moved, error, trust)
+
+    def _alone(self, index: int, frame: Pyramid) -> Track | None:
+        """A frame that follows no placed one, if it passes the verifier against the reference."""
+        verdict = register_nonrigid_near(Pair(self.steps.mean, frame, "affine", self.frames.hints), None, self.length)
+        if verdict.transform is None or verdict.errors is None or frame.size != self.steps.mean.size:
+            return None
+        error, slope, state = verdict.errors.at((grid := self.grid).points)
+        known = replace(Estimate.expected(grid, error**2 / BOUND, slope**2 / BOUND), state=state)
+        return Track(index, verdict.transform.inverse().apply(grid.points), known, verdict.score)
+
+    def _field(self, points: Matrix) -> Field:
+        return Field.through(self.control, self.grid.columns, self.grid.rows, points)
+
+    def _outcome(self, track: Track) -> Outcome:
+        size = self.steps.mean.size
+        error = track.error.on(PlaceGrid.covering(size), Transform.identity())
+        claim = Claim(self._field(track.points).deformation(), size, track.score, errors=error.bounds())
+        outcome = Outcome(judge(claim, self.frames.hints), size)
+        return outcome.noting("chained") if track.direct < _DIRECT else outcome
+
+
+def _start(
+    frames: Frames, first: Pyramid, second: Pyramid, most: float | None, *, turned: bool = True
+) -> Matrix | None:
+    """The backward matrix between two frames: a verified rigid motion, or else a shift."""
+    if frames.hints.already_aligned:
+        return np.eye(3)
+    motion = motion_between(first, second, "rigid", most) if turned else None
+    motion = motion or motion_between(first, second, "translation", most)
+    return None if motion is None else motion.transform.inverse().matrix
