@@ -20,7 +20,7 @@ def test_the_public_names():
     assert set(congeal.__all__) == {
         "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "Deformation", "InputError",
         "Inspection", "Inspector", "Part", "Region", "Transform", "__version__", "compare", "find", "fit", "load",
-        "register", "stabilize",
+        "register", "stabilize", "Strain",
     }  # fmt: skip
     assert set(congeal.nn.__all__) == {
         "AffineMatrix", "RateEncoder", "RecurrentAligner", "rate_loss", "BackboneEncoder", "STN", "ICSTN",
@@ -35,19 +35,20 @@ def test_the_public_arguments():
         congeal.fit: "images transform features method fixed_camera flips groups reference mask datum size seed device "
         "max_angle stiffness progress",
         congeal.register: "reference moving transform channel mask moving_mask canvas interpolation fill "
-        "max_shift max_angle min_score stiffness axes z_drift series progress",
+        "max_shift max_angle min_score stiffness axes z_drift series progress max_error planar",
         congeal.stabilize: "frames transform reference_frame channel mask canvas interpolation fill reference "
-        "max_shift max_angle min_score stiffness axes z_drift progress smooth frame_rate series moving_mask",
+        "max_shift max_angle min_score stiffness axes z_drift progress smooth frame_rate series moving_mask "
+        "max_error max_step planar",
         congeal.compare: "before after transform sensitivity mask pixel_size aligner min_area max_shift max_angle "
-        "stiffness progress",
-        congeal.find: "part scene transform mask max_angle min_score interpolation fill",
-        congeal.Part: "image transform mask max_angle min_score",
+        "stiffness progress max_error",
+        congeal.find: "part scene transform mask max_angle min_score interpolation fill max_error",
+        congeal.Part: "image transform mask max_angle min_score max_error",
         congeal.Inspector.fit: "images all_good false_alarms transform features resolution mask max_angle seed device "
         "progress",
         congeal.Inspector.load: "path device",
         congeal.Inspector.inspect: "self image false_alarms pixel_size",
         congeal.load: "path device",
-        congeal.Aligner.align: "self image fast size interpolation fill max_angle min_score",
+        congeal.Aligner.align: "self image fast size interpolation fill max_angle min_score max_error",
         congeal.Alignment.warp: "self image axes interpolation",
         congeal.Transform.warp: "self image size interpolation fill",
         congeal.Transform.similarity: "angle zoom shift center",
@@ -60,10 +61,10 @@ def test_the_attributes_of_results():
     promised = {
         congeal.Aligner: "align module save size",
         congeal.Alignment: "best_guess code displacement group image jacobian mirrored note ok reason remedy score "
-        "save shift_z symmetry transform valid warp",
+        "save shift_z symmetry transform valid warp error_at error_map error_px reference_frame strain unmatched",
         congeal.Deformation: "angle apply inverse matrix sampling_grid shift warp zoom",
-        congeal.Comparison: "alignment changed code compared note ok reason regions remedy",
-        congeal.Inspection: "alignment anomaly code heat_map nearest note ok passed reason regions remedy",
+        congeal.Comparison: "alignment changed code compared error_px note ok reason regions remedy",
+        congeal.Inspection: "alignment anomaly code error_px heat_map nearest note ok passed reason regions remedy",
         congeal.Inspector: "fit inspect left_out load promise save",
         congeal.Part: "size",
         congeal.Region: "area box from_json growth id length outline real_area real_growth real_length score to_json",
@@ -89,7 +90,7 @@ def test_the_keys_of_records_and_the_columns_of_tables(tmp_path):
     assert records_of(tmp_path) == [line]
     columns = {
         "transforms.csv": "file,frame,status,score,angle,zoom,shift_x,shift_y,mirrored,group,code,reason,remedy,note,"
-        "instance,verdict,anomaly,series,shift_z",
+        "instance,verdict,anomaly,series,shift_z,error_px",
         "regions.csv": "file,visit,id,score,x0,y0,x1,y1,area,length,growth,real_area,real_length,real_growth,unit",
     }
     assert {name: (tmp_path / name).read_text("utf-8-sig").splitlines()[0] for name in columns} == columns
@@ -151,16 +152,16 @@ def test_the_commands_and_their_options():
     promised = {
         "demo": "--out --overwrite",
         "fit": f"{learned} --device --out --overwrite --workers",
-        "align": f"{learned} --device {written} --model --fast --transforms-only --min-score",
+        "align": f"{learned} --device {written} --model --fast --transforms-only --min-score --max-error",
         "register": f"{written} --transform --mask --moving-mask --channel --reference-frame --rejected --canvas "
         f"--reference {limits} --min-score --stiffness --axes --z-drift --merge --smooth --transforms-only "
-        "--frame-rate",
+        "--frame-rate --max-error --max-step --planar",
         "compare": f"{written} --transform --mask --sensitivity --pixel-size --model --fail-on-change "
-        f"{limits} --min-area --stiffness",
-        "find": f"{written} --transform --mask --max-angle --min-score --transforms-only",
+        f"{limits} --min-area --stiffness --max-error",
+        "find": f"{written} --transform --mask --max-angle --min-score --transforms-only --max-error",
         "inspect": f"{written} --good --model --false-alarms --fail-on-defect --pixel-size --resolution --mask "
         "--transform --features --max-angle --seed --device",
-        "apply": f"{written} --inverse --labels --from --displacements --by-order --axes",
+        "apply": f"{written} --inverse --labels --from --displacements --by-order --axes --strain",
         "export": "--out --channels --images --overwrite",
     }
     manual = (Path(__file__).parents[1] / "docs/command-line.md").read_text("utf-8")

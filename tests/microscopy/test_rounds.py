@@ -69,7 +69,7 @@ def test_each_stage_position_is_registered_by_itself(tmp_path):
     (tmp_path / "spots.csv").write_text("series,frame,x,y\n1,1,10,10\n")
     congeal_command("apply", out, tmp_path / "spots.csv", "-o", tmp_path / "moved.csv")
     moved = np.loadtxt(tmp_path / "moved.csv", delimiter=",", skiprows=1, encoding="utf-8-sig")
-    assert moved[2:] == pytest.approx([11, 16.5], abs=0.03)
+    assert moved[2:4] == pytest.approx([11, 16.5], abs=0.03)
 
 
 def test_each_position_of_a_round_is_laid_on_the_same_position_of_the_reference(tmp_path):

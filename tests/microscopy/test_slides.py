@@ -68,7 +68,8 @@ def test_a_deformed_slide_is_followed_on_its_tiles(tmp_path, monkeypatch):
     congeal_command("apply", tmp_path / "out", tmp_path / "spots.csv", "-o", tmp_path / "moved.csv")
     truth = points + np.c_[20 + 9 * np.sin(points[:, 1] / 500), 7 * np.cos(points[:, 0] / 420)]
     moved = np.loadtxt(tmp_path / "moved.csv", delimiter=",", skiprows=1, encoding="utf-8-sig")
-    assert np.linalg.norm(moved - truth, axis=1).mean() < 0.2
+    misses, stated = np.linalg.norm(moved[:, :2] - truth, axis=1), moved[:, 2]
+    assert misses.mean() < 0.2 and np.mean(misses < stated) > 0.9 and np.median(stated / misses) < 10
     assert np.abs(tifffile.imread(tmp_path / "out/images/b.tif") - flat)[100:-100, 100:-100].mean() < 2
 
 

@@ -30,12 +30,34 @@ def test_drift_along_z_is_found_to_a_fraction_of_a_plane_and_removed(run):
         assert [float(row["shift_z"]) for row in csv.DictReader(table)] == pytest.approx(DRIFTS[:, 2], abs=0.03)
 
 
-@pytest.mark.parametrize("drifts", [DRIFTS, DRIFTS * [1, 1, 0]])
-def test_without_the_flag_a_run_says_so_only_if_it_sees_z_drift(tmp_path, drifts):
-    path = write_ome(tmp_path / "in.ome.tif", time_lapse(drifts), "TZYX")
-    result = congeal_command("register", path, "-o", tmp_path / "out")
-    assert ("--z-drift" in result.output) == drifts[:, 2].any()
-    assert not any("shift_z" in record for record in records_of(tmp_path / "out"))
+@pytest.mark.parametrize(("options", "along_z"), [((), 1), (("--planar",), 0)])
+def test_drift_along_z_is_removed_unless_the_planes_are_to_stay(tmp_path, options, along_z):
+    path = write_ome(tmp_path / "in.ome.tif", time_lapse(), "TZYX")
+    congeal_command("register", path, *options, "-o", tmp_path / "out")
+    assert shifts_in(records := records_of(tmp_path / "out")) == pytest.approx(DRIFTS * [1, 1, along_z], abs=0.15)
+    assert {"shift_z" in record for record in records} == {bool(along_z)}
+
+
+def test_pages_that_may_be_channels_are_not_blended(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for number, stack in enumerate(time_lapse()):
+        tifffile.imwrite(folder / f"{number}.tif", stack, photometric="minisblack")
+    assert [result.shift_z for result in congeal.stabilize(folder)] == [None] * 4
+
+
+@pytest.mark.parametrize(("planes", "said"), [([4, 5, 6], "too thin"), ([5] * 8, "too little")])
+def test_a_stack_whose_depth_cannot_be_measured_is_moved_within_its_planes(planes, said):
+    frames = np.random.default_rng(0).poisson(time_lapse(DRIFTS * [1, 1, 0])[:, planes])
+    for result in congeal.stabilize(frames, axes="TZYX")[1], congeal.register(*frames[:2], axes="ZYX"):
+        assert result.ok and result.shift_z is None and said in result.note
+
+
+@pytest.mark.parametrize("squeeze", [0, 0.04, 0.12])
+def test_a_squeeze_along_z_is_part_of_the_error(squeeze):
+    reference, moving = nuclei(shape=(24, 72, 80)), nuclei(shape=(24, 72, 80), spacing=1 + squeeze)
+    result, planes = congeal.register(reference, moving, axes="ZYX", transform="rigid"), np.arange(22)
+    true = np.sqrt(np.mean(np.square(squeeze * planes - result.shift_z)))
+    assert true < result.error_px < 3 * true + 0.05
 
 
 def test_apply_moves_another_channel_and_points_along_z(run, tmp_path):
@@ -45,7 +67,7 @@ def test_apply_moves_another_channel_and_points_along_z(run, tmp_path):
     (tmp_path / "spots.csv").write_text("frame,x,y,z\n2,10,20,5\n")
     assert congeal_command("apply", run, tmp_path / "spots.csv", "-o", tmp_path / "moved.csv").exit_code == 0
     moved = np.loadtxt(tmp_path / "moved.csv", delimiter=",", skiprows=1, encoding="utf-8-sig")
-    assert moved[1:] == pytest.approx(DRIFTS[2] + [10, 20, 5], abs=0.03)
+    assert moved[1:4] == pytest.approx(DRIFTS[2] + [10, 20, 5], abs=0.03)
 
 
 def test_a_stack_is_laid_on_one_of_another_spacing_and_keeps_its_own(tmp_path):
@@ -70,8 +92,8 @@ def test_a_thinner_stack_gets_the_references_depth_and_loses_no_plane(tmp_path):
 
 def test_planes_in_another_order_are_rejected_although_their_projections_match():
     shuffled = nuclei()[::-1]
-    assert congeal.register(nuclei(), shuffled, axes="ZYX", transform="translation").ok
-    assert congeal.register(nuclei(), shuffled, axes="ZYX", transform="translation", z_drift=True).code == "no_depth"
+    assert congeal.register(nuclei(), shuffled, axes="ZYX", transform="translation", planar=True).ok
+    assert congeal.register(nuclei(), shuffled, axes="ZYX", transform="translation").code == "no_depth"
 
 
 def test_axes_that_cannot_be_told_are_asked_for(tmp_path):

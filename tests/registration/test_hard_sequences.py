@@ -99,8 +99,8 @@ def test_fields_of_beads_from_other_places_are_not_joined():
     assert sum(result.ok for result in all_others) <= 1
 
 
-def test_a_grid_needs_a_limit_on_the_shift():
-    rng, shifts = np.random.default_rng(0), jitter(8, 1.5)
+def test_a_grid_that_jumps_about_needs_a_limit_on_the_shift():
+    rng, shifts = np.random.default_rng(0), np.array([[0, 0], *[[5, 2], [-4, -3], [2, -6], [-3, 5]] * 2])
     frames = [
         rng.poisson(seen(lambda points: 30 + 90 * np.prod(np.cos(points / 7) ** 4, axis=1), each)) for each in shifts
     ]

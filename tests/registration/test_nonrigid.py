@@ -61,7 +61,7 @@ def test_around_a_tear_the_rest_stays_right():
     moving[20:75, 20:85], moving[100:, 140:] = 255, clouds(5, (60, 60))
     result, whole = bend(reference, moving), (POINTS[:, 0] > 95) & (POINTS[:, 1] < 90)
     assert error(result.transform, truth, POINTS[whole]) < 0.1 and error(result.transform, truth) < 0.5
-    assert "does not match" in result.note
+    assert np.isnan(result.error_at([175, 135])) and np.isfinite(result.error_at(POINTS[whole])).all()
     assert 0.6 < result.jacobian.min() < result.jacobian.max() < 1.6
 
 

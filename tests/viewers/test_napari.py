@@ -111,7 +111,7 @@ def test_a_time_lapse_is_held_still_by_its_own_axes(viewer, lazy):
     viewer.add_image(data, name="movie", axis_labels=("z", "t", "y", "x"), scale=(3, 1, 0.5, 0.5))
     points = viewer.add_points([[5, 2, 20, 10]], name="marks", scale=(3, 1, 0.5, 0.5))
     widget = widget_of(viewer, "Hold a time-lapse still")
-    widget.z_drift.value, widget.others.value = True, [points]
+    widget.others.value = [points]
     message = run(widget)
     assert "Aligned 4 of 5 frames.\nFrame 4 stayed unmoved: the image is blank.\nWhat to try:" in message
     still = viewer.layers["movie aligned"]

@@ -99,7 +99,8 @@ def say(text: str) -> None:
 
 def conclude(summary: Summary, out: Path, noun: str = "image") -> None:
     """Print the summary, and exit with 3 unless every record is ok."""
-    say(f"Aligned {summary.counts['ok']:,} of {counted(summary.total, noun)}.")
+    reference = "" if summary.reference is None else f", to {summary.reference}"
+    say(f"Aligned {summary.counts['ok']:,} of {counted(summary.total, noun)}{reference}.")
     summarise(summary, out, noun)
     if not summary.all_ok:
         raise SystemExit(NOT_ALL_OK)
@@ -115,6 +116,8 @@ def summarise(summary: Summary, out: Path, noun: str = "image") -> None:
         say(f"  and {more:,} more, listed in transforms.csv")
     for remedy in list(dict.fromkeys(record.remedy for record in summary.problems[:NAMED] if record.remedy))[:3]:
         say(f"What to try: {remedy}.")
+    for sentence in summary.on_errors(noun):
+        say(sentence)
     for note, count in summary.notes.most_common(NAMED):
         say(f"For {counted(count, noun)}, {note}.")
     say(f"Report: {out / 'report.html'}")

@@ -15,12 +15,12 @@ from congeal.geometry.warp import Fill, warp
 from congeal.image.lazy import Box
 from congeal.parallel import in_parallel
 from congeal.report.previews import Preview, in_colour, preview, size_of
-from congeal.report.scenes import Layer, LazyPicture, Role, Scene, Shape
+from congeal.report.scenes import FAINTEST_TINT, FULL_TINT, Layer, LazyPicture, Role, Scene, Shape
 
 CARD_SIDE, FIGURE_SIDE = 320, 640
 
 _MARK = (255, 45, 85)
-_FAINTEST, _FULL, _OPACITY = 80, 150, 0.55  # A tint's grey values, and its opacity at the second.
+_OPACITY = 0.55  # Of a full tint.
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _drawn(drawing: Drawing, role: Role, previews: dict[LazyPicture, Preview]) -
     image = in_colour(warped_layer(previews[layer.image], layer, view, size)[0])
     if role == "aligned" and scene.tint and scene.tint.image in previews:
         heat = warped_layer(previews[scene.tint.image], scene.tint, view, size)[0].astype(np.float32)
-        opacity = _OPACITY * ((heat - _FAINTEST) / (_FULL - _FAINTEST)).clip(0, 1)
+        opacity = _OPACITY * ((heat - FAINTEST_TINT) / (FULL_TINT - FAINTEST_TINT)).clip(0, 1)
         image = (image + (np.array(_MARK) - image) * opacity).astype(np.uint8)
     for shape in scene.shapes if role == ("input" if scene.shapes_on_input else "aligned") else ():
         _outline(image, shape, view)

@@ -25,7 +25,7 @@ from congeal.report.links import Links
 from congeal.report.previews import Preview, data_url
 from congeal.report.scenes import Role, Scene
 from congeal.report.summary import Summary
-from congeal.report.table import SCORE, Column, State, name_of, packed
+from congeal.report.table import ERROR, SCORE, Column, State, name_of, packed
 from congeal.text import counted, printable
 
 # Each comes after those that it imports.
@@ -105,7 +105,7 @@ def write_report(out: Path, report: Report) -> Summary:
         (record, None if scene is None else links.scene(scene, previewed=index in previewed))
         for index, (record, scene) in enumerate(scenes)
     )
-    records = packed(report.columns, rows)
+    records = packed(_columns(report), rows)
     links.write_previews()
     problems = [(each, [report.card(record) for record in each.examples]) for each in troubles(report.summary)]
     cards = [card for _, own in problems for card in own]
@@ -126,6 +126,13 @@ def write_report(out: Path, report: Report) -> Summary:
     )
     write_whole(out / REPORT, page.encode(errors="backslashreplace"))
     return report.summary
+
+
+def _columns(report: Report) -> list[Column]:
+    """The command's own, and then the error and the deformation if any record has one."""
+    summary = report.summary
+    deformation = Column("Deformed by up to, px", 2, lambda record: summary.deformations.get(record.field or ""))
+    return [*report.columns, *[ERROR] * bool(summary.least_exact), *[deformation] * bool(summary.deformations)]
 
 
 def _pictures(report: Report, cards: Sequence[Card]) -> Callable[[Card], dict[str, str]]:

@@ -9,9 +9,10 @@ from congeal.geometry.transform import Transform
 from congeal.io.results.layout import IMAGES, RECORDS, read_records, read_run
 from congeal.io.results.records import Record
 from congeal.report.answer import aligned_answer
+from congeal.report.errors import with_errors
 from congeal.report.page import Report, write_report
 from congeal.report.scenes import Layer, LazyPicture, Scene
-from congeal.report.sections import deformed_grids, weakest
+from congeal.report.sections import deformed_grids, least_exact
 from congeal.report.summary import Summary
 from congeal.report.table import SCORE, SHIFT_Z
 
@@ -30,7 +31,7 @@ def write_pairs_report(
 
     def scene(record: Record) -> Scene | None:
         reference = layers[(record.series or 0) % len(layers)]
-        return Scene.of(record, image_of(record), out if written else None, reference)
+        return with_errors(Scene.of(record, image_of(record), out if written else None, reference), record)
 
     results = f"The aligned images are in {IMAGES}/." if written else f"The transforms are in {RECORDS}."
     report = Report(
@@ -45,4 +46,4 @@ def write_pairs_report(
         beside=("reference", "aligned"),
         view="slider",
     )
-    return write_report(out, replace(report, above=[weakest(report)], below=[deformed_grids(report)]))
+    return write_report(out, replace(report, above=[least_exact(report)], below=[deformed_grids(report)]))

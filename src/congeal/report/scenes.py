@@ -22,6 +22,7 @@ from congeal.io.results.records import Record
 from congeal.report.previews import Levels
 
 Role = Literal["input", "aligned", "reference"]
+FAINTEST_TINT, FULL_TINT = 80, 150  # Grey values. The viewer's filter has them too.
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Scene:
     input: Layer | None = None
     aligned: Layer | None = None
     reference: Layer | None = None
-    tint: Layer | None = None  # Its grey values from 80 to 150 tint the aligned layer ever more.
+    tint: Layer | None = None  # Its grey values tint the aligned layer ever more.
     shapes: Sequence[Shape] = ()
     shapes_on_input: bool = False  # Otherwise they lie on the canvas.
 

@@ -8,14 +8,13 @@ from congeal.geometry.transform import Transform, fitted_within
 from congeal.parallel import in_parallel
 from congeal.report.deformations import deformed_grid
 from congeal.report.drawing import FIGURE_SIDE, read_previews, warped_layer
+from congeal.report.errors import LEGEND
 from congeal.report.page import Card, Report, Section
 from congeal.report.previews import mean_of, size_of
 from congeal.report.scenes import Layer, LazyPicture, Scene
 from congeal.report.table import name_of
 
 SHARPER = "The sharper the mean is afterwards, the better the images agree."
-
-_MOST_DEFORMATIONS = 6
 
 
 class Means(NamedTuple):
@@ -50,12 +49,24 @@ def weakest(report: Report) -> Section:
     return Section("The weakest matches", "These passed, but with the lowest scores. Open them first." + low, cards)
 
 
+def least_exact(report: Report) -> Section:
+    """The records with the largest errors, or the only ones."""
+    records = [each for each in report.summary.least_exact if each.error_px]
+    cards = [report.card(record, f"Error {record.error_px:g} px · score {record.score:.2f}") for record in records]
+    marked = any((scene := report.scene(record)) and (scene.tint or scene.shapes) for record in records)
+    legend = f" {LEGEND}" * marked
+    if len(cards) == report.summary.counts["ok"]:
+        return Section("What was aligned", "Open a picture to judge it." + legend, cards, wide=len(cards) < 3)
+    return Section("The least exact", "These passed, with the largest errors. Open them first." + legend, cards)
+
+
 def deformed_grids(report: Report) -> Section:
-    """A section that shows the deformations of a few records that have a field."""
-    records = [each for each in report.summary.sample if each.field][:_MOST_DEFORMATIONS]
+    """A section that shows the deformations of the records that were deformed most."""
+    records = report.summary.most_deformed
     images = [(record, scene.input.image) for record in records if (scene := report.scene(record)) and scene.input]
     previews = read_previews((image for _, image in images), FIGURE_SIDE)
     grids = [(record, deformed_grid(record, previews[image])) for record, image in images if image in previews]
     cards = [Card(name_of(record), grid[1], {"The deformed grid": grid[0]}) for record, grid in grids if grid]
     text = "The output's square grid, mapped onto the input. The sizes exclude the global transform."
+    text += " These were deformed most." * (len(report.summary.deformations) > len(records))
     return Section("How the images were deformed", text, cards)

@@ -12,7 +12,7 @@ import numpy as np
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Pixels
-from congeal.geometry.transform import Transform
+from congeal.geometry.transform import Transform, global_part
 from congeal.image.description import ChannelChoice
 from congeal.image.lazy import Image
 from congeal.image.views import Timeline
@@ -22,10 +22,11 @@ from congeal.parallel import in_parallel
 from congeal.report.answer import aligned_answer, listed, stretches
 from congeal.report.charts import Plot, plot
 from congeal.report.drawing import FIGURE_SIDE
+from congeal.report.errors import with_errors
 from congeal.report.page import Card, Report, Section, write_report
 from congeal.report.previews import Levels, levels_of, reduced
 from congeal.report.scenes import Layer, LazyPicture, Scene
-from congeal.report.sections import SHARPER, deformed_grids, means
+from congeal.report.sections import SHARPER, deformed_grids, least_exact, means
 from congeal.report.summary import Summary
 from congeal.report.table import SCORE, SHIFT_Z
 from congeal.text import counted
@@ -33,7 +34,9 @@ from congeal.text import counted
 _PREVIEW_SIDE = 1024
 # Each with the least range that its axis shows, so that noise does not look like motion.
 _OTHER_PLOTS = (
+    ("Largest deformation, pixels", "deformation", 0.5),
     ("Shift applied along Z, planes", "shift_z", 1),
+    ("Error, pixels", "error", 0.05),
     ("Angle applied, degrees", "angle", 0.5),
     ("Zoom applied", "zoom", 0.01),
     ("Score", "score", 0.1),
@@ -71,12 +74,15 @@ def write_sequence_report(
             reference = Layer(picture, own[0].header.size, origin)
         elif anchor is not None and record.input_size:
             reference = Layer(frame(number, anchor), record.input_size, origin)
-        return Scene.of(record, frame(number, record.frame or 0), out if written else None, reference)
+        return with_errors(
+            Scene.of(record, frame(number, record.frame or 0), out if written else None, reference), record
+        )
 
+    summary.reference = _reference_name(run)
     failed, plots = stretches(summary.problem_places), _plots(summary, series)
     report = Report(
         "register",
-        f"{name} on {_reference_name(run)}",
+        f"{name} on {summary.reference}",
         summary,
         aligned_answer(summary, "frame"),
         _next_step(summary) if written else f"The transforms are in {RECORDS}.",
@@ -96,7 +102,7 @@ def write_sequence_report(
     above = [Section("Drift", text, charts=plots[:2], wide=True)]
     if not run["settings"].get("smooth"):  # A pan is blurred before and after.
         above.append(Section("The mean frame", SHARPER, _mean_cards(report), wide=True))
-    below = [Section("More about the motion", charts=plots[2:], wide=True), deformed_grids(report)]
+    below = [least_exact(report), Section("More about the motion", charts=plots[2:], wide=True), deformed_grids(report)]
     return write_report(out, replace(report, above=above, below=below))
 
 
@@ -134,7 +140,16 @@ def _mean_cards(report: Report) -> list[Card]:
     title = f"The mean of {counted(found.averaged, 'frame')}" + f" of series {sample[0].series}" * bool(
         sample[-1].series
     )
-    return [Card(title, "", {"Before": levels.applied(found.before), "After": levels.applied(found.after)})]
+    pictures = {"Before": found.before}
+    if report.summary.deformations and (rigid := means(list(map(_without_deformation, scenes)), frames)):
+        pictures["After the matrices alone"] = rigid.after
+    return [
+        Card(title, "", {label: levels.applied(each) for label, each in (pictures | {"After": found.after}).items()})
+    ]
+
+
+def _without_deformation(scene: Scene) -> Scene:
+    return replace(scene, aligned=scene.aligned and scene.aligned._replace(mapping=global_part(scene.aligned.mapping)))
 
 
 def _next_step(summary: Summary) -> str:
@@ -147,4 +162,6 @@ def _reference_name(run: dict[str, Any]) -> str:
         return str(given["name"])
     if run["settings"].get("smooth"):
         return "a smoothed path"
+    if run["settings"]["transform"] == "nonrigid" and run["settings"].get("reference_frame") is None:
+        return "the mean shape of the frames"
     return "a frame of each series" if "series" in run["found"] else f"frame {run['found']['reference_frame']}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 import random
 from array import array
 from bisect import insort
@@ -15,13 +16,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from congeal.io.results.records import Record
+from congeal.report.deformations import largest_deformation
+from congeal.text import counted
 
 _LISTED = 24
 _WEAKEST = 6
 _SAMPLED = 48
 _EXAMPLES = 3
 _LEAST_PREVIEWED, _PREVIEWED_SHARE = 300, 0.1  # More previews would slow a long run by over a twentieth.
-_COLUMNS = ("index", "score", "angle", "zoom", "shift_x", "shift_y", "anomaly", "shift_z", "concern")
+_COLUMNS = (
+    "index",
+    "score",
+    "angle",
+    "zoom",
+    "shift_x",
+    "shift_y",
+    "anomaly",
+    "shift_z",
+    "concern",
+    "error",
+    "deformation",
+)
 
 Kind = tuple[str, str | None]
 """A kind of problem: its code and its remedy."""
@@ -41,7 +56,12 @@ class Summary:
     problem_places: array[int] = field(default_factory=lambda: array("q"))  # The indices of all that are not ok.
     troubles: Counter[Kind] = field(default_factory=Counter)
     examples: dict[Kind, list[Record]] = field(default_factory=dict)  # The first few records of each kind.
+    reference: str | None = None  # What the frames of a sequence were registered to, in words.
     moves_along_z: bool = False
+    partly_matched: int = 0  # The number of records with unmatched regions.
+    deformations: dict[str, float] = field(default_factory=dict)  # The largest of each, by its field file.
+    most_deformed: list[Record] = field(default_factory=list)
+    least_exact: list[Record] = field(default_factory=list)  # Those with unmatched regions first.
     weakest: list[Record] = field(default_factory=list)
     most_unusual: list[Record] = field(default_factory=list)  # By their anomaly.
     samples: dict[int | None, list[Record]] = field(default_factory=dict)  # Random ok records, by group.
@@ -77,12 +97,35 @@ class Summary:
         line[self.values("index").astype(int)] = self.values(name)
         return line
 
+    def on_errors(self, noun: str) -> list[str]:
+        """Sentences on how exact the ok records are. There are none if no error is stated."""
+        if not len(errors := self.values("error")[self.values("error") > 0]):
+            return []
+        typical, largest = (f"{float(f'{each:.2g}'):g}" for each in (np.median(errors), errors.max()))
+        sizes = (
+            f"{largest} px"
+            if typical == largest
+            else f"{typical} px for a typical {noun}, and {largest} px for the worst"
+        )
+        partly = (
+            f"In {counted(self.partly_matched, noun)}, a part does not match the reference. The report outlines it."
+        )
+        return [f"With 95% confidence, the error is under {sizes}.", *[partly] * bool(self.partly_matched)]
+
     def previewed(self) -> set[int]:
         """The indices of the records that get previews: in a long run, the doubtful ones and an even sample."""
         count = max(_LEAST_PREVIEWED, round(_PREVIEWED_SHARE * self.total))
         doubtful = self.values("index")[np.argsort(-self.values("concern"))[: max(self.changed, _LISTED)]]
         spread = range(0, self.total, -(-self.total // count) or 1)
         return {*self.problem_places[:count], *doubtful[:count].astype(int).tolist(), *spread}
+
+    def _deformation(self, record: Record) -> float:
+        if record.field is None or (largest := largest_deformation(record)) is None:
+            return math.nan
+        self.deformations[record.field] = largest
+        insort(self.most_deformed, record, key=lambda each: -self.deformations[str(each.field)])
+        del self.most_deformed[_WEAKEST:]
+        return largest
 
     def _add(self, record: Record, chance: random.Random) -> None:
         index = self.total
@@ -111,6 +154,11 @@ class Summary:
         score, clearest = record.score or 0, max((region.score for region in record.regions or ()), default=0)
         concern = record.anomaly or clearest or -score
         self.numbers.extend([index, score, *motion, record.anomaly or 0, record.shift_z or 0, concern])
+        self.numbers.extend([math.nan if record.error_px is None else record.error_px, self._deformation(record)])
+        self.partly_matched += bool(record.unmatched)
+        if record.errors is not None:
+            insort(self.least_exact, record, key=lambda each: (not each.unmatched, -(each.error_px or 0)))
+            del self.least_exact[_WEAKEST:]
         self.moves_along_z |= record.shift_z is not None
         if record.anomaly is not None:
             insort(self.most_unusual, record, key=lambda each: -(each.anomaly or 0))

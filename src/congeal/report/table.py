@@ -29,6 +29,7 @@ _MOTION = (
     ("Shift down, px", 2),
 )  # As `Record.motion` gives them.
 SCORE = Column("Score", 2, lambda record: record.score)
+ERROR = Column("Error, px", 3, lambda record: record.error_px)
 SHIFT_Z = Column("Z, planes", 2, lambda record: record.shift_z)
 
 

@@ -19,7 +19,9 @@ from congeal.registration.refine.shifts import Shifts, weighted_shifts
 from congeal.registration.refine.spline import Equations, Stiffness, without_outliers
 
 _SAMPLES = 32  # Of the posterior. A standard error is then known to a tenth.
-_OPTIMISM = 1.5  # The levels show the same noise, and count as if each had its own.
+# Where the variance is over _GAP times the usual one, it rests on the prior alone, whose smoothness is a guess. Up to
+# _IN_GAPS times as much is added there.
+_GAP, _IN_GAPS = 20, 1.5
 _POOLED = 4  # Blocks along the squares whose residuals are taken to be independent.
 
 
@@ -35,12 +37,12 @@ def spline_estimate(
     scale = max(
         _residual_scale(field, robust[-1], freedoms, pooled), stiffness.penalty(control, field.controls) / freedoms
     )
-    scale *= _OPTIMISM
     grid = PlaceGrid.over(overlap)
     moves = control.basis(1, grid.rows) @ samples @ control.basis(0, grid.columns).T
     down, across = np.gradient(moves, grid.rows[1], grid.columns[1], axis=(2, 3))
     variance, slope = (scale * np.square(each).sum((0, 1)) / _SAMPLES for each in (moves, np.hypot(down, across) / 2))
-    return Estimate.expected(grid, variance, slope)
+    gaps = 1 + _IN_GAPS * variance / (variance + _GAP * np.quantile(variance, 0.25) + 1e-300)
+    return Estimate.expected(grid, gaps * variance, slope)
 
 
 def _residual_scale(field: Field, shifts: Shifts, freedoms: float, pooled: int) -> float:

@@ -13,7 +13,7 @@ from congeal.registration.volume.depth import gaussian_weights
 
 _MOST_SAMPLES = 24  # Along Z.
 _MOST_SIDE = 96  # Of the planes that are looked at.
-_BLOCKS, _BAND = 3, 4  # Along each axis; and the rows of a band.
+_BLOCKS, _LAYERS, _BAND = 3, 10, 4  # Blocks along X and Y, and along Z; and the rows of a band.
 _SIGMA, _MARGIN = 1.0, 1.5  # In steps between the samples.
 _DAMPING = 0.05  # Of the mean information. A nearly empty block counts as unmoved.
 _SIGNIFICANT = 2.5  # Standard errors.
@@ -38,15 +38,31 @@ def depth_misfit(reference: Pixels, moving: Pixels, shift: float, spacing: float
     gain = np.sqrt((own[..., :1, :1] + 1e-30) / (other[..., :1, :1] + 1e-30))
     crossed, other = crossed * gain, other * gain**2
     rhs = (own[..., 1:, 0] - crossed[..., 1:, 0] + crossed[..., 0, 1:] - other[..., 1:, 0]) / 2
-    information = (crossed + crossed.mT)[..., 1:, 1:].mean(0) / 2  # The noise of the two stacks adds nothing to it.
+    shared = (crossed + crossed.mT).mean(0) / 2  # The noise of the two stacks adds nothing to it.
+    # What only changes a block's contrast has gone into its gain, and tells nothing of a shift.
+    information = shared[:, 1:, 1:] - shared[:, 1:, :1] * shared[:, :1, 1:] / (np.abs(shared[:, :1, :1]) + 1e-30)
     floor = _DAMPING * np.abs(np.einsum("bii->i", own[..., 1:, 1:].mean(0))) / len(information) + 1e-30
     values, vectors = np.linalg.eigh(information)
-    information = vectors * values.clip(0)[:, None] @ vectors.mT + np.diag(floor)
-    first, second = np.linalg.solve(information, rhs[..., None])[..., 0] * (step, factor * pixel, factor * pixel)
+    information = (measured := vectors * values.clip(0)[:, None] @ vectors.mT) + np.diag(floor)
+    scales = np.array([step, factor * pixel, factor * pixel])
+    first, second = np.linalg.solve(information, rhs[..., None])[..., 0] * scales
     strength = np.einsum("bii->b", information)
     products = np.vecdot(first, second) * (weights := strength / (strength + strength.mean() / 2))
-    significant = products.sum() > _SIGNIFICANT * np.linalg.norm(products)
-    return math.sqrt(products.sum() / weights.sum()) if significant else 0.0
+    cosines = products / (np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1) + 1e-30)
+    if cosines.sum() <= _SIGNIFICANT * np.linalg.norm(cosines):
+        return 0.0
+    first, second = _affine_motions(measured, rhs) * scales[:, None]
+    return math.sqrt(max(products.sum() / weights.sum(), np.vdot(first, second)))
+
+
+def _affine_motions(information: Matrix, rhs: Matrix) -> Matrix:
+    """Each half's affine fit (2, 3, 4), whose squares add up to its mean square. It reaches the empty parts too."""
+    counts = len(information) // _BLOCKS**2, _BLOCKS, _BLOCKS
+    centres = (np.indices(counts).reshape(3, -1).T + 0.5) / counts - 0.5
+    terms = np.c_[np.ones(len(centres)), math.sqrt(12) * centres]
+    normal = np.einsum("bij,bk,bl->ikjl", information, terms, terms).reshape(12, 12)
+    normal += np.diag(1e-3 * normal.diagonal().reshape(3, 4)[:, 0].repeat(4) + 1e-30)
+    return np.linalg.solve(normal, np.einsum("hbi,bk->ikh", rhs, terms).reshape(12, 2)).T.reshape(2, 3, 4)
 
 
 def _sampled(planes: Pixels, places: Matrix, sigma: float, factor: int) -> Pixels:
@@ -59,7 +75,7 @@ def _sampled(planes: Pixels, places: Matrix, sigma: float, factor: int) -> Pixel
 def _in_blocks(terms: Pixels) -> Pixels:
     """(2 halves, blocks, terms, voxels), from (terms, Z, H, W)."""
     count, depth, height, width = terms.shape
-    layers = min(_BLOCKS + 1, max(depth // 3, 1))
+    layers = min(_LAYERS, max(depth // 2, 1))
     planes, bands, columns = depth // layers, height // (2 * _BAND * _BLOCKS), width // _BLOCKS
     top, first = (height - 2 * _BAND * _BLOCKS * bands) // 2, (depth - layers * planes) // 2
     cut = terms[:, first : first + layers * planes, top : top + 2 * _BAND * _BLOCKS * bands, : _BLOCKS * columns]
