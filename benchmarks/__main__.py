@@ -15,6 +15,7 @@ for name, *folders in [
     ("defects", "parts"),
     ("scale", "screws"),
     ("register", "oxford"),
+    ("errors", "oxford/boat"),
     ("large",),
     ("volumes",),
     ("slides",),

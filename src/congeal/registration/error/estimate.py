@@ -69,11 +69,21 @@ def estimate(reference: Pyramid, moving: Pyramid, mapping: Mapping, family: Fami
     windows, agreement = _windows(grid, reader, overlap), Agreement.of(readings)
     found = _summed(readings, agreement, windows, family, reader.bias)
     if agreement.is_whole and found.misfit < _LINEAR * reader.step:
-        return found
+        return found if found.misfit else _finer(found, tried[:chosen], family, overlap)
     coarser = [*(each for each, _ in tried[chosen:]), *filter(None, readers)]
     if (followed := _followed(coarser, readings, grid, overlap)) is None:
         return found
     return _summed(followed, Agreement.of(followed), windows, family, reader.bias)
+
+
+def _finer(coarse: Estimate, tried: list[tuple[LevelReader, Readings]], family: Family, overlap: Overlap) -> Estimate:
+    """A noisy level matches less clearly than a coarser one, and may still place the image more exactly."""
+    found = [
+        summed(readings.calibrated(), coarse.state, _windows(coarse.grid, reader, overlap), family, reader.bias)
+        for reader, readings in tried
+        if readings.best_r_squared > _CHANCE
+    ]
+    return min([coarse, *found], key=lambda each: each.variance.mean())
 
 
 def _windows(grid: PlaceGrid, reader: LevelReader, overlap: Overlap) -> Windows:

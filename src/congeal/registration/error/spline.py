@@ -5,6 +5,7 @@ roughness of the spline itself if that gives more.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import cv2
@@ -31,7 +32,7 @@ def spline_estimate(
     """The error of a field that was fitted to the `measured` levels, of which the finest is the last."""
     control, robust = field.grid, [without_outliers(each, field) for each in measured]
     noise = _noise(field.controls.size)
-    samples = Equations.of(control, robust).deviations(control, stiffness, noise)
+    samples = Equations.of(control, list(map(_without_noise, robust))).deviations(control, stiffness, noise)
     # The effective number of parameters: the part of the samples' energy that the data determine (MacKay, 1992).
     freedoms = max((np.vdot(noise, noise) - stiffness.penalty(control, samples)) / _SAMPLES, 2.0)
     scale = max(
@@ -43,6 +44,17 @@ def spline_estimate(
     variance, slope = (scale * np.square(each).sum((0, 1)) / _SAMPLES for each in (moves, np.hypot(down, across) / 2))
     gaps = 1 + _IN_GAPS * variance / (variance + _GAP * np.quantile(variance, 0.25) + 1e-300)
     return Estimate.expected(grid, gaps * variance, slope)
+
+
+def _without_noise(shifts: Shifts) -> Shifts:
+    """The reference's noise has gradients too, which seem to place a block along a plain edge. This discounts them."""
+    xx, xy, yy = shifts.information
+    false = shifts.by_noise + 1e-30
+    mean, half = (xx + yy) / 2, np.hypot((xx - yy) / 2, xy) + 1e-30
+    strong, weak = (np.square(each) / (np.abs(each) + false) for each in (mean + half, mean - half))
+    share = (strong - weak) / (2 * half)
+    information = np.array([xx - mean, xy, yy - mean]) * share + np.multiply.outer([1, 0, 1], (strong + weak) / 2)
+    return replace(shifts, information=information)
 
 
 def _residual_scale(field: Field, shifts: Shifts, freedoms: float, pooled: int) -> float:

@@ -27,6 +27,7 @@ _UNLIKE = 0.7
 _NEAR = 0.7  # Blocks.
 _MARGIN = 2  # Pixels. A level's outermost ones are blurred with padding.
 _PIXELS_A_SAMPLE = 8  # Smoothed noise is correlated over about this many pixels.
+_NOISE_SLOPE = 0.4  # The squared slope of smoothed white noise along one axis, over its variance.
 _MODEL_ERROR = 0.01  # No window is believed to fit better than this share of its variance.
 
 
@@ -41,6 +42,7 @@ class Shifts:
     r_squared: float = 1.0  # The mean squared correlation of the windows.
     best_r_squared: float = 1.0  # Their mean squared correlation, weighted by their information.
     local_r_squared: Matrix | float = 1.0  # Of each block's window.
+    by_noise: Matrix | float = 0.0  # The most information along one axis that the reference's noise may have faked.
 
     @property
     def strength(self) -> Matrix:
@@ -188,7 +190,9 @@ def measure(reference: Pyramid, moving: Pyramid, field: Field, index: int) -> Sh
     information = gain * trust / step**2 * target.tensor
     rhs = trust / step * (gain * target.slopes - np.array([along_x, along_y]))
     best = float(np.average(explained / theirs, weights=information[0] + information[2] + 1e-20))
-    return Shifts(columns, rows, information, rhs, r_squared, best, explained / theirs).plus(field.at(columns, rows))
+    by_noise = _NOISE_SLOPE * (block**2 / _PIXELS_A_SAMPLE) / step**2 * explained / theirs
+    found = Shifts(columns, rows, information, rhs, r_squared, best, explained / theirs, by_noise)
+    return found.plus(field.at(columns, rows))
 
 
 def _detail(plane: Plane) -> Plane:

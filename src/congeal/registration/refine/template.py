@@ -26,7 +26,7 @@ _LEAST_SPACING = 8
 _COARSEST = 128  # The longer side of the level that a fit starts on.
 _STEPS = range(1, 7)
 _SETTLED = 0.25  # Pixels of the level. The next step would be a small part of this.
-_EXACT = 0.98  # An R squared.
+EXACT_MATCH = 0.98  # An R squared.
 PROBES = 4
 
 
@@ -40,27 +40,34 @@ class Template:
     deformed: bool = True  # Whether deformations predict held-out blocks better than the matrices alone.
     r_squared: float = 0.0  # The median over the members, after they are registered.
 
-    def fit(self, image: Pyramid, field: Field, coarsest: int | None = None) -> tuple[Field, list[Shifts]]:
-        """Fit an image's deformation, starting from `field`. Also gives the estimates of each level."""
+    def fit(
+        self, image: Pyramid, field: Field, coarsest: int | None = None, about: Field | None = None
+    ) -> tuple[Field, list[Shifts]]:
+        """Fit an image's deformation, starting from `field`. Also gives the estimates of each level.
+
+        The stiffness resists the whole deformation, or else its difference from the field that it is `about`.
+        """
         measured: list[Shifts] = []
         robust: list[Shifts] = []
         coarsest = self.mean.index_within(_COARSEST) if coarsest is None else max(coarsest, self.finest)
 
         def solve(number: int, field: Field, shifts: Shifts) -> Field:
-            robust[len(measured) :] = [without_outliers(shifts, field)]
+            shifts = without_outliers(shifts, field)
+            robust[len(measured) :] = [shifts.plus(-about.at(shifts.columns, shifts.rows)) if about else shifts]
             stiffness = self.stiffness or Stiffness.passing(4 * self.grid.spacing, self.grid, robust, plate=False)
-            return fitted(field, robust, stiffness)
+            found = fitted(field, robust, stiffness)
+            return found.with_controls(found.controls + about.controls) if about else found
 
         for index in range(coarsest, self.finest - 1, -1):
             field, steps = fit_level((self.mean, image), field, index, solve, _STEPS, _SETTLED)
             measured.append(steps[-1])
         return field, measured
 
-    def fit_fully(self, image: Pyramid, field: Field) -> tuple[Field, list[Shifts]]:
+    def fit_fully(self, image: Pyramid, field: Field, about: Field | None = None) -> tuple[Field, list[Shifts]]:
         """As `fit`, with more steps if the image matches so well that the error of stopping early would show."""
-        field, measured = self.fit(image, field)
-        if measured[-1].r_squared > _EXACT:
-            field, measured[-1:] = self.fit(image, field, coarsest=0)
+        field, measured = self.fit(image, field, about=about)
+        if measured[-1].r_squared > EXACT_MATCH:
+            field, measured[-1:] = self.fit(image, field, 0, about)
         return field, measured
 
     @property

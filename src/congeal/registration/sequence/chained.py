@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from congeal.geometry.error_map import EXACT, ErrorMap
+from congeal.geometry.families import FREEDOMS
 from congeal.geometry.transform import Transform
 from congeal.image.pyramid import Pyramid
 from congeal.parallel import ParallelMap, workers_for
@@ -44,12 +45,18 @@ def chained_errors(
     measured = parallel_map(partial(_link_error, frames, reference), edges, workers_for(reference.size))
     for edge, own in zip(edges, measured, strict=True):
         total, roots[edge.index] = own.after(sums[edge.parent]) if edge.parent in sums else own, roots[edge.parent]
-        yield edge.index, total.bounds().plus(roots[edge.index]).without_unmatched()
+        yield edge.index, _without_noise(total).bounds().plus(roots[edge.index]).without_unmatched()
         if children[edge.index]:
             sums[edge.index] = total
         children[edge.parent] -= 1
         if not children[edge.parent]:
             sums.pop(edge.parent, None)
+
+
+def _without_noise(total: Estimate) -> Estimate:
+    """The links' measured shifts hold noise, which adds up as the variance does. Only what exceeds it is a bias."""
+    seen = float(np.square(total.shifts).sum(2).mean()) + 1e-30
+    return replace(total, shifts=total.shifts * max(1 - 2 * total.variance.mean() / seen, 0) ** 0.5)
 
 
 def _surest_edges(
@@ -78,12 +85,14 @@ def _link_error(frames: Frames, reference: Pyramid, edge: _Edge) -> Estimate:
     """Of a frame against its parent, on the reference's grid. It is never less than the link's own."""
     grid = PlaceGrid.covering(reference.size)
     parent, frame = reference if edge.parent == REFERENCE else frames.usable(edge.parent), frames.usable(edge.index)
+    # A slow turn or growth is too small to notice in one link, and large after many. An affine step shows it.
+    family = frames.family if edge.parent == REFERENCE or frames.family == "homography" else "affine"
     found = None
     if parent is not None and frame is not None:
-        # A slow turn or growth is too small to notice in one link, and large after many. An affine step shows it.
-        family = frames.family if edge.parent == REFERENCE or frames.family == "homography" else "affine"
         found = estimate(parent, frame, edge.parents_placement.inverse() @ edge.placement, family)
     if found is None:
         return Estimate.expected(grid, edge.variance)
     found = found.on(grid, edge.parents_placement)
-    return replace(found, variance=np.maximum(found.variance, edge.variance))
+    return replace(
+        found, variance=np.maximum(found.variance * FREEDOMS[frames.family] / FREEDOMS[family], edge.variance)
+    )

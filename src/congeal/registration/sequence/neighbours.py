@@ -14,6 +14,7 @@ import numpy as np
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform
+from congeal.image.filters import local_mean
 from congeal.image.pyramid import Pyramid
 from congeal.parallel import ParallelMap, in_parallel, workers_for
 from congeal.progress import Progress, log
@@ -26,8 +27,8 @@ from congeal.registration.pair.nonrigid import register_nonrigid_near
 from congeal.registration.problem import Pair
 from congeal.registration.refine.grid import ControlGrid, Field
 from congeal.registration.refine.level import MOST_SPANS
-from congeal.registration.refine.shifts import Shifts, measure, resampled
-from congeal.registration.refine.template import PROBES, Template, first_grid, validated
+from congeal.registration.refine.shifts import Shifts, measure
+from congeal.registration.refine.template import EXACT_MATCH, PROBES, Template, first_grid, validated
 from congeal.registration.sequence.filtering import Smoother, Track
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import motion_between
@@ -65,8 +66,8 @@ def step_template(sequence: Prepared, template: Template, length: float | None) 
             return None
         if (start := _start(frames, before, frame, frames.most_between(0, 1))) is None:
             return None
-        far = _start(frames, template.mean, frame, frames.hints.max_shift, turned=False)
-        direct = 0.0 if far is None else template.fit(frame, Field.flat(far, template.grid))[1][-1].r_squared
+        far = _start(frames, template.mean, frame, frames.hints.max_shift)
+        direct = template.fit(frame, Field.flat(np.eye(3) if far is None else far, template.grid))[1][-1].r_squared
         return replace(plain, mean=before).fit(frame, Field.flat(start, plain.grid)), direct
 
     rng = np.random.default_rng(0)  # Evenly spaced frames could all have one phase of a heartbeat.
@@ -155,18 +156,26 @@ class Chain:
 
     def _corrected(self, track: Track, frame: Pyramid) -> Track:
         """With what a direct match says, in the places where the frame resembles the reference."""
-        reference, field, grid = self.steps.mean, self._field(track.points), self.grid
+        direct, grid = replace(self.steps, grid=self.control), self.grid
+        predicted, unmoved = self._field(track.points), Field.flat(np.eye(3), self.control)
+        here, there = (measure(direct.mean, frame, each, direct.finest) for each in (predicted, unmoved))
         low, high = np.minimum(np.multiply(_TRUSTED, self.by_chance), _TRUSTED_ANYWAY)
-        if np.max(measure(reference, frame, field, self.steps.finest).local_r_squared) < high:
+        if np.max(here.local_r_squared) < high:
             return track
-        flat, whole = Field.flat(np.eye(3), self.steps.grid), overlap_of(reference.size, reference.size, np.eye(3))
-        rest, measured = self.steps.fit_fully(resampled(reference, frame, field), flat)
-        assert whole is not None and self.steps.stiffness is not None
-        error = spline_estimate(rest, measured, self.steps.stiffness, whole).on(grid, Transform.identity())
-        alike = ((measured[-1].local_r_squared - low) / (high - low)).clip(0, 1) * (measured[-1].strength > 0)
-        trust = cv2.resize(cv2.blur(alike, (3, 3)), grid.inside.shape[::-1], interpolation=cv2.INTER_AREA)
-        moved = np.moveaxis(rest.at(grid.columns, grid.rows), 0, 2)
-        return track.corrected(field.deformation().inverse().apply(grid.points + moved), moved, error, trust)
+        returned = there.r_squared > max(here.r_squared, EXACT_MATCH)  # Then the steps have nothing to add.
+        start, whole = unmoved if returned else predicted, overlap_of(direct.mean.size, direct.mean.size, np.eye(3))
+        field, measured = direct.fit_fully(frame, start, about=start)
+        assert whole is not None and direct.stiffness is not None
+        change = replace(field, controls=field.controls - start.controls)
+        left = [each.plus(-start.at(each.columns, each.rows)) for each in measured]
+        error = spline_estimate(change, left, direct.stiffness, whole).on(grid, Transform.identity())
+        points = field.deformation().inverse().apply(grid.points)
+        if returned:
+            return replace(track, points=points, error=replace(error, state=track.error.state), direct=1.0)
+        shown = (measured[-1].strength > 0).astype(np.float32)
+        alike = ((measured[-1].local_r_squared - low) / (high - low)).clip(0, 1).astype(np.float32)
+        trust = cv2.resize(local_mean(alike, shown, 1.5), grid.inside.shape[::-1], interpolation=cv2.INTER_AREA)
+        return track.corrected(points, np.moveaxis(change.at(grid.columns, grid.rows), 0, 2), error, trust)
 
     def _alone(self, index: int, frame: Pyramid) -> Track | None:
         """A frame that follows no placed one, if it passes the verifier against the reference."""
@@ -188,12 +197,9 @@ class Chain:
         return outcome.noting("chained") if track.direct < _DIRECT else outcome
 
 
-def _start(
-    frames: Frames, first: Pyramid, second: Pyramid, most: float | None, *, turned: bool = True
-) -> Matrix | None:
+def _start(frames: Frames, first: Pyramid, second: Pyramid, most: float | None) -> Matrix | None:
     """The backward matrix between two frames: a verified rigid motion, or else a shift."""
     if frames.hints.already_aligned:
         return np.eye(3)
-    motion = motion_between(first, second, "rigid", most) if turned else None
-    motion = motion or motion_between(first, second, "translation", most)
+    motion = motion_between(first, second, "rigid", most) or motion_between(first, second, "translation", most)
     return None if motion is None else motion.transform.inverse().matrix

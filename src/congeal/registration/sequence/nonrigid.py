@@ -164,18 +164,16 @@ class _Fitter:
         field, measured = self.template.fit_fully(frame, start)
         if (shifts := measured[-1]).r_squared < self.least_r_squared:
             return None
+        errors, stiffness = None, self.template.stiffness
+        if self.template.deformed and stiffness and (overlap := overlap_of(mean.size, frame.size, field.backward)):
+            errors = spline_estimate(field, measured, stiffness, overlap).bounds()
         if not hints.already_aligned:
             field = field.shifted_to_mean(shifts.columns, shifts.rows, shifts.strength)
         deformation = (field if self.template.deformed else field.matrix_only()).deformation()
         on_marks = not hints.already_aligned and followed_marks(mean, frame, deformation) is not None
-        verdict = judge(Claim(deformation, frame.size, math.sqrt(shifts.r_squared), on_marks=on_marks), hints)
-        if not verdict.ok or (overlap := overlap_of(mean.size, frame.size, field.backward)) is None:
-            return None
-        if self.template.deformed and self.template.stiffness is not None:
-            verdict = replace(
-                verdict, errors=spline_estimate(field, measured, self.template.stiffness, overlap).bounds()
-            )
-        return field, Outcome(with_error(verdict, mean, frame, "translation"), frame.size)
+        claim = Claim(deformation, frame.size, math.sqrt(shifts.r_squared), on_marks=on_marks, errors=errors)
+        verdict = with_error(judge(claim, hints), mean, frame, "translation")
+        return (field, Outcome(verdict, frame.size)) if verdict.ok else None
 
     def _pair(self, frame: Pyramid) -> Pair:
         return Pair(self.template.mean, frame, "translation", self.frames.hints)

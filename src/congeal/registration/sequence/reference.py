@@ -36,13 +36,20 @@ def choose_anchor(frames: Frames) -> int:
         if (candidate := frames.usable(index)) is None:
             continue
         neighbours = filter(None, map(frames.usable, frames.nearest(index, _NEIGHBOURS)))
-        votes = [motion_between(candidate, each, frames.family, frames.hints.max_shift) for each in neighbours]
-        merits[index] = sum(vote is not None for vote in votes), not candidate.cached(is_featureless)
+        votes = [_resemble(frames, candidate, each) for each in neighbours]
+        merits[index] = sum(votes), not candidate.cached(is_featureless)
         if 2 * merits[index][0] >= max(len(votes), 1):
             return index
     if not merits:
         raise BlankReferenceError("no frame that was tried can serve as the reference: they are blank or unreadable")
     return max(merits, key=lambda index: merits[index])
+
+
+def _resemble(frames: Frames, first: Pyramid, second: Pyramid) -> bool:
+    """Cross-correlation matches dim and changing frames. The verifier also matches smooth or repeating ones."""
+    if motion_between(first, second, frames.family, frames.hints.max_shift) is not None:
+        return True
+    return tracked(Pair(first, second, frames.family), None).verdict.code in (None, "ambiguous")
 
 
 def steady_reference(frames: Frames, anchor: Pyramid, index: int) -> Pyramid:
