@@ -6,6 +6,7 @@ import math
 import zlib
 from base64 import b64decode, b64encode
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import cv2
@@ -81,10 +82,8 @@ class ErrorMap:
         return {"to_grid": to_grid, "shape": self.shape, "planes": b64encode(self.packed).decode()}
 
     def places(self) -> Places:
-        """Those of the grid, as arrays (rows, columns)."""
-        planes = np.frombuffer(zlib.decompressobj().decompress(self.packed, 3 * _MOST_PLACES), np.uint8)
-        error, slope, state = planes.reshape(3, *self.shape)
-        return Places(_BOUNDS[error], _BOUNDS[slope], state)
+        """Those of the grid, as read-only arrays (rows, columns)."""
+        return _unpacked(self.packed, self.shape)
 
     def points(self) -> Matrix:
         """Where the grid's places lie in the output; (rows, columns, 2)."""
@@ -125,7 +124,9 @@ class ErrorMap:
     def carried(self, motion: Mapping) -> ErrorMap:
         """This map, for an output that is moved on by a motion without error."""
         matrix = global_part(motion)
-        factor, to_grid = float(np.linalg.norm(matrix.matrix[:2, :2], 2)), self.to_grid @ matrix.inverse()
+        (a, b), (c, d) = matrix.matrix[:2, :2].tolist()
+        factor = (math.hypot(a + d, b - c) + math.hypot(a - d, b + c)) / 2  # The most that it stretches any length.
+        to_grid = self.to_grid @ matrix.inverse()
         if abs(factor - 1) < 1e-3:
             return replace(self, to_grid=to_grid)
         own = self.places()
@@ -150,6 +151,13 @@ class ErrorMap:
     def without_unmatched(self) -> ErrorMap:
         """For images that are expected to differ in places, such as a part and its faulty copy."""
         return self.with_states(self.places().state & np.uint8(MEASURED))
+
+
+@lru_cache(8)
+def _unpacked(packed: bytes, shape: tuple[int, int]) -> Places:
+    planes = np.frombuffer(zlib.decompressobj().decompress(packed, 3 * _MOST_PLACES), np.uint8).reshape(3, *shape)
+    (bounds := _BOUNDS[planes[:2]]).flags.writeable = False
+    return Places(bounds[0], bounds[1], planes[2])
 
 
 EXACT = ErrorMap.uniform(0.0)

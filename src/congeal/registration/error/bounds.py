@@ -42,6 +42,11 @@ class Estimate:
         counted = self.grid.inside & (self.state & UNMATCHED == 0)
         return counted if counted.any() else self.grid.inside
 
+    @property
+    def is_noise(self) -> bool:
+        """Whether the map was found to miss no motion, and all of the overlap matches."""
+        return not self.misfit and not (self.state & UNMATCHED).any()
+
     def bounds(self) -> ErrorMap:
         seen, counted, grid = np.square(self.shifts).sum(2), self.counted, self.grid
         squares = BOUND * self.variance + _PEAKS * seen + _ELSEWHERE * seen[counted].mean()

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from congeal.blas import one_blas_thread
+from congeal.geometry.arrays import Size
 from congeal.geometry.error_map import UNMATCHED, ErrorMap
 from congeal.geometry.families import Family
 from congeal.geometry.mapping import Mapping, is_projective
@@ -38,11 +39,17 @@ def with_error(verdict: Verdict, reference: Pyramid, moving: Pyramid, family: Fa
     """An ok verdict with its error, to which any that its fit has stated is added."""
     if verdict.transform is None:
         return verdict
-    mapping = planar_part(verdict.transform)
-    if (found := estimate(reference, moving, mapping, family)) is None:
-        return replace(verdict, errors=ErrorMap.uniform(SAME * max(reference.size)).plus(verdict.errors))
+    return stated(verdict, estimate(reference, moving, planar_part(verdict.transform), family), reference.size)
+
+
+def stated(verdict: Verdict, found: Estimate | None, size: Size) -> Verdict:
+    """An ok verdict with an estimate for a reference of `size`. Without one, only the verifier's tolerance is known."""
+    assert verdict.transform is not None
+    is_matrix = is_projective(planar_part(verdict.transform))
+    if found is None:
+        return replace(verdict, errors=ErrorMap.uniform(SAME * max(size)).plus(verdict.errors))
     verdict = replace(verdict, errors=found.bounds().plus(verdict.errors))
-    deformed = is_projective(mapping) and found.misfit > max(_VISIBLE * max(reference.size), 0.4)
+    deformed = is_matrix and found.misfit > max(_VISIBLE * max(size), 0.4)
     return verdict.noting("deformed") if deformed else verdict
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
@@ -10,7 +9,6 @@ import cv2
 import numpy as np
 
 from congeal.geometry.arrays import Mask, Matrix
-from congeal.geometry.families import project
 from congeal.geometry.mapping import Mapping, is_projective
 from congeal.image.pyramid import Level, Pyramid
 from congeal.registration.cells import BORDER
@@ -18,7 +16,7 @@ from congeal.registration.overlap import Overlap
 from congeal.registration.refine.patterns import FEWEST_CELLS, Patterns, patterns_for, read_cells
 from congeal.registration.refine.shifts import shown
 
-_FLOOR = 0.002  # Pixels of a level. No map is believed to be more exact.
+_FLOOR, _FLOOR_OF_A_SHIFT = 0.002, 0.01  # Pixels of a level. No map is believed to be more exact.
 _BEST_SHARE, _FEWEST_BEST = 0.05, 6  # Of the cells. The best show how well these images can match.
 
 
@@ -128,10 +126,8 @@ class LevelReader:
     @property
     def bias(self) -> float:
         """In full pixels. Bilinear interpolation displaces fine detail, alike in all cells of a pure shift."""
-        cells = self.patterns.cells
-        fractions = project(self.matrix, cells.centres - (cells.side - 1) / 2) % 1
-        shared = np.mean(fractions * (1 - fractions) * (1 - 2 * fractions), axis=0) / 6
-        return self.step * math.hypot(_FLOOR, *shared)
+        spread = np.abs(self.matrix[:2, :2] - self.matrix[:2, :2].round()).max() * max(self.other.size)
+        return self.step * (_FLOOR_OF_A_SHIFT if spread < 1 else _FLOOR)
 
     def read(self, offsets: Matrix | None = None) -> Readings:
         """The shifts that are left once each cell has been moved by its offset (N, 2), in full pixels."""

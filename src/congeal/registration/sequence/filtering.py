@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from congeal.geometry.arrays import Matrix
+from congeal.image.filters import Plane
 from congeal.registration.error.bounds import Estimate
 
 _LAG = 32  # Frames. A correction hardly reaches further back.
@@ -32,7 +33,7 @@ class Track:
     def squared_error(self) -> Matrix:
         return self.error.variance + np.square(self.error.shifts).sum(2) + 1e-12
 
-    def corrected(self, points: Matrix, moved: Matrix, error: Estimate, trust: Matrix) -> Track:
+    def corrected(self, points: Matrix, moved: Matrix, error: Estimate, trust: Plane) -> Track:
         """With a direct measurement, which lies at `points` and has `moved` that far in the reference's pixels."""
         # A correction that is larger than both errors allow shows that the steps were worse than they seemed.
         predicted = np.maximum(self.squared_error, np.square(moved).sum(2) - error.variance)

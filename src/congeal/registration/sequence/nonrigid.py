@@ -16,7 +16,7 @@ from congeal.image.pyramid import SMALLEST_SIDE, Level, Pyramid
 from congeal.parallel import ParallelMap, in_parallel, workers_for
 from congeal.progress import Progress
 from congeal.registration.error.estimate import with_error
-from congeal.registration.error.spline import spline_estimate
+from congeal.registration.error.recent import RecentSpline
 from congeal.registration.overlap import overlap_of
 from congeal.registration.pair.nonrigid import register_nonrigid_near, without_deformation
 from congeal.registration.pair.retries import TOO_LITTLE
@@ -126,6 +126,7 @@ class _Fitter:
         """Fit frames quickly, each starting from the one before. None for a frame that needs more care."""
         outcomes: list[Outcome | None] = []
         before: Field | None = None
+        recent = RecentSpline(self.template.stiffness) if self.template.stiffness and self.template.deformed else None
         for index in indices:
             frame, found = self.frames.usable(index), None
             if (
@@ -133,7 +134,7 @@ class _Fitter:
                 and min(frame.size) >= SMALLEST_SIDE
                 and self.template.r_squared > self.least_r_squared
             ):
-                found = (before and self._fitted(frame, before)) or self._from_matrix(frame)
+                found = (before and self._fitted(frame, before, recent)) or self._from_matrix(frame, recent)
             before = found[0] if found else before
             outcomes.append(found and found[1])
         return outcomes
@@ -149,24 +150,24 @@ class _Fitter:
             verdict = without_deformation(matrix, self.template.mean.size) if matrix.ok else matrix
         return replace(outcome, verdict=verdict)
 
-    def _from_matrix(self, frame: Pyramid) -> tuple[Field, Outcome] | None:
+    def _from_matrix(self, frame: Pyramid, recent: RecentSpline | None) -> tuple[Field, Outcome] | None:
         """Fit a frame that has no predecessor, from a matrix that was checked for repeats of a pattern."""
         matrix = tracked(self._pair(frame), None).verdict
         if matrix.code in TOO_LITTLE:
             matrix = register_nonrigid_near(self._pair(frame), matrix.best_guess, self.length)
         if matrix.transform is None:
             return None
-        return self._fitted(frame, Field.flat(global_part(matrix.transform).inverse().matrix, self.template.grid))
+        start = Field.flat(global_part(matrix.transform).inverse().matrix, self.template.grid)
+        return self._fitted(frame, start, recent)
 
-    def _fitted(self, frame: Pyramid, start: Field) -> tuple[Field, Outcome] | None:
+    def _fitted(self, frame: Pyramid, start: Field, recent: RecentSpline | None) -> tuple[Field, Outcome] | None:
         """The field and the outcome, if the frame then matches as frames usually do."""
         mean, hints = self.template.mean, self.frames.hints
         field, measured = self.template.fit_fully(frame, start)
         if (shifts := measured[-1]).r_squared < self.least_r_squared:
             return None
-        errors, stiffness = None, self.template.stiffness
-        if self.template.deformed and stiffness and (overlap := overlap_of(mean.size, frame.size, field.backward)):
-            errors = spline_estimate(field, measured, stiffness, overlap).bounds()
+        overlap = overlap_of(mean.size, frame.size, field.backward)
+        errors = recent.errors(field, measured, overlap) if recent and overlap else None
         if not hints.already_aligned:
             field = field.shifted_to_mean(shifts.columns, shifts.rows, shifts.strength)
         deformation = (field if self.template.deformed else field.matrix_only()).deformation()

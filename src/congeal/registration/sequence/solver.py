@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -251,9 +251,11 @@ def _from_anchor(outcomes: list[Outcome], anchor: int | None) -> list[Outcome]:
         return outcomes
     undo, unsure = own.inverse(), outcomes[anchor].verdict.errors
 
+    with_anchors = lru_cache(1)(lambda errors: errors.plus(unsure))  # Neighbouring frames often share theirs.
+
     def relative(index: int, verdict: Verdict) -> Verdict:
         if index == anchor:
             return replace(verdict, transform=Transform.identity(), errors=EXACT).without_note("deformed")
-        return replace(verdict, errors=verdict.errors and verdict.errors.plus(unsure)).then(undo)
+        return replace(verdict, errors=verdict.errors and with_anchors(verdict.errors)).then(undo)
 
     return [replace(each, verdict=relative(index, each.verdict)) for index, each in enumerate(outcomes)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import largest_move
 from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
-from congeal.registration.error.estimate import with_error
+from congeal.registration.error.recent import RecentError
 from congeal.registration.pair.matrix import register_pair, register_with_marks
 from congeal.registration.pair.search import PairSearch
 from congeal.registration.problem import Pair
@@ -37,6 +38,7 @@ class Outcome:
     verdict: Verdict
     size: Size = (0, 0)
     unsure: Motion | None = None  # Onto the reference, if that was verified but leaves room for improvement.
+    uncertainty: float = math.inf  # The refiner's own standard error, in pixels.
 
     def noting(self, code: str) -> Outcome:
         """With a note, if it is ok."""
@@ -50,7 +52,7 @@ class Outcome:
 
 def on_reference(frames: Frames, reference: Pyramid, indices: Sequence[int]) -> list[Outcome]:
     """Register frames quickly, each starting from where the one before was found."""
-    outcomes, before = [], BLANK
+    outcomes, before, errors = [], BLANK, RecentError(reference, frames.family)
     for index in indices:
         try:
             frame = frames(index)
@@ -58,7 +60,7 @@ def on_reference(frames: Frames, reference: Pyramid, indices: Sequence[int]) -> 
             outcomes.append(Outcome(Verdict.failed(error)))
             continue
         outcome = tracked(Pair(reference, frame, frames.family, frames.hints), before.transform)
-        outcomes.append(replace(outcome, verdict=with_error(outcome.verdict, reference, frame, frames.family)))
+        outcomes.append(replace(outcome, verdict=errors.added(outcome.verdict, frame, outcome.uncertainty)))
         before = outcomes[-1].verdict if outcomes[-1].verdict.ok else before
     return outcomes
 
@@ -79,7 +81,12 @@ def tracked(pair: Pair, before: Mapping | None) -> Outcome:
         verdict.transform is not None and largest_move(verdict.transform.inverse() @ answer.transform, frame.size) < 1
     )
     unsure = unchanged and not answer.evidence.clear and answer.fit.uncertainty > _SURE
-    return Outcome(verdict, frame.size, verified_motion(search) if unsure else None)
+    return Outcome(
+        verdict,
+        frame.size,
+        verified_motion(search) if unsure else None,
+        answer.fit.uncertainty if unchanged else math.inf,
+    )
 
 
 def among_neighbours(frames: Frames, reference: Pyramid, run: tuple[range, frozenset[int]]) -> list[Link]:
