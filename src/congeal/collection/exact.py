@@ -21,7 +21,8 @@ from congeal.registration.verify.evidence import examine, levels_to_verify
 from congeal.verdict import Verdict
 
 _TEMPLATE_ERROR = 0.01  # Of the frame's longer side: how far a template's pose may be off.
-_GAIN = 4  # How many times more consistent than the template's the registered poses must be.
+_GAIN = 4  # How many times more consistent than the template's the registered poses must be,
+_CLOSED = 0.005  # unless a loop closes to this many pixels, which two different objects never do.
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class ExactTemplate:
         return Transform(fit.backward) if (evidence.clear if clearly else evidence.verified) else None
 
     def is_rigid(self, probes: Sequence[Placed], family: PoseFamily) -> bool:
-        """Whether the probes register clearly to this mean, with a loop closure error well under their correction."""
+        """Whether the probes register clearly to this mean, and a loop of them closes well."""
         pairs = [(probe, exact) for probe in probes if (exact := self.refined(probe, family, clearly=True))]
         if len(pairs) < 2:
             return False
@@ -69,7 +70,7 @@ class ExactTemplate:
         again = ExactTemplate(MeanImage.of([first], self.mean.region, self.mean.from_base)).refined(second, family)
         moved, left = np.mean([self._gap(*pair) for pair in pairs]), self._gap(again, second) if again else np.inf
         log.debug("exact: poses move by %.3f px, and a loop closes to %.3f px", moved, left)
-        return bool(_GAIN * left < moved)
+        return bool(left < max(moved / _GAIN, _CLOSED))
 
     @cached_property
     def _pyramid(self) -> Pyramid:

@@ -16,10 +16,11 @@ from congeal.registration.error.windows import Windows
 _ALIKE, _UNLIKE = 0.6, 0.4
 _OVER_NOISE = 6.0  # The energy that counts as structure, over that of the residual in the cells that agree.
 _FAINT = 0.02  # Of the energy of those cells. Fainter structure is lost in shadows, highlights and compression.
+_PLAIN, _COMPARABLE = 0.01, 8  # Ratios of two energies.
 _SOME = 0.25  # Of the cells in a window.
 # A region is judged by its likelihood ratio: of nothing matching there, against cells failing as they do elsewhere.
 _IF_UNMATCHED = 0.9  # The share of the cells with structure that then disagree.
-_LEAST_FAILING = 0.04  # The share that is expected to disagree in any case.
+_LEAST_FAILING, _MOST_FAILING = 0.04, 0.5  # The share that disagrees in any case, and that at which it means nothing.
 _EVIDENCE = 12.0  # The least logarithm of that ratio. It takes four cells in a clean pair.
 _FEWEST_CELLS = math.ceil(_EVIDENCE / math.log(_IF_UNMATCHED / _LEAST_FAILING))
 
@@ -30,7 +31,8 @@ class Agreement(NamedTuple):
     alike: Mask
     only_ours: Mask  # The reference has structure that the moving image lacks.
     only_theirs: Mask
-    structured: Mask
+    lost: Mask  # One image is plain there.
+    comparable: Mask  # It has about as much structure as the cells that disagree, or more.
 
     @classmethod
     def of(cls, readings: Readings) -> "Agreement":
@@ -40,7 +42,18 @@ class Agreement(NamedTuple):
         noise, squared_gain, usual = np.median(terms[:, alike], axis=1)
         least = max(_OVER_NOISE * noise, _FAINT * usual)
         in_ours, in_theirs = squared_gain * ours > least, theirs > least
-        return cls(alike, unlike & in_ours, unlike & in_theirs, in_ours | in_theirs)
+        high, failed = np.maximum(squared_gain * ours, theirs), unlike & (in_ours | in_theirs)
+        comparable = high > min(least, np.median(high[failed]) / _COMPARABLE if failed.any() else least)
+        # Each image is judged by its own contrast too, since two stains or sensors share no gain.
+        energies = np.array([ours, theirs])
+        floors, usuals = (
+            np.sort(energies)[:, len(ours) // 20, None],
+            np.median(energies[:, alike], axis=1, keepdims=True),
+        )
+        plain = energies < np.clip(_OVER_NOISE * floors, _PLAIN * usuals / 10, _PLAIN * usuals * 10)
+        rich = energies > np.maximum(floors / _PLAIN, _FAINT * usuals)
+        lost = unlike & plain[::-1] & ~plain & (rich | [in_ours, in_theirs])
+        return cls(alike, unlike & in_ours | lost[0], unlike & in_theirs | lost[1], lost.any(0), comparable)
 
     @property
     def unlike(self) -> Mask:
@@ -54,26 +67,30 @@ class Agreement(NamedTuple):
     def states(self, readings: Readings, windows: Windows) -> NDArray[np.uint8]:
         """The state of each place, by the vote of the cells in its window."""
         measured = self.alike | (~self.unlike & (readings.strength > np.median(readings.strength[self.alike]) / 10))
-        votes = windows.sums(np.array([np.ones(len(readings)), measured, self.alike, self.unlike, *self[1:3]]))
-        measured, alike, unlike, ours, theirs = votes[1:] / np.maximum(votes[0], votes[0].max() / 10)
-        unmatched = np.zeros(alike.shape, bool)
-        if not self.is_whole:
-            unmatched = self._significant(
-                unlike > np.maximum(alike, _SOME), windows.grid.to_grid.apply(readings.centres)
-            )
+        kinds = [np.ones(len(readings)), measured]
+        kinds += [] if self.is_whole else [self.alike, self.unlike, self.lost, self.only_ours, self.only_theirs]
+        votes = windows.sums(np.array(kinds))
+        measured, *others = votes[1:] / np.maximum(votes[0], votes[0].max() / 10)
+        state = np.uint8(MEASURED) * (measured > _SOME)
+        if self.is_whole:
+            return state
+        (alike, unlike, lost, ours, theirs), cells = others, windows.grid.to_grid.apply(readings.centres)
+        unmatched = self._standing_out(unlike > np.maximum(alike, _SOME), cells, self.unlike, ~self.alike)
+        unmatched |= self._standing_out(lost > np.maximum(alike, _SOME), cells, self.lost, self.lost)
         sides = ONLY_IN_REFERENCE * (ours > unlike / 3) + ONLY_IN_INPUT * (theirs > unlike / 3)
-        return np.where(unmatched, sides, MEASURED * (measured > _SOME)).astype(np.uint8)
+        return np.where(unmatched, sides, state).astype(np.uint8)
 
-    def _significant(self, suspect: Mask, cells: Matrix) -> Mask:
-        """Those regions of the `suspect` places that stand out. Differently stained tissue disagrees all over."""
+    def _standing_out(self, suspect: Mask, cells: Matrix, failed: Mask, usual: Mask) -> Mask:
+        """The regions of the `suspect` places in which cells have `failed` more often than is `usual` elsewhere.
+
+        Differently stained tissue disagrees all over, so none of it stands out. `cells` are their places on the grid.
+        """
         count, labels = cv2.connectedComponents(suspect.view(np.uint8))
         x, y = cells.round().clip(0, np.subtract(suspect.shape[::-1], 1)).astype(int).T
-        unlike, agreeing, structured = (
-            np.bincount(labels[y, x], each & self.structured, count)
-            for each in (self.unlike, self.alike, self.structured)
-        )
-        failing = np.clip(1 - (agreeing[0] + 1) / (structured[0] + 1), _LEAST_FAILING, _IF_UNMATCHED - 0.1)
-        evidence = unlike * np.log(_IF_UNMATCHED / failing) + (structured - unlike) * np.log(
-            (1 - _IF_UNMATCHED) / (1 - failing)
-        )
-        return (evidence > _EVIDENCE)[labels] & suspect
+        elsewhere = self.comparable & (labels[y, x] == 0)
+        failing = max(np.count_nonzero(usual & elsewhere) / (np.count_nonzero(elsewhere) + 1), _LEAST_FAILING)
+        if failing >= _MOST_FAILING:
+            return np.zeros_like(suspect)
+        ratios = np.where(failed, _IF_UNMATCHED / failing, (1 - _IF_UNMATCHED) / (1 - failing))
+        evidence = np.bincount(labels[y, x], np.log(ratios) * (failed | (self.alike & self.comparable)), count)
+        return np.isin(labels, np.flatnonzero(evidence > _EVIDENCE)) & suspect

@@ -41,7 +41,12 @@ class Template:
     r_squared: float = 0.0  # The median over the members, after they are registered.
 
     def fit(
-        self, image: Pyramid, field: Field, coarsest: int | None = None, about: Field | None = None
+        self,
+        image: Pyramid,
+        field: Field,
+        coarsest: int | None = None,
+        about: Field | None = None,
+        settled: float = _SETTLED,
     ) -> tuple[Field, list[Shifts]]:
         """Fit an image's deformation, starting from `field`. Also gives the estimates of each level.
 
@@ -59,7 +64,7 @@ class Template:
             return found.with_controls(found.controls + about.controls) if about else found
 
         for index in range(coarsest, self.finest - 1, -1):
-            field, steps = fit_level((self.mean, image), field, index, solve, _STEPS, _SETTLED)
+            field, steps = fit_level((self.mean, image), field, index, solve, _STEPS, settled)
             measured.append(steps[-1])
         return field, measured
 
@@ -67,7 +72,7 @@ class Template:
         """As `fit`, with more steps if the image matches so well that the error of stopping early would show."""
         field, measured = self.fit(image, field, about=about)
         if measured[-1].r_squared > EXACT_MATCH:
-            field, measured[-1:] = self.fit(image, field, 0, about)
+            field, measured[-1:] = self.fit(image, field, 0, about, _SETTLED / 25)
         return field, measured
 
     @property

@@ -17,7 +17,7 @@ from congeal.geometry.transform import Transform
 from congeal.image.filters import local_mean
 from congeal.image.pyramid import Pyramid
 from congeal.parallel import ParallelMap, in_parallel, workers_for
-from congeal.progress import Progress, log
+from congeal.progress import Progress
 from congeal.registration.error.bounds import BOUND, Estimate
 from congeal.registration.error.estimate import estimate
 from congeal.registration.error.spline import spline_estimate
@@ -27,23 +27,22 @@ from congeal.registration.pair.nonrigid import register_nonrigid_near
 from congeal.registration.problem import Pair
 from congeal.registration.refine.grid import ControlGrid, Field
 from congeal.registration.refine.level import MOST_SPANS
-from congeal.registration.refine.shifts import Shifts, measure
-from congeal.registration.refine.template import EXACT_MATCH, PROBES, Template, first_grid, validated
+from congeal.registration.refine.shifts import measure
+from congeal.registration.refine.template import EXACT_MATCH, Template
 from congeal.registration.sequence.filtering import Smoother, Track
 from congeal.registration.sequence.frames import Frames
-from congeal.registration.sequence.links import motion_between
-from congeal.registration.sequence.solver import Prepared, runs_of
+from congeal.registration.sequence.probing import start_between
+from congeal.registration.sequence.solver import runs_of
 from congeal.registration.sequence.tracking import NEIGHBOURS, Outcome
 from congeal.registration.verify.gate import Claim, judge
 
-_BETTER = 1.5  # Neighbours are used if their signal-to-noise ratio is this many times that against the template.
-_MOST_R_SQUARED = 0.95  # Beyond this, a better match is no more use.
 _FEWEST_SPANS = 16  # Many smooth steps add up to a deformation with finer detail.
 _TRUSTED = (
     3.0,
     5.0,
 )  # A window's R squared, over that of chance, at which a direct match begins to count and counts fully.
 _TRUSTED_ANYWAY = 0.6, 0.8  # The same as plain values, for smooth images in which chance gives much.
+_MISLEADING = 2.0  # A texture that changes is smoother than noise, so more of it is taken for motion.
 _DIRECT = 0.25  # A frame is called chained if less than this share of it was matched with the reference.
 
 
@@ -56,32 +55,6 @@ class _Step(NamedTuple):
     r_squared: float
 
 
-def step_template(sequence: Prepared, template: Template, length: float | None) -> Template | None:
-    """The grid and the stiffness for steps between neighbours. None unless those match better than the template."""
-    frames, plain = sequence.frames, Template(sequence.first, first_grid(sequence.first.size, length))
-
-    def probe(index: int) -> tuple[tuple[Field, list[Shifts]], float] | None:
-        before, frame = frames.usable(index - 1), frames.usable(index)
-        if before is None or frame is None or not before.size == frame.size == plain.mean.size:
-            return None
-        if (start := _start(frames, before, frame, frames.most_between(0, 1))) is None:
-            return None
-        far = _start(frames, template.mean, frame, frames.hints.max_shift)
-        direct = template.fit(frame, Field.flat(np.eye(3) if far is None else far, template.grid))[1][-1].r_squared
-        return replace(plain, mean=before).fit(frame, Field.flat(start, plain.grid)), direct
-
-    rng = np.random.default_rng(0)  # Evenly spaced frames could all have one phase of a heartbeat.
-    others = [index for index in range(1, frames.count) if sequence.anchor not in (index, index - 1)]
-    indices = [int(rng.choice(each)) for each in np.array_split(others, PROBES + 1) if len(each)]
-    if 2 * len(found := list(filter(None, in_parallel(probe, indices, workers_for(plain.mean.size))))) <= len(indices):
-        return None
-    r_squared = np.minimum([(measured[-1].r_squared, direct) for (_, measured), direct in found], _MOST_R_SQUARED)
-    near, far = (r_squared / (1 - r_squared)).T
-    log.debug("R squared of neighbours, and against the template: %s", r_squared.round(2).tolist())
-    better = np.count_nonzero(near > _BETTER * far) >= len(found) / 3
-    return validated(plain, [fit for fit, _ in found], length) if better else None
-
-
 @dataclass(frozen=True)
 class Chain:
     """Follows the reference's places outward from the anchor, frame by frame."""
@@ -90,6 +63,7 @@ class Chain:
     steps: Template  # Its image is the reference.
     length: float | None
     by_chance: float  # The R squared of a frame that does not match.
+    persistence: float  # The factor by which the steps' errors add up faster than independent ones would.
 
     @property
     def control(self) -> ControlGrid:
@@ -120,7 +94,7 @@ class Chain:
             for parent in order[max(place - NEIGHBOURS, 0) : place][::-1]:
                 before, frame = usable(parent), usable(order[place])
                 if before is not None and frame is not None and before.size == frame.size == self.steps.mean.size:
-                    start = _start(self.frames, before, frame, self.frames.most_between(parent, order[place]))
+                    start = start_between(self.frames, before, frame, self.frames.most_between(parent, order[place]))
                     if start is not None and (found := self._step(parent, before, frame, start)):
                         return found
             return None
@@ -135,6 +109,8 @@ class Chain:
         error, forward = spline_estimate(field, measured, template.stiffness, overlap), field.deformation()
         if (left := estimate(before, frame, forward, "affine")) is not None:
             error = left.after(error.on(left.grid, Transform.identity()))
+        factor = _MISLEADING * self.persistence
+        error = replace(error, variance=factor * error.variance, slope=factor * error.slope)
         return _Step(parent, forward.inverse(), error, measured[-1].r_squared)
 
     def _tracks(
@@ -195,11 +171,3 @@ class Chain:
         claim = Claim(self._field(track.points).deformation(), size, track.score, errors=error.bounds())
         outcome = Outcome(judge(claim, self.frames.hints), size)
         return outcome.noting("chained") if track.direct < _DIRECT else outcome
-
-
-def _start(frames: Frames, first: Pyramid, second: Pyramid, most: float | None) -> Matrix | None:
-    """The backward matrix between two frames: a verified rigid motion, or else a shift."""
-    if frames.hints.already_aligned:
-        return np.eye(3)
-    motion = motion_between(first, second, "rigid", most) or motion_between(first, second, "translation", most)
-    return None if motion is None else motion.transform.inverse().matrix

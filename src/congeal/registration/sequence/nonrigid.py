@@ -26,7 +26,8 @@ from congeal.registration.refine.template import Member, Template, as_template, 
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import motion_between
 from congeal.registration.sequence.mean_shape import in_mean_shape
-from congeal.registration.sequence.neighbours import Chain, step_template
+from congeal.registration.sequence.neighbours import Chain
+from congeal.registration.sequence.probing import probed_steps
 from congeal.registration.sequence.solver import Prepared, register_sequence, runs_of
 from congeal.registration.sequence.tracking import Outcome, tracked
 from congeal.registration.verify.gate import Claim, judge
@@ -51,8 +52,9 @@ def deform_sequence(
         as_template(first, members, length) if sequence.pinned else learn_template(first, members, length, pinned=False)
     )
     by_chance, workers, chain = _r_squared_by_chance(template, first), workers_for(first.size), None
-    if (steps := step_template(sequence, template, length)) is not None:
-        chain, template = Chain(frames, steps, length, _r_squared_by_chance(steps, first)), steps
+    if (steps := probed_steps(sequence, template, length)) is not None:
+        template = steps.template
+        chain = Chain(frames, template, length, _r_squared_by_chance(template, first), steps.persistence)
     fitter = _Fitter(frames, template, length, max(_USUAL * template.r_squared, _OVER_CHANCE * by_chance))
     quick = [] if chain is None else chain.outcomes(anchor, progress, parallel_map)
     for done in () if chain else parallel_map(fitter.track, runs_of(frames.count), workers):
