@@ -113,7 +113,9 @@ def trial(photo: Array, condition: Condition, seed: int) -> Result | None:
 
 
 def coverage(stated: Array, true: Array) -> list[str]:
-    return [f"{np.mean(true <= stated):.0%}", f"{np.median(stated / np.maximum(true, 1e-12)):.1f}"]
+    """The ratio is left out if the truth is met exactly, as the strain of a shift is."""
+    ratio = np.median(stated / np.maximum(true, 1e-12))
+    return [f"{np.mean(true <= stated):.0%}", f"{ratio:.1f}" if ratio < 1e4 else ""]
 
 
 def print_results(name: str, results: list[Result], tried: int) -> None:

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from congeal.geometry.arrays import Matrix
+from congeal.geometry.error_map import MEASURED
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform
 from congeal.image.filters import local_mean
@@ -25,9 +26,9 @@ from congeal.registration.error.windows import PlaceGrid
 from congeal.registration.overlap import overlap_of
 from congeal.registration.pair.nonrigid import register_nonrigid_near
 from congeal.registration.problem import Pair
-from congeal.registration.refine.grid import ControlGrid, Field
+from congeal.registration.refine.grid import ControlGrid, Field, positions
 from congeal.registration.refine.level import MOST_SPANS
-from congeal.registration.refine.shifts import measure
+from congeal.registration.refine.shifts import Shifts, measure
 from congeal.registration.refine.template import EXACT_MATCH, Template
 from congeal.registration.sequence.filtering import Smoother, Track
 from congeal.registration.sequence.frames import Frames
@@ -37,12 +38,10 @@ from congeal.registration.sequence.tracking import NEIGHBOURS, Outcome
 from congeal.registration.verify.gate import Claim, judge
 
 _FEWEST_SPANS = 16  # Many smooth steps add up to a deformation with finer detail.
-_TRUSTED = (
-    3.0,
-    5.0,
-)  # A window's R squared, over that of chance, at which a direct match begins to count and counts fully.
-_TRUSTED_ANYWAY = 0.6, 0.8  # The same as plain values, for smooth images in which chance gives much.
+# A direct match begins to count, and counts fully, where its R squared has come this far from chance to a step's.
+_TRUSTED = 0.7, 0.9
 _MISLEADING = 2.0  # A texture that changes is smoother than noise, so more of it is taken for motion.
+_LARGEST = 2.0  # The size that a step is expected to have where it is not measured, over its size where it is.
 _DIRECT = 0.25  # A frame is called chained if less than this share of it was matched with the reference.
 
 
@@ -106,7 +105,10 @@ class Chain:
         field, measured = template.fit_fully(frame, Field.flat(start, template.grid))
         if (overlap := overlap_of(before.size, frame.size, start)) is None or template.stiffness is None:
             return None
-        error, forward = spline_estimate(field, measured, template.stiffness, overlap), field.deformation()
+        # Smoothing shortens every step, and unlike noise that never cancels. A second fit restores most (twicing).
+        field, measured = template.fit(frame, field, coarsest=0, about=field)
+        field, error = _tamed(field, measured[-1], spline_estimate(field, measured, template.stiffness, overlap))
+        forward = field.deformation()
         if (left := estimate(before, frame, forward, "affine")) is not None:
             error = left.after(error.on(left.grid, Transform.identity()))
         factor = _MISLEADING * self.persistence
@@ -135,7 +137,7 @@ class Chain:
         direct, grid = replace(self.steps, grid=self.control), self.grid
         predicted, unmoved = self._field(track.points), Field.flat(np.eye(3), self.control)
         here, there = (measure(direct.mean, frame, each, direct.finest) for each in (predicted, unmoved))
-        low, high = np.minimum(np.multiply(_TRUSTED, self.by_chance), _TRUSTED_ANYWAY)
+        low, high = self.by_chance + np.multiply(_TRUSTED, max(self.steps.r_squared - self.by_chance, 0.2))
         if np.max(here.local_r_squared) < high:
             return track
         returned = there.r_squared > max(here.r_squared, EXACT_MATCH)  # Then the steps have nothing to add.
@@ -151,6 +153,7 @@ class Chain:
         shown = (measured[-1].strength > 0).astype(np.float32)
         alike = ((measured[-1].local_r_squared - low) / (high - low)).clip(0, 1).astype(np.float32)
         trust = cv2.resize(local_mean(alike, shown, 1.5), grid.inside.shape[::-1], interpolation=cv2.INTER_AREA)
+        error = replace(error, variance=_MISLEADING * error.variance, slope=_MISLEADING * error.slope)
         return track.corrected(points, np.moveaxis(change.at(grid.columns, grid.rows), 0, 2), error, trust)
 
     def _alone(self, index: int, frame: Pyramid) -> Track | None:
@@ -167,7 +170,29 @@ class Chain:
 
     def _outcome(self, track: Track) -> Outcome:
         size = self.steps.mean.size
-        error = track.error.on(PlaceGrid.covering(size), Transform.identity())
-        claim = Claim(self._field(track.points).deformation(), size, track.score, errors=error.bounds())
+        field, grid = self._field(track.points), PlaceGrid.covering(size)
+        error = _bounded(track.error.on(grid, Transform.identity()), field)
+        claim = Claim(field.deformation(), size, track.score, errors=error.bounds())
         outcome = Outcome(judge(claim, self.frames.hints), size)
         return outcome.noting("chained") if track.direct < _DIRECT else outcome
+
+
+def _tamed(field: Field, shifts: Shifts, error: Estimate) -> tuple[Field, Estimate]:
+    """A thin plate overshoots far from the data. This applies a prior: no step is far larger there than elsewhere."""
+    moves, weights = field.at(shifts.columns, shifts.rows), np.sqrt(shifts.strength) + 1e-30
+    mean = np.average(moves.reshape(2, -1), 1, weights.ravel())[:, None, None]
+    prior = _LARGEST**2 * float(np.average(np.square(moves - mean).sum(0), weights=weights)) + np.quantile(
+        error.variance, 0.25
+    )
+    kept = prior / (prior + error.variance + 1e-30)
+    points = np.stack(np.meshgrid(*map(positions, field.grid.lattices)), axis=2).reshape(-1, 2)
+    controls = mean + (field.controls - mean) * error.grid.sampled(kept, points).reshape(field.grid.shape)
+    return field.with_controls(controls), replace(error, variance=kept * error.variance, slope=kept * error.slope)
+
+
+def _bounded(error: Estimate, field: Field) -> Estimate:
+    """Where nothing is ever measured, the steps' errors would add up for ever. Such a place moves as the others do."""
+    if not (measured := error.state & MEASURED > 0).any():
+        return error
+    motion = np.square(field.at(error.grid.columns, error.grid.rows)).sum(0)[measured].mean()
+    return replace(error, variance=np.minimum(error.variance, 2 * (motion + np.median(error.variance[measured]))))

@@ -18,7 +18,7 @@ from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import motion_between
 from congeal.registration.sequence.solver import Prepared
 
-_BETTER = 1.5  # Neighbours are used if their signal-to-noise ratio is this many times that against the template.
+_BETTER = 1.5  # Neighbours are used if their signal-to-noise ratio is ever this many times that of the template.
 _MOST_R_SQUARED = 0.95  # Beyond this, a better match is no more use.
 _MOST_CORRELATION = 0.75  # Of the errors of two steps in a row.
 
@@ -45,22 +45,27 @@ def probed_steps(sequence: Prepared, template: Template, length: float | None) -
 
     rng, workers = np.random.default_rng(0), workers_for(plain.mean.size)
     others = [index for index in range(1, frames.count) if index != sequence.anchor]
-    # Evenly spaced frames could all have one phase of a heartbeat.
-    indices = [int(rng.choice(each)) for each in np.array_split(others, PROBES + 1) if len(each)]
-    fits = {index: fit for index, fit in zip(indices, in_parallel(fitted, indices, workers), strict=True) if fit}
-    if 2 * len(fits) <= len(indices):
+
+    def probed(count: int) -> dict[int, tuple[Field, list[Shifts]]]:
+        """Evenly spaced frames could all have one phase of a heartbeat, so each is drawn from its own stretch."""
+        indices = [int(rng.choice(each)) for each in np.array_split(others, count) if len(each)]
+        return {index: fit for index, fit in zip(indices, in_parallel(fitted, indices, workers), strict=True) if fit}
+
+    if 2 * len(fits := probed(PROBES + 1)) <= min(PROBES + 1, len(others)):
         return None
     near = {index: measured[-1].r_squared for index, (_, measured) in fits.items()}
     r_squared = np.minimum([list(near.values()), list(in_parallel(direct, near, workers))], _MOST_R_SQUARED)
     log.debug("R squared of neighbours, and against the template: %s", r_squared.round(2).tolist())
     ratios = r_squared / (1 - r_squared)
-    if np.count_nonzero(ratios[0] > _BETTER * ratios[1]) < len(fits) / 3:
+    if not (ratios[0] > _BETTER * ratios[1]).any():
         return None
     # A texture that changes steadily misleads each step alike. Its residual over two steps is then more than doubled.
     wider = ((index, fitted(index, 2)) for index in near if index > 1)
     growths = [(1 - fit[1][-1].r_squared) / (1 - near[index] + 1e-9) for index, fit in wider if fit]
     correlation = np.clip(np.median(growths or [0]) / 2 - 1, 0, _MOST_CORRELATION)
-    return Steps(validated(plain, list(fits.values()), length), float((1 + correlation) / (1 - correlation)))
+    # The stiffness must let the largest steps through. Those of a resting heart would choose a stiff one.
+    largest = sorted((fits | probed(4 * PROBES)).values(), key=lambda fit: -fit[0].controls.std(axis=(1, 2)).sum())
+    return Steps(validated(plain, largest[:PROBES], length), float((1 + correlation) / (1 - correlation)))
 
 
 def start_between(frames: Frames, first: Pyramid, second: Pyramid, most: float | None) -> Matrix | None:
