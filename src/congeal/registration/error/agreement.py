@@ -17,6 +17,7 @@ _ALIKE, _UNLIKE = 0.6, 0.4
 _OVER_NOISE = 6.0  # The energy that counts as structure, over that of the residual in the cells that agree.
 _FAINT = 0.02  # Of the energy of those cells. Fainter structure is lost in shadows, highlights and compression.
 _PLAIN, _COMPARABLE = 0.01, 8  # Ratios of two energies.
+_WEAK = 0.05  # Of the information of a good cell. With less, as on smooth shading, a cell measures nothing.
 _SOME = 0.25  # Of the cells in a window.
 # A region is judged by its likelihood ratio: of nothing matching there, against cells failing as they do elsewhere.
 _IF_UNMATCHED = 0.9  # The share of the cells with structure that then disagree.
@@ -66,7 +67,7 @@ class Agreement(NamedTuple):
 
     def states(self, readings: Readings, windows: Windows) -> NDArray[np.uint8]:
         """The state of each place, by the vote of the cells in its window."""
-        measured = self.alike | (~self.unlike & (readings.strength > np.median(readings.strength[self.alike]) / 10))
+        measured = ~self.unlike & (readings.strength > _WEAK * np.quantile(readings.strength[self.alike], 0.75))
         kinds = [np.ones(len(readings)), measured]
         kinds += [] if self.is_whole else [self.alike, self.unlike, self.lost, self.only_ours, self.only_theirs]
         votes = windows.sums(np.array(kinds))

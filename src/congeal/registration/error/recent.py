@@ -41,17 +41,18 @@ class RecentError:
 
 
 class RecentSpline:
-    """Gives a frame the posterior of the last spline for which it was sampled, if this one matches as well."""
+    """Gives a frame the last posterior that was sampled, if its spline matches as well and is no rougher."""
 
     def __init__(self, stiffness: Stiffness) -> None:
-        self._stiffness, self._errors, self._r_squared, self._left = stiffness, EXACT, 0.0, 0
+        self._stiffness, self._errors, self._left = stiffness, EXACT, 0
+        self._r_squared = self._penalty = 0.0
 
     def errors(self, field: Field, measured: Sequence[Shifts], overlap: Overlap) -> ErrorMap:
-        r_squared = measured[-1].r_squared
+        r_squared, penalty = measured[-1].r_squared, self._stiffness.penalty(field.grid, field.controls)
         alike = 1 / _WORSE_FIT < (1 - r_squared) / (1 - self._r_squared + 1e-12) < _WORSE_FIT
-        if self._left and alike and r_squared > self._r_squared - 2 * _LOWER_SCORE:
+        if self._left and alike and r_squared > self._r_squared - 2 * _LOWER_SCORE and penalty < 2 * self._penalty:
             self._left -= 1
         else:
             self._errors = spline_estimate(field, measured, self._stiffness, overlap).bounds()
-            self._r_squared, self._left = r_squared, _MOST_REUSED
+            self._r_squared, self._penalty, self._left = r_squared, penalty, _MOST_REUSED
         return self._errors

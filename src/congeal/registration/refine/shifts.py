@@ -27,6 +27,7 @@ _UNLIKE = 0.7
 _NEAR = 0.7  # Blocks.
 _MARGIN = 2  # Pixels. A level's outermost ones are blurred with padding.
 _PIXELS_A_SAMPLE = 8  # Smoothed noise is correlated over about this many pixels.
+_CHANCE = 0.04  # An R squared that a window of pure noise seldom reaches.
 _NOISE_SLOPE = 0.4  # The squared slope of smoothed white noise along one axis, over its variance.
 _MODEL_ERROR = 0.01  # No window is believed to fit better than this share of its variance.
 
@@ -185,6 +186,8 @@ def measure(reference: Pyramid, moving: Pyramid, field: Field, index: int) -> Sh
     own = blur(energy - gain * (2 * shared - gain * target.energy), _NEAR)
     left *= np.maximum(own / left, 1) ** (1 + 2 * r_squared)
     trust = gain * weight * (block**2 / _PIXELS_A_SAMPLE) / left
+    # Noise alone matches a little, and the more so after each step that follows it.
+    trust *= 1 - 1 / (1 + (explained / theirs * (block / _BLOCK) ** 2 / _CHANCE) ** 4)
 
     columns, rows = target.lattices(block)
     information = gain * trust / step**2 * target.tensor
