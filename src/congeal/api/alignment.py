@@ -236,9 +236,9 @@ class Alignment:
 
     @property
     def _errors(self) -> ErrorMap:
-        if self._mapping and self._verdict.errors is None:
-            raise AlignmentError("this image has no exact pose, so its error is not known")
-        assert self._verdict.errors is not None
+        if self._verdict.errors is None:
+            why = "it has no exact pose" if self.ok else f"it was rejected ({self.code})"
+            raise AlignmentError(f"this image's error is not known, since {why}")
         return self._verdict.errors
 
     @property

@@ -20,9 +20,9 @@ from congeal.registration.refine.shifts import Shifts, weighted_shifts
 from congeal.registration.refine.spline import Equations, Stiffness, without_outliers
 
 _SAMPLES = 32  # Of the posterior. A standard error is then known to a tenth.
-# Where the variance is over _GAP times the usual one, it rests on the prior alone, whose smoothness is a guess. Up to
-# _IN_GAPS times as much is added there.
-_GAP, _IN_GAPS = 20, 1.5
+# The posterior overstates the error where the texture is dense, and understates it in gaps, where it guesses the
+# smoothness. It is scaled by a factor between these two, which is halfway at _GAP times the usual variance.
+_DENSE, _IN_GAPS, _GAP = 0.5, 2.5, 10
 _POOLED = 4  # Blocks along the squares whose residuals are taken to be independent.
 
 
@@ -42,8 +42,8 @@ def spline_estimate(
     moves = control.basis(1, grid.rows) @ samples @ control.basis(0, grid.columns).T
     down, across = np.gradient(moves, grid.rows[1], grid.columns[1], axis=(2, 3))
     variance, slope = (scale * np.square(each).sum((0, 1)) / _SAMPLES for each in (moves, np.hypot(down, across) / 2))
-    gaps = 1 + _IN_GAPS * variance / (variance + _GAP * np.quantile(variance, 0.25) + 1e-300)
-    return Estimate.expected(grid, gaps * variance, slope)
+    factors = _DENSE + (_IN_GAPS - _DENSE) * variance / (variance + _GAP * np.quantile(variance, 0.25) + 1e-300)
+    return Estimate.expected(grid, factors * variance, slope)
 
 
 def _without_noise(shifts: Shifts) -> Shifts:

@@ -186,8 +186,9 @@ def measure(reference: Pyramid, moving: Pyramid, field: Field, index: int) -> Sh
     own = blur(energy - gain * (2 * shared - gain * target.energy), _NEAR)
     left *= np.maximum(own / left, 1) ** (1 + 2 * r_squared)
     trust = gain * weight * (block**2 / _PIXELS_A_SAMPLE) / left
-    # Noise alone matches a little, and the more so after each step that follows it.
-    trust *= 1 - 1 / (1 + (explained / theirs * (block / _BLOCK) ** 2 / _CHANCE) ** 4)
+    # Noise alone matches a little, and the more so after each step that follows it. Faint matches count
+    # only if the whole image has no better ones.
+    trust *= 1 - 1 / (1 + (explained / theirs * (block / _BLOCK) ** 2 / (_CHANCE * r_squared + 1e-6)) ** 4)
 
     columns, rows = target.lattices(block)
     information = gain * trust / step**2 * target.tensor
