@@ -41,6 +41,7 @@ nav:
       - report.md
       - napari.md
       - verdicts.md
+      - errors.md
       - classifiers.md
       - scale.md
   - Reference:
