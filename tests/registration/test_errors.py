@@ -156,3 +156,22 @@ def test_errors_add_up_over_two_runs_and_a_users_own_column_is_not_overwritten(t
     assert (tmp_path / "moved.csv").read_text().splitlines()[1].endswith(";1,5")
     table.write_text("x,y,error_px\n20,30,large\n")
     assert "rename that column" in refusal(congeal_command("apply", run, table, "-o", tmp_path / "again.csv"))
+
+
+@pytest.mark.parametrize("shift", [8, 30, 60])
+def test_images_that_are_wrongly_said_to_be_aligned_get_no_small_error(shift):
+    images = (view(scene(), each, SIZE, 2) for each in (None, similarity(shift=(shift, 0))))
+    assert congeal.register(*images, transform="translation", max_shift=0).error_px > shift
+
+
+def test_the_error_grows_outside_the_overlap():
+    truth = similarity(shift=(120, 0))
+    result = congeal.register(view(scene(), None, SIZE, 10, 1), view(scene(), truth, SIZE, 10, 2))
+    outside = EVERYWHERE[EVERYWHERE[:, 0] > 150]
+    true = np.linalg.norm(result.transform.apply(outside) - move(truth, outside), axis=1)
+    assert np.mean(true < result.error_at(outside)) > 0.9 and result.error_map[80, 0] > 4 * result.error_px
+
+
+def test_the_reference_frame_has_no_strain():
+    frames = [view(scene(), similarity(shift=(step, 0)), SIZE, 2, step) for step in range(3)]
+    assert not congeal.stabilize(frames, reference_frame=0)[0].strain.xx.any()

@@ -84,3 +84,9 @@ def test_serial_sections_are_deformed_onto_their_neighbours():
     frames, truths = zip(*(bent_view(changing(time), ripple(2, time), seed=time) for time in range(12)), strict=True)
     maps = [result.transform for result in congeal.stabilize(frames, transform="nonrigid")]
     assert max(disagreement(maps[time : time + 2], truths[time : time + 2], POINTS) for time in range(11)) < 0.8
+
+
+def test_a_lattice_is_not_placed_on_a_reference_that_fits_at_every_repeat():
+    frames = lattice(DRIFT[:10])
+    for result, shift in zip(congeal.stabilize(frames, reference=frames[0], max_step=3), DRIFT, strict=False):
+        assert not result.ok or np.allclose(result.transform.shift, shift - DRIFT[0], atol=0.2)

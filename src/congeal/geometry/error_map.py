@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from congeal.geometry.arrays import Mask, Matrix, Size
 from congeal.geometry.mapping import Mapping
-from congeal.geometry.transform import Transform, global_part
+from congeal.geometry.transform import Transform, corners, global_part
 
 # The bits of a place's state.
 MEASURED = 1  # Both images show structure there, and it agrees.
@@ -90,14 +90,15 @@ class ErrorMap:
         return self.to_grid.inverse().apply(np.indices(self.shape)[::-1].transpose(1, 2, 0))
 
     def at(self, points: Matrix) -> Places:
-        """At points (..., 2) of the output. The bounds are interpolated, and outside the grid are those of its edge."""
+        """At points (..., 2) of the output. The bounds are interpolated."""
         own, last = self.places(), np.array(self.shape[::-1]) - 1
-        on_grid = np.nan_to_num(self.to_grid.apply(points)).clip(0, last)
+        on_grid = np.nan_to_num(self.to_grid.apply(points))
+        growth, on_grid = self._growth(on_grid[..., 0], on_grid[..., 1]), on_grid.clip(0, last)
         low, nearest = on_grid.astype(np.intp), on_grid.round().astype(np.intp)
         (left, top), (right, bottom) = (np.moveaxis(each, -1, 0) for each in (low, np.minimum(low + 1, last)))
         (x, y), bounds = np.moveaxis(on_grid - low, -1, 0), np.array([own.error, own.slope])
         upper, lower = (bounds[:, row, left] * (1 - x) + bounds[:, row, right] * x for row in (top, bottom))
-        error, slope = upper * (1 - y) + lower * y
+        error, slope = (upper * (1 - y) + lower * y) * growth
         return Places(error, slope, own.state[nearest[..., 1], nearest[..., 0]])
 
     def dense(self, size: Size) -> Places:
@@ -108,6 +109,10 @@ class ErrorMap:
             return cv2.warpPerspective(plane, matrix, size, None, filter | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE)
 
         error, slope = (enlarged(each.astype(np.float32), cv2.INTER_LINEAR) for each in (own.error, own.slope))
+        if (self._growth(*self.to_grid.apply(corners(size)).T) > 1.1).any():
+            rows, columns = np.indices(size[::-1], np.float32, sparse=True)
+            x, y, depth = (a * columns + (b * rows + c) for a, b, c in matrix.tolist())
+            error *= self._growth(x / depth, y / depth)
         return Places(error, slope, enlarged(own.state, cv2.INTER_NEAREST))
 
     def reversed(self, mapping: Mapping) -> ErrorMap:
@@ -152,6 +157,13 @@ class ErrorMap:
         """For images that are expected to differ in places, such as a part and its faulty copy."""
         return self.with_states(self.places().state & np.uint8(MEASURED))
 
+    def _growth(self, columns: Matrix, rows: Matrix) -> Matrix:
+        """Outside the grid, the map is extrapolated. Its error then grows with the square of the distance."""
+        if min(self.shape) < 2:
+            return np.ones_like(columns)
+        x, y = np.abs(2 * columns / (self.shape[1] - 1) - 1), np.abs(2 * rows / (self.shape[0] - 1) - 1)
+        return np.square(np.maximum(x, y).clip(1, 1e6))
+
 
 @lru_cache(8)
 def _unpacked(packed: bytes, shape: tuple[int, int]) -> Places:
@@ -161,4 +173,5 @@ def _unpacked(packed: bytes, shape: tuple[int, int]) -> Places:
 
 
 EXACT = ErrorMap.uniform(0.0)
-"""The error of a reference, which defines the true position."""
+OF_REFERENCE = EXACT.with_states(np.full((1, 1), MEASURED, np.uint8))
+"""A reference defines the true position, so its error and its strain are known to be 0 everywhere."""

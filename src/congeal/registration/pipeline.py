@@ -168,6 +168,10 @@ def stabilize(
             else _unstretched(each, factors, timeline.frame(index).header.size, settings)
             for index, each in enumerate(results)
         ]
+        checked = within_steps(
+            [Outcome(each.verdict, each.input_size) for each in results], anchor, settings.hints.max_step
+        )
+        results = [replace(each, verdict=own.verdict) for each, own in zip(results, checked, strict=True)]
     if sum(each.verdict.ok or each.verdict.code == "imprecise" for each in results) <= (anchor is not None):
         results, anchor = solve(timeline, settings, ignored, reference)
         results = [

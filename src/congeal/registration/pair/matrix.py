@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from congeal.errors import BlankReferenceError, InputError
+from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.transform import Transform, global_part, largest_move
 from congeal.geometry.warp import warp
 from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
@@ -26,6 +27,7 @@ from congeal.registration.verify.reasons import rejection
 from congeal.verdict import BLANK, Verdict
 
 _BETTER = 0.1  # In mean correlation.
+_BY_CHANCE = 0.3  # A score that unrelated images may reach.
 CHANGED = 0.5  # Pixels of the marks' level by which ignoring them must change an answer to be worth a note.
 
 
@@ -98,12 +100,16 @@ def _inside_border(verdict: Verdict, pair: Pair) -> Verdict:
 
 
 def _unmoved(pair: Pair) -> Verdict:
-    """The identity, because the user said that the pair is aligned. Its score is measured."""
+    """The identity, because the user said that the pair is aligned. Its score is measured.
+
+    If the images hardly correlate, nothing shows that they are aligned, and the error may be half of their size.
+    """
     overlap = overlap_of(pair.reference.size, pair.moving.size, np.eye(3))
     assert overlap is not None
     index = levels_to_verify(pair.reference, overlap)[0]
     evidence = examine(pair.reference, pair.moving, Fit(np.eye(3), overlap, index), index)
-    return judge(Claim(Transform.identity(), pair.moving.size, evidence.score), pair.hints)
+    unknown = ErrorMap.uniform(max(pair.moving.size) / 2) if evidence.score < _BY_CHANCE else None
+    return judge(Claim(Transform.identity(), pair.moving.size, evidence.score, errors=unknown), pair.hints)
 
 
 def _unless_on_marks(whole: Verdict, pair: Pair, marks: Marks, rest: Verdict) -> Verdict:

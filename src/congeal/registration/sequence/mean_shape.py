@@ -1,5 +1,6 @@
 """From the shape of a sequence's anchor frame to the mean shape of its frames."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -35,12 +36,15 @@ def in_mean_shape(outcomes: list[Outcome], control: ControlGrid, grid: PlaceGrid
         from scipy.ndimage import gaussian_filter1d
 
         targets = gaussian_filter1d(shapes, _AROUND, axis=0)
-    outcomes, origins = list(outcomes), None
+    # The mean shape is as uncertain as a typical frame, even for the anchor.
+    known = sorted(filter(None, (each.verdict.errors for each in outcomes)), key=lambda each: each.rms)
+    outcomes, origins, typical = list(outcomes), None, known[len(known) // 2]
     for (index, mapping), target in zip(placed.items(), targets, strict=True):
         if origins is None or targets.strides[0]:
             origins = Field.flat(np.eye(3), control).with_controls(target).deformation().apply(grid.points)
         verdict, left_in = outcomes[index].verdict, float(np.sqrt(2 * np.square(target - mean).mean()))
-        errors = verdict.errors and verdict.errors.plus(ErrorMap.uniform(left_in))
+        errors = verdict.errors if verdict.errors and verdict.errors.rms else typical
+        errors = errors.plus(ErrorMap.uniform(math.hypot(left_in, math.sqrt(max(typical.rms**2 - errors.rms**2, 0)))))
         deformation = through(mapping.inverse().apply(origins)).deformation()
         outcomes[index] = replace(outcomes[index], verdict=replace(verdict, transform=deformation, errors=errors))
     return outcomes

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from congeal.blas import one_blas_thread
-from congeal.geometry.error_map import EXACT
+from congeal.geometry.error_map import OF_REFERENCE
 from congeal.geometry.families import Family
 from congeal.geometry.transform import global_part
 from congeal.image.pyramid import SMALLEST_SIDE, Level, Pyramid
@@ -71,7 +71,9 @@ def deform_sequence(
             progress.advance()
     if sequence.pinned and anchor is not None:
         unmoved = Field.flat(np.eye(3), template.grid).deformation()
-        outcomes[anchor] = Outcome(judge(Claim(unmoved, first.size, 1.0, errors=EXACT), frames.hints), first.size)
+        outcomes[anchor] = Outcome(
+            judge(Claim(unmoved, first.size, 1.0, errors=OF_REFERENCE), frames.hints), first.size
+        )
     ordered = [outcomes[index] for index in range(frames.count)]
     return ordered if chain is None or sequence.pinned else in_mean_shape(ordered, chain.control, chain.grid)
 

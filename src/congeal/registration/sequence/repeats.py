@@ -40,7 +40,9 @@ def through_repeats(
         return None
     start = anchor if anchor is not None else next((i for i, each in enumerate(first) if each.verdict.ok), None)
     limit = _SMALL * period if (given := frames.hints.max_step) is None else given + TOLERANCE
-    if start is None or 2 * limit >= period:
+    if start is None:  # No frame fixes the repeat. Cross-correlation would only add a guess.
+        return first if any(each.verdict.code == "ambiguous" for each in first) else None
+    if 2 * limit >= period:
         return None
     origin, followed = first[start].verdict.transform or Transform.identity(), dict[int, Outcome]()
     for order in range(start, frames.count), range(start, -1, -1):
@@ -53,8 +55,8 @@ def through_repeats(
 
 
 def _is_ambiguous(frames: Frames, reference: Pyramid, outcomes: list[Outcome]) -> bool:
-    """Whether some frames are, or would be without the user's limits."""
-    if any(each.verdict.code == "ambiguous" for each in outcomes):
+    """Whether some frames may be, or would be without the user's limits. A search may also fail on a pattern."""
+    if any(each.verdict.code in ("ambiguous", "no_match") for each in outcomes):
         return True
     if frames.hints.max_shift is None or frames.hints.already_aligned:
         return False

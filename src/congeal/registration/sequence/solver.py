@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 
 from congeal.errors import InputError
-from congeal.geometry.error_map import EXACT
+from congeal.geometry.error_map import OF_REFERENCE
 from congeal.geometry.families import FAMILIES, Family, nearest_member
 from congeal.geometry.transform import Transform, corners, global_part, largest_move
 from congeal.image.pyramid import Pyramid
@@ -255,7 +255,7 @@ def _from_anchor(outcomes: list[Outcome], anchor: int | None) -> list[Outcome]:
 
     def relative(index: int, verdict: Verdict) -> Verdict:
         if index == anchor:
-            return replace(verdict, transform=Transform.identity(), errors=EXACT).without_note("deformed")
+            return replace(verdict, transform=Transform.identity(), errors=OF_REFERENCE).without_note("deformed")
         return replace(verdict, errors=verdict.errors and with_anchors(verdict.errors)).then(undo)
 
     return [replace(each, verdict=relative(index, each.verdict)) for index, each in enumerate(outcomes)]
