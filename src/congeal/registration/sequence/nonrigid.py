@@ -116,7 +116,9 @@ def _members(sequence: Prepared) -> list[Member]:
     def members(reference: Pyramid) -> list[Member]:
         return list(filter(None, in_parallel(partial(member, reference), indices, workers_for((width, height)))))
 
-    return found if 2 * len(found := members(sequence.first)) > count else members(sequence.reference)
+    # The frames that resemble one frame may all have its phase, which would distort their mean shape.
+    found = members(sequence.first)
+    return found if len(found) >= count - 1 else max(found, members(sequence.reference), key=len)
 
 
 @dataclass(frozen=True)
