@@ -34,7 +34,10 @@ def public():
 
 PUBLIC = {each.__qualname__: each for each in public()}
 # Users get these, and do not construct them.
-RESULTS = ("Aligner", "Alignment", "Comparison", "Deformation", "Inspection", "Inspector", "Region")
+RESULTS = (
+    "Aligner", "Alignment", "Comparison", "Copies", "Copy", "Deformation", "Inspection", "Inspector", "NearMiss",
+    "Region", "Strain",
+)  # fmt: skip
 
 
 @pytest.mark.parametrize("name", [name for name in PUBLIC if name not in RESULTS])

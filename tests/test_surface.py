@@ -20,7 +20,7 @@ def test_the_public_names():
     assert set(congeal.__all__) == {
         "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "Deformation", "InputError",
         "Inspection", "Inspector", "Part", "Region", "Transform", "__version__", "compare", "find", "fit", "load",
-        "register", "stabilize", "Strain",
+        "register", "stabilize", "Strain", "Copies", "Copy", "NearMiss",
     }  # fmt: skip
     assert set(congeal.nn.__all__) == {
         "AffineMatrix", "RateEncoder", "RecurrentAligner", "rate_loss", "BackboneEncoder", "STN", "ICSTN",
@@ -41,7 +41,7 @@ def test_the_public_arguments():
         "max_error max_step planar",
         congeal.compare: "before after transform sensitivity mask pixel_size aligner min_area max_shift max_angle "
         "stiffness progress max_error",
-        congeal.find: "part scene transform mask max_angle min_score interpolation fill max_error",
+        congeal.find: "part scene transform mask max_angle min_score interpolation fill max_error expect pixel_size",
         congeal.Part: "image transform mask max_angle min_score max_error",
         congeal.Inspector.fit: "images all_good false_alarms transform features resolution mask max_angle seed device "
         "progress",
@@ -67,6 +67,7 @@ def test_the_attributes_of_results():
         congeal.Inspection: "alignment anomaly code error_px heat_map nearest note ok passed reason regions remedy",
         congeal.Inspector: "fit inspect left_out load promise save",
         congeal.Part: "size",
+        congeal.NearMiss: "best_guess code position reason score turn",
         congeal.Region: "area box from_json growth id length outline real_area real_growth real_length score to_json",
         congeal.Transform: "angle apply identity inverse matrix resizing sampling_grid shift similarity "
         "translation warp zoom",
@@ -79,7 +80,8 @@ def test_the_attributes_of_results():
 def test_the_keys_of_records_and_the_columns_of_tables(tmp_path):
     keys = (
         "file status frame score input_size size matrix symmetry group mirrored before visit compared regions output "
-        "code reason remedy best_guess note instance anomaly verdict nearest field series shift_z input_depth depth"
+        "code reason remedy best_guess note instance anomaly verdict nearest field series shift_z input_depth depth "
+        "copies scene_verdict"
     )
     region = {"box": [1, 2, 3, 4], "area": 4, "length": 2.0, "score": 0.7, "outline": [[1, 2]], "id": 1, "growth": 4}
     region |= {"real_area": 1.0, "real_length": 1.0, "real_growth": 1.0}
@@ -87,10 +89,10 @@ def test_the_keys_of_records_and_the_columns_of_tables(tmp_path):
     line |= {"input_size": [8, 8], "size": [8, 8]} | dict.fromkeys(("matrix", "best_guess"), np.eye(3).tolist())
     write_records(tmp_path, [Record.from_json(line, tmp_path)])
     write_regions(tmp_path, "mm")
-    assert records_of(tmp_path) == [line]
+    assert records_of(tmp_path) == [line | {"position": [3.5, 3.5], "turn": 0}]
     columns = {
         "transforms.csv": "file,frame,status,score,angle,zoom,shift_x,shift_y,mirrored,group,code,reason,remedy,note,"
-        "instance,verdict,anomaly,series,shift_z,error_px",
+        "instance,verdict,anomaly,series,shift_z,error_px,position_x,position_y,turn,real_x,real_y,copies,scene_verdict",
         "regions.csv": "file,visit,id,score,x0,y0,x1,y1,area,length,growth,real_area,real_length,real_growth,unit",
     }
     assert {name: (tmp_path / name).read_text("utf-8-sig").splitlines()[0] for name in columns} == columns
@@ -158,9 +160,10 @@ def test_the_commands_and_their_options():
         "--frame-rate --max-error --max-step --planar",
         "compare": f"{written} --transform --mask --sensitivity --pixel-size --model --fail-on-change "
         f"{limits} --min-area --stiffness --max-error",
-        "find": f"{written} --transform --mask --max-angle --min-score --transforms-only --max-error",
+        "find": f"{written} --transform --mask --max-angle --min-score --transforms-only --max-error --expect "
+        "--pixel-size",
         "inspect": f"{written} --good --model --false-alarms --fail-on-defect --pixel-size --resolution --mask "
-        "--transform --features --max-angle --seed --device",
+        "--transform --features --max-angle --seed --device --part --expect",
         "apply": f"{written} --inverse --labels --from --displacements --by-order --axes --strain",
         "export": "--out --channels --images --overwrite",
     }

@@ -10,12 +10,13 @@ if _TYPE_CHECKING:
     from congeal.api.aligner import Aligner, fit, load
     from congeal.api.alignment import Alignment
     from congeal.api.comparison import Comparison, compare
-    from congeal.api.finding import Part, find
+    from congeal.api.finding import Copies, Copy, Part, find
     from congeal.api.inspector import Inspection, Inspector
     from congeal.api.pairs import register
     from congeal.api.sequences import stabilize
     from congeal.geometry.deformation import Deformation
     from congeal.geometry.fields import Strain
+    from congeal.geometry.place import NearMiss
     from congeal.geometry.transform import Transform
     from congeal.image.region import Region
 
@@ -24,9 +25,12 @@ _HOMES = {
     "Aligner": "api.aligner",
     "Alignment": "api.alignment",
     "Comparison": "api.comparison",
+    "Copies": "api.finding",
+    "Copy": "api.finding",
     "Deformation": "geometry.deformation",
     "Inspection": "api.inspector",
     "Inspector": "api.inspector",
+    "NearMiss": "geometry.place",
     "Part": "api.finding",
     "Region": "image.region",
     "Strain": "geometry.fields",
@@ -40,9 +44,9 @@ _HOMES = {
 }
 
 __all__ = [
-    "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "Deformation", "InputError", "Inspection",
-    "Inspector", "Part", "Region", "Strain", "Transform", "__version__", "compare", "find", "fit", "load",
-    "register", "stabilize",
+    "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "Copies", "Copy", "Deformation",
+    "InputError", "Inspection", "Inspector", "NearMiss", "Part", "Region", "Strain", "Transform", "__version__",
+    "compare", "find", "fit", "load", "register", "stabilize",
 ]  # fmt: skip
 
 

@@ -18,6 +18,7 @@ _TEXTS = {
     "simpler": "only a {family} transform could be verified, so any further motion is not corrected",
     "deformed": "the error that remains varies smoothly across the image; --transform nonrigid would correct it",
     "matrix_only": "no deformation could be verified, so it is moved by its matrix alone",
+    "stripes": "the pictures show only parallel lines, so they were aligned across those and not along them",
     "coarse": "the finest levels do not match, so it is aligned at 1/{step} of the full resolution",
     "thin": "the stack is too thin to measure a shift along Z, so it was moved within its planes only",
     "no_z": "its planes show too little to measure a shift along Z, so it was moved within its planes only",
@@ -25,6 +26,8 @@ _TEXTS = {
     "weak_copy": (
         "under half of the edges match, so it is covered or differs in detail; --min-score leaves such copies out"
     ),
+    "resized": "the size or the shape differs slightly from the part's, so the pose is that of its middle",
+    "other_angle": "another angle fits as well, since what tells them apart is faint or hidden",
     "no_pose": "the good parts share no exact pose, so it was inspected without alignment",
     "no_backbone": "it was judged on pixels and gradients, which suit only rigid parts in steady light",
     # About the input.

@@ -12,7 +12,7 @@ def printable(text: object) -> str:
 
 def counted(count: int, noun: str) -> str:
     """As in "1 image" and "2,000 images"."""
-    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
+    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + ("es" if noun.endswith("s") else "s")
     return f"{count:,} {noun if count == 1 else plural}"
 
 

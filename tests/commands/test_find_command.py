@@ -1,3 +1,5 @@
+import csv
+
 import numpy as np
 import pytest
 from drawn import clouds, congeal_command, hook, move, records_of, refusal, save_all
@@ -91,3 +93,22 @@ def test_bad_input(inputs, tmp_path):
         assert not (tmp_path / "out").exists()
     assert "larger than this scene of 40x30" in congeal_command("find", inputs[0], small, "-o", tmp_path / "out").stdout
     assert [record["code"] for record in records_of(tmp_path / "out")] == ["part_too_large"]
+
+
+@pytest.mark.parametrize(
+    ("scene", "expected", "code"), [("0.png", 3, 0), ("0.png", 4, 4), ("1.png", 1, 4), ("1.png", 0, 0)]
+)
+def test_a_wrong_count_can_stop_a_line(inputs, tmp_path, scene, expected, code):
+    result = congeal_command("find", inputs[0], inputs[1] / scene, "--expect", expected, "-o", tmp_path / "out")
+    assert result.exit_code == code
+    assert {record["scene_verdict"] for record in records_of(tmp_path / "out")} == {"fail" if code else "pass"}
+
+
+def test_the_table_has_each_copys_place(inputs, tmp_path):
+    congeal_command("find", inputs[0], inputs[1] / "0.png", "--pixel-size", "0.5mm", "-o", tmp_path / "out")
+    rows = csv.DictReader((tmp_path / "out/transforms.csv").read_text("utf-8-sig").splitlines())
+    found = sorted(
+        [float(row[name]) for name in ("position_x", "position_y", "turn", "real_x", "copies")] for row in rows
+    )
+    truth = sorted([*pose[:2, 2], np.degrees(np.arctan2(pose[1, 0], pose[0, 0])), pose[0, 2] / 2, 3] for pose in POSES)
+    np.testing.assert_allclose(found, truth, atol=0.2)

@@ -3,11 +3,12 @@ import shutil
 
 import numpy as np
 import pytest
-from drawn import by_name, congeal_command, refusal, save_all
+from drawn import by_name, congeal_command, hook, records_of, refusal, save_all
 from faulty import drilled, empty, holds, hole_in, hooks
 from pages import listed, open_item, seen
 from PIL import Image
 from processes import written
+from trays import part_picture, scattered, tray
 
 QUICK = "--features", "gradients", "--resolution", 168
 
@@ -112,3 +113,24 @@ def test_a_rerun_learns_again_from_a_new_batch_or_after_damage(tmp_path):
 def test_an_extreme_number_is_refused(run, tmp_path, option):
     words = "inspect", run[0] / "parts", "--model", run[0] / "out/model.safetensors", *option, "-o", tmp_path / "out"
     assert "must be" in refusal(congeal_command(*words))
+
+
+def test_several_parts_in_one_picture(tmp_path, open_report):
+    def trays(*shapes, seed):
+        return tray(list(zip(shapes, scattered(len(shapes), seed), strict=True)), seed=seed)
+
+    good = save_all(tmp_path / "good", [trays(*[hook] * 6, seed=seed) for seed in range(4)])
+    batch = [trays(*[hook] * 6, seed=5), trays(drilled, *[hook] * 5, seed=6), trays(*[hook] * 5, seed=7)]
+    part, out = save_all(tmp_path / "part", [part_picture()]) / "0.png", tmp_path / "out"
+    words = "--part", part, "--good", good, "--false-alarms", 0.001, "--fail-on-defect", *QUICK
+    result = congeal_command("inspect", save_all(tmp_path / "batch", batch), *words, "-o", out)
+    assert (result.exit_code, result.stdout.splitlines()[0]) == (4, "Of 3 pictures, 1 passed.")
+    records = records_of(out)
+    assert [(each["copies"], each["scene_verdict"]) for each in records if each["instance"] == 0] == [
+        (6, "pass"), (6, "fail"), (5, "fail"),
+    ]  # fmt: skip
+    (faulty,) = (each for each in records if each["verdict"] == "fail")
+    assert holds(faulty["regions"][0], hole := hole_in(scattered(6, 6)[0]))
+    assert np.asarray(Image.open(out / "maps/1.png.png"))[round(hole[1]), round(hole[0])] > 100
+    assert "2 of 3 pictures failed" in open_report(out).inner_text("header")
+    assert "--part" in refusal(congeal_command("inspect", good, "--expect", 6, "-o", tmp_path / "other"))

@@ -96,3 +96,40 @@ def test_two_copies_of_a_part_are_compared_through_their_common_pose(model):
     assert congeal.compare(good, same, aligner=aligner).regions == []
     (region,) = congeal.compare(good, faulty, aligner=aligner).regions
     np.testing.assert_allclose(region.box, (63, 50, 75, 60), atol=3)
+
+
+def rough_wall(seed, painted=False):
+    """A grainy wall in noise. Paint hides the grain of a stripe, and keeps its brightness."""
+    grain = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 90, SIZE[::-1]), 2)
+    grain[100:120, 60:260] *= not painted
+    return eight_bit(100 + view(wall, size=SIZE) / 4 + grain + np.random.default_rng(seed).normal(0, 6, grain.shape))
+
+
+def test_paint_of_the_walls_own_brightness_is_a_change():
+    assert congeal.compare(rough_wall(1), rough_wall(2)).regions == []
+    changed = congeal.compare(rough_wall(1), rough_wall(2, painted=True)).changed
+    assert changed[100:120, 60:260].mean() > 0.6 and not changed[:85].any() and not changed[135:].any()
+
+
+def test_a_high_sensitivity_does_not_join_all_changes():
+    regions = congeal.compare(rough_wall(1), rough_wall(2, painted=True), sensitivity=3).regions
+    assert regions and max(region.box[3] - region.box[1] for region in regions) < 80
+
+
+def test_a_strip_along_the_border_is_no_change():
+    after = BEFORE.copy()
+    after[:, :8] = 0
+    assert congeal.compare(BEFORE, after).regions == []
+
+
+def test_parallel_tracks_are_compared():
+    def tracks(points):
+        return 128 + 80 * np.tanh(4 * np.sin(points[:, 0] / 9 + np.sin(points[:, 0] / 40)))
+
+    before, after = (
+        eight_bit(view(tracks, each, SIZE, 2, seed))
+        for seed, each in enumerate([None, about_centre(2, 1, (5, 0), SIZE)])
+    )
+    after[115:125, 150:175] = 20
+    (region,) = (result := congeal.compare(before, after)).regions
+    assert "parallel" in result.note and 150 <= region.box[0] < region.box[2] <= 185

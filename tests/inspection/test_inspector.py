@@ -151,3 +151,28 @@ def test_without_the_backbone_the_weaker_features_must_be_asked_for(monkeypatch)
 def test_a_model_of_a_pose_is_not_an_inspectors(model):
     with pytest.raises(congeal.InputError, match="no good parts"):
         congeal.Inspector.load(model)
+
+
+@pytest.mark.parametrize("factors", [(0.5, 0.5, 0.5), (0.7, 1.2, 1)])
+def test_another_brightness_or_colour_fails(settings, factors):
+    inspector, pebble = congeal.Inspector.fit(pebbles(12)[0], **settings), pebbles(1, seed=3)[0][0]
+    assert not inspector.inspect(np.where(pebble[..., :1] > 60, pebble * factors, pebble).astype(np.uint8)).passed
+
+
+def test_a_fault_that_is_faint_against_the_full_range_but_far_over_the_noise():
+    rng, (y, x) = np.random.default_rng(0), np.indices((168, 168))
+
+    def plate(depth):
+        spot = depth * (np.hypot(x - 120, y - 110) < 7)
+        return (5000 + 300 * x + 4000 * (np.hypot(x - 40, y - 40) < 15) - spot + rng.normal(0, 5, x.shape)).astype(
+            np.uint16
+        )
+
+    inspector = congeal.Inspector.fit([plate(0) for _ in range(12)], features="gradients", **SMALL)
+    assert holds(inspector.inspect(plate(100)).regions[0], (120, 110))
+
+
+def test_a_spot_outside_the_crop_fails(inspector):
+    image = hooks(1, seed=1)[0][0]
+    image[3:13, 3:13] = 0 if image[3:13, 3:13].mean() > 128 else 255
+    assert holds(inspector.inspect(image).regions[0], (8, 8))

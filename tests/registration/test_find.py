@@ -154,3 +154,72 @@ def test_a_part_that_is_too_long_to_search_for_is_refused(length):
     wire[8:16, 6:-6] = wire[4:20, 6:14] = 40
     with pytest.raises(congeal.InputError, match="crop"):
         congeal.find(wire, np.pad(wire, 20, "edge"))
+
+
+def disc(x, y):
+    return np.hypot(x, y) - 20
+
+
+def positions(copies):
+    return np.array(sorted(copy.position for copy in copies))
+
+
+def test_a_copy_has_a_position_and_a_turn(part):
+    copies = congeal.find(part, tray(hooks([similarity(57, 1, (200, 150))])), pixel_size=0.5, expect=1)
+    np.testing.assert_allclose(
+        [*copies[0].position, copies[0].turn, *copies[0].real_position], [200, 150, 57, 100, 75], atol=0.2
+    )
+    assert copies.passed and congeal.find(part, tray([]), expect=1).passed is False
+
+
+@pytest.mark.parametrize("zoom", [0.93, 1.07])
+def test_a_copy_of_a_slightly_other_size_is_found_at_its_middle(zoom):
+    (copy,) = congeal.find(part_picture(nut), tray([(nut, similarity(20, zoom, (200, 150)))]))
+    assert np.abs(np.subtract(copy.position, (200, 150))).max() < 0.3 and "size" in copy.note
+    assert copy.error_px > 1 and copy.symmetry == 60
+
+
+def test_touching_copies_are_found_from_a_picture_with_slivers_of_its_neighbours():
+    places = [(100 + 41 * column + 20.5 * (row % 2), 100 + 35.5 * row) for row in range(4) for column in range(5)]
+    scene = tray([(disc, similarity(shift=place)) for place in places])
+    found = positions(congeal.find(scene[74:127, 74:127], scene))
+    assert len(found) == 20 and np.linalg.norm(found[:, None] - places, axis=2).min(0).max() < 1
+
+
+def test_a_tip_is_not_found_along_its_shaft():
+    def needle(x, y):
+        return np.maximum(abs(y) - np.clip(1 + (x + 40) / 12, 0, 6), -40 - x)
+
+    (copy,) = congeal.find(part_picture(needle), tray([(needle, similarity(25, 1, (90, 80)))]))
+    assert np.abs(np.subtract(copy.position, (90, 80))).max() < 2
+
+
+def test_a_disc_is_not_found_on_the_end_of_a_capsule():
+    def capsule(x, y):
+        return np.hypot(np.maximum(abs(x) - 50, 0), y) - 20
+
+    assert congeal.find(part_picture(disc), tray([(capsule, similarity(10, 1, (200, 150)))])) == []
+
+
+def test_a_part_that_differs_from_the_ground_only_in_hue():
+    def coloured(things, size):
+        inside = (tray(things, size) < 0.7 * tray([], size))[..., None]
+        noise = np.random.default_rng(0).normal(0, 2, (*inside.shape[:2], 3))
+        return (np.where(inside, [200, 90, 90], [70, 156, 90]) + noise).astype(np.uint8)
+
+    poses = scattered(4)
+    copies = congeal.find(
+        coloured([(nut, PART_POSE)], (110, 80)), coloured([(nut, each) for each in poses], (480, 360))
+    )
+    np.testing.assert_allclose(positions(copies), sorted(each[:2, 2].tolist() for each in poses), atol=0.5)
+
+
+def test_a_broken_copy_is_a_near_miss():
+    def broken(x, y):
+        return np.maximum(nut(x, y), x - 14)
+
+    copies = congeal.find(
+        part_picture(nut), tray([(nut, similarity(shift=(100, 100))), (broken, similarity(shift=(300, 200)))])
+    )
+    (miss,) = copies.near_misses
+    assert len(copies) == 1 and miss.code == "missing" and np.abs(np.subtract(miss.position, (300, 200))).max() < 2

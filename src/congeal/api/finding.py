@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,14 @@ from congeal.api.rendering import Rendering
 from congeal.collection.finding import prepared_part
 from congeal.errors import InputError
 from congeal.geometry.arrays import Size
+from congeal.geometry.place import NearMiss, Point, in_units, position_of, turn_of
 from congeal.geometry.warp import Fill, Interpolation
 from congeal.hints import Hints
 from congeal.image.moved import Resampling
+from congeal.inspection.regions import check_pixel_size
 from congeal.io.arrays import as_mask, as_picture
 from congeal.registration.find.fitting import PartFamily
+from congeal.registration.find.part import check_count
 
 
 class Part:
@@ -64,6 +68,51 @@ class Part:
         return f"<Part {self._part.family}, {self.size[0]}x{self.size[1]}>"
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Copy(Alignment):
+    """One copy of a part: an `Alignment` from the scene to the part's picture, and its place in the scene.
+
+    Examples:
+        >>> photo = data.camera()
+        >>> (copy,) = congeal.find(photo[100:201, 200:331], photo, pixel_size=0.5)
+        >>> np.round([*copy.position, copy.turn, *copy.real_position]).astype(int).tolist()
+        [265, 150, 0, 132, 75]
+    """
+
+    _pixel_size: float | None = None
+
+    @property
+    def position(self) -> Point:
+        """Where the middle of the part's picture lies in the scene, as (x, y) in pixels."""
+        return position_of(self._mapping, self._rendering.size)
+
+    @property
+    def turn(self) -> float:
+        """The copy's clockwise angle in the scene, from -180 to 180 degrees."""
+        return turn_of(self._mapping)
+
+    @property
+    def real_position(self) -> Point | None:
+        """The position times the `pixel_size`, or None if none was given."""
+        return in_units(self.position, self._pixel_size)
+
+
+class Copies(list[Copy]):
+    """The list of a scene's copies, best first.
+
+    Examples:
+        >>> photo = data.camera()
+        >>> copies = congeal.find(photo[100:200, 200:330], photo, expect=2)
+        >>> len(copies), copies.passed
+        (1, False)
+    """
+
+    near_misses: tuple[NearMiss, ...] = ()
+    """What resembles the part and was not counted, best first."""
+    passed: bool | None = None
+    """Whether there are as many copies as `expect` said, or None if it was not given."""
+
+
 def find(
     part: Any,
     scene: Any,
@@ -75,10 +124,12 @@ def find(
     interpolation: Interpolation = "cubic",
     fill: Fill = "auto",
     max_error: float | None = None,
-) -> list[Alignment]:
+    expect: int | None = None,
+    pixel_size: float | None = None,
+) -> Copies:
     """Find every copy of a part in a scene, at any angle, by shape-based matching (Steger, 2001).
 
-    Copies may touch or cross, and the light may differ.
+    Copies may touch or cross, and differ by a tenth in size. The light may differ too.
 
     Args:
         part: A `Part`, or anything that one is made from. A `Part` holds the search's options itself.
@@ -91,6 +142,8 @@ def find(
         fill: What lies outside the scene: a pixel value, "edge" or "mirror". "auto" is 0, or the lowest value of an
             image that has negative values.
         max_error: Leave out the copies whose `error_px` is over this many pixels.
+        expect: The number of copies that the scene should hold, for the result's `passed`.
+        pixel_size: The width of one of the scene's pixels, in any unit, for each copy's `real_position`.
 
     Returns:
         One result for each copy, best first, and none for a scene without one. Its `transform` takes the scene to the
@@ -103,9 +156,11 @@ def find(
     Examples:
         >>> photo = data.camera()
         >>> (copy,) = congeal.find(photo[100:200, 200:330], np.rot90(photo))
-        >>> round(copy.transform.angle), copy.image.shape
-        (90, (100, 130))
+        >>> round(copy.turn), copy.image.shape
+        (-90, (100, 130))
     """
+    check_count(expect)
+    check_pixel_size(pixel_size)
     resampling = Resampling(interpolation, fill)
     limits = {"max_angle": max_angle, "min_score": min_score, "max_error": max_error}
     if not isinstance(part, Part):
@@ -113,4 +168,7 @@ def find(
     elif any(each is not None for each in (transform, mask, *limits.values())):
         raise InputError("a Part is prepared already; give transform, mask and the limits to congeal.Part")
     rendering = Rendering.of(given := held(scene), part.size, resampling)
-    return [Alignment(verdict, rendering) for verdict in part._part.find(given.picture()) if verdict.ok]
+    found = part._part.find(given.picture())
+    copies = Copies(Copy(verdict, rendering, None, pixel_size) for verdict in found.verdicts if verdict.ok)
+    copies.near_misses, copies.passed = found.near_misses, None if expect is None else len(copies) == expect
+    return copies

@@ -24,6 +24,7 @@ from congeal.inspection.areas import Areas, unlike_areas
 from congeal.inspection.clipping import find_clipping
 from congeal.inspection.evidence import change_evidence
 from congeal.inspection.regions import check_pixel_size, find_regions
+from congeal.inspection.stripes import across_stripes
 from congeal.registration.error.estimate import with_error
 from congeal.registration.models import TransformModel, model_named
 from congeal.registration.pair.matrix import register_pair
@@ -121,8 +122,8 @@ def compare_pair(
     )
     if evidence.noise > _MOST_NOISE:
         return _rejected("too_unlike", verdict), None
-    evidence.residual[explained] = 0
-    regions, changed = find_regions(evidence, areas, settings.sensitivity, settings.min_area or 0)
+    evidence.residual[explained] = evidence.texture[explained] = 0
+    regions, changed = find_regions(evidence, areas, compared, settings.sensitivity, settings.min_area or 0)
     return verdict, Changes(regions, changed, compared & ~lost)
 
 
@@ -160,6 +161,8 @@ def _placed(
 
 def _by_matrix(before: Picture, after: Picture, ignored: Mask | None, pair: Pair) -> Verdict:
     verdict = register_matrix(pair)
+    if verdict.code in ("no_match", "ambiguous"):
+        return across_stripes(pair) or verdict
     if verdict.code != "partial_match" or verdict.best_guess is None:
         return verdict
     # The part that does not match may be the change. The rest then has to pass the verifier by itself.

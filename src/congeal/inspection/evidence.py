@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ from congeal.image.filters import Plane, broad_mean, enlarged, local_mean, sampl
 from congeal.image.picture import Picture, to_grey
 from congeal.inspection.light import defocus, relit
 from congeal.inspection.parallax import parallax
+from congeal.inspection.texture import texture_change
 
 _SMOOTHING = 0.8  # More takes out more noise, and fades hairline cracks.
 _SLACK = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], np.uint8)  # An edge may be misaligned by a pixel.
@@ -29,10 +31,18 @@ class Evidence:
     residual: Plane  # The difference that a shift of a pixel cannot explain, in units of the local noise.
     difference: Plane  # The whole difference, in units of the picture's spread. It gives a change its outline.
     noise: float  # The median of the usual difference in brightness, in the same units.
+    texture: Plane  # The strength of the lines that only one picture has, over its usual value.
+
+
+class _OneWay(NamedTuple):
+    residual: Plane
+    difference: Plane
+    noise: float
+    expected: Plane
 
 
 def change_evidence(before: Picture, after: Picture, compared: Mask, suspect: Mask, *, deformed: bool) -> Evidence:
-    """The evidence for change in brightness or colour. `after` is already registered, non-rigidly if `deformed`.
+    """The evidence for change in brightness, colour or texture. `after` is registered, non-rigidly if `deformed`.
 
     Focus, light and noise are measured outside the `suspect` areas, or a large change would raise its own threshold.
     """
@@ -54,8 +64,9 @@ def change_evidence(before: Picture, after: Picture, compared: Mask, suspect: Ma
         np.maximum(difference, np.minimum(one_way.difference, other_way.difference), out=difference)
         if not index:
             noise = min(one_way.noise, other_way.noise)
+            texture = texture_change(one_way.expected, theirs, weight, steady, least / 4)
         del one_way, other_way
-    return Evidence(residual, difference, noise)
+    return Evidence(residual, difference, noise, texture)
 
 
 def _planes(before: Picture, after: Picture, weight: Plane) -> Iterator[tuple[Plane, Plane, float]]:
@@ -73,14 +84,14 @@ def _planes(before: Picture, after: Picture, weight: Plane) -> Iterator[tuple[Pl
             yield scaled(0, mix), scaled(1, mix), 1.5 * _FAINTEST
 
 
-def _one_way(source: Plane, target: Plane, weight: Plane, steady: Plane, least: float) -> Evidence:
+def _one_way(source: Plane, target: Plane, weight: Plane, steady: Plane, least: float) -> _OneWay:
     expected = relit(source, target, steady, max(16, _LIGHT * max(source.shape)))
     difference = cv2.absdiff(target, expected)
     usual = _expected_difference(difference, np.minimum(_texture(expected), _texture(target)), steady, least)
     noise = float(np.median(sampled(usual)[sampled(steady) > 0]))
     usual /= np.maximum(weight, np.float32(1e-9))
     beyond = np.maximum(_outside(target, expected), _outside(expected, target))
-    return Evidence(beyond / usual, difference * weight, noise)
+    return _OneWay(beyond / usual, difference * weight, noise, expected)
 
 
 def _texture(plane: Plane) -> Plane:

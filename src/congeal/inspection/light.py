@@ -3,11 +3,12 @@
 import cv2
 import numpy as np
 
-from congeal.image.filters import Plane, blur, broad_mean, enlarged, filled, sampled
+from congeal.image.filters import Plane, blur, broad_mean, enlarged, filled, local_mean, sampled
 
 _BLURS = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8, 4.0, 5.6)
 _TONES = 32
 _UNLIKE = 0.5  # The largest change in a pixel's brightness rank that uneven light explains, as a share of all.
+_LINE_HELPS = 0.97  # A straight line must leave this share of the difference that a tone curve leaves.
 _FOCUS_PATCH = 512
 
 
@@ -36,7 +37,26 @@ def defocus(before: Plane, after: Plane, weight: Plane) -> tuple[float, float]:
 
 
 def relit(source: Plane, target: Plane, weight: Plane, sigma: float) -> Plane:
-    """Match the lighting of `source` to `target`: a tone curve, then a gain and offset that vary over `sigma` px."""
+    """Match the lighting of `source` to `target`: a tone curve, then a gain and offset that vary over `sigma` px.
+
+    Where the light has moved, brightness in one plane says little of the other, and a fitted curve would flatten the
+    detail. So a straight line is used instead if it fits better.
+    """
+    step = max(min(int(sigma / 5), min(source.shape) // 32), 1) | 1
+    few = [np.ascontiguousarray(plane[::step, ::step]) for plane in (source, target, weight)]
+
+    def miss(start: Plane) -> float:
+        return float(np.average(np.abs(_with_local_gain(start, few[1], few[2], sigma / step) - few[1]), weights=few[2]))
+
+    if not few[2].any():
+        return _with_local_gain(source, target, weight, sigma)
+    ours, theirs = (np.abs(each - local_mean(each, few[2], sigma / step / 4))[few[2] > 0].mean() for each in few[:2])
+    gain = np.float32(theirs / (ours + 1e-12))
+    curved = miss(few[0] * gain) >= _LINE_HELPS * miss(_toned(*few))
+    return _with_local_gain(_toned(source, target, weight) if curved else source * gain, target, weight, sigma)
+
+
+def _toned(source: Plane, target: Plane, weight: Plane) -> Plane:
     seen = sampled(weight) > 0
     ours, theirs = sampled(source)[seen], sampled(target)[seen]
     # A stain would be the source's darkest group, and the fitted curve would remove it. So pixels count only if
@@ -47,9 +67,12 @@ def relit(source: Plane, target: Plane, weight: Plane, sigma: float) -> Plane:
     groups = [group for group in np.array_split(order, _TONES) if len(group)]
     groups = [np.argsort(ranks.max(0))[:few], *groups, np.argsort(ranks.min(0))[-few:]]
     levels, tones = (np.array([np.median(values[group]) for group in groups]) for values in (ours, theirs))
-    toned = _through_curve(source, levels, tones)
+    return _through_curve(source, levels, tones)
 
-    floor = np.float32(0.02 * theirs.var() + 1e-12)  # Where there is no contrast, the gain stays 1.
+
+def _with_local_gain(toned: Plane, target: Plane, weight: Plane, sigma: float) -> Plane:
+    seen = sampled(weight) > 0
+    floor = np.float32(0.02 * sampled(target)[seen].var() + 1e-12)  # Where there is no contrast, the gain stays 1.
     fitted, trust = toned, weight
     for index in range(3):
         if index:
@@ -62,7 +85,7 @@ def relit(source: Plane, target: Plane, weight: Plane, sigma: float) -> Plane:
         )
         gain = ((xy - x * y + floor) / (xx - x * x + floor)).clip(0.5, 2)
         known = (total > 0.02).astype(np.float32)  # Elsewhere the lighting is extrapolated.
-        fitted = enlarged(filled(gain, known), source) * toned + enlarged(filled(y - gain * x, known), source)
+        fitted = enlarged(filled(gain, known), toned) * toned + enlarged(filled(y - gain * x, known), toned)
     return fitted
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import cv2
@@ -15,10 +16,11 @@ from congeal.io.results.layout import REGIONS as REGIONS_FILE
 from congeal.io.results.records import Record
 from congeal.report.answer import left_out, share_of
 from congeal.report.charts import around_limit
-from congeal.report.page import Report, Section, write_report
+from congeal.report.drawing import FIGURE_SIDE, Drawing
+from congeal.report.page import Card, Report, Section, write_report
 from congeal.report.previews import Levels
 from congeal.report.regions import REGIONS, shape_of
-from congeal.report.scenes import Layer, LazyPicture, Scene
+from congeal.report.scenes import Layer, LazyPicture, Scene, Shape
 from congeal.report.summary import Summary
 from congeal.report.table import SCORE, Column
 from congeal.text import counted
@@ -38,9 +40,9 @@ def write_defects_report(
 
     def scene(record: Record) -> Scene | None:
         image, size = LazyPicture.of_file(folder / record.file), record.input_size
-        if record.mapping is None or size is None:
+        if record.mapping is None or size is None or record.size is None:
             return Scene.of(record, image, None)
-        to_view = viewer.from_input(global_part(record.mapping), size)
+        to_view = viewer.from_input(global_part(record.mapping), record.size)
         heat = replace(LazyPicture.of_file(out / MAPS / f"{record.file}.png"), levels=Levels())
         shapes = [shape_of(region, unit, to_view) for region in record.regions or ()]
         part, tint = Layer(image, size, to_view), Layer(heat, size, to_view)
@@ -49,6 +51,8 @@ def write_defects_report(
     judged = summary.counts["ok"]
     outcome = "failed" if summary.changed else "passed"
     answer = share_of(summary.changed or judged, judged, "part", each=outcome, all_=outcome)
+    if summary.failed_scenes:
+        answer = f"{summary.failed_scenes:,} of {counted(summary.scenes, 'picture')} failed. {answer}"
     report = Report(
         "inspect",
         name,
@@ -58,7 +62,8 @@ def write_defects_report(
         if summary.changed
         else limit.promise(),
         scene,
-        "The anomaly measures how much a part's worst patch differs from the good parts. Over 1, the part fails.",
+        "The anomaly measures how much a part's worst place differs from the good parts, in structure, colour or "
+        "brightness. Over 1, the part fails.",
         noun="part",
         notices=[f"{file} is left out of the good parts: {reason}." for file, reason in model.left_out.items()],
         columns=[Column("Anomaly", 2, lambda record: record.anomaly), REGIONS, SCORE],
@@ -80,7 +85,33 @@ def write_defects_report(
             cards,
         )
     ]
+    above = [_pictures(out, folder, summary), *above] if summary.failed_scenes else above
     return write_report(out, replace(report, above=above, below=[Section("The threshold", charts=charts)]))
+
+
+def _pictures(out: Path, folder: Path, summary: Summary) -> Section:
+    """The first pictures that failed, with the frame of each part and the faults."""
+    files, cards = {each.file for each in summary.first_failed[:_WORST]}, []
+    for file, group in groupby(read_records(out), lambda record: record.file):
+        if file in files and (size := (records := list(group))[0].input_size):
+            shapes = [shape for record in records for shape in _shapes(record)]
+            scene = Scene(size, Layer(LazyPicture.of_file(folder / file), size), shapes=shapes, shapes_on_input=True)
+            failed = sum(record.verdict != "pass" for record in records if record.copies)
+            text = f"{counted(records[0].copies or 0, 'part')}, of which {failed:,} did not pass"
+            cards.append(Card(file, text, Drawing(scene, ["input"], FIGURE_SIDE), records[0]))
+    text = "A picture fails if a part fails, or if the count is wrong. Blue marks a part that passed."
+    return Section("The pictures that failed", text, cards, wide=True)
+
+
+def _shapes(record: Record) -> list[Shape]:
+    """A mark on a copy, and on each near miss."""
+    angles = np.linspace(0, 2 * np.pi, 24)
+    ring = np.c_[np.cos(angles), np.sin(angles)] * max(record.input_size or (0,)) / 60
+    shapes = [Shape(ring + each.position, "?") for each in record.near_misses or ()]
+    shapes += [Shape(np.array(region.outline, float), "") for region in record.regions or ()]
+    if record.position is not None:
+        shapes.append(Shape(ring + record.position, str(record.instance), minor=record.verdict == "pass"))
+    return shapes
 
 
 def _decoded(jpeg: bytes, side: int) -> Picture:

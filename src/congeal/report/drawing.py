@@ -19,7 +19,7 @@ from congeal.report.scenes import FAINTEST_TINT, FULL_TINT, Layer, LazyPicture, 
 
 CARD_SIDE, FIGURE_SIDE = 320, 640
 
-_MARK = (255, 45, 85)
+_MARK, _MINOR = (255, 45, 85), (0, 140, 255)
 _OPACITY = 0.55  # Of a full tint.
 
 
@@ -100,8 +100,8 @@ def _drawn(drawing: Drawing, role: Role, previews: dict[LazyPicture, Preview]) -
 def _outline(image: Preview, shape: Shape, view: Transform) -> None:
     corners = view.apply(shape.outline).clip(-1e4, 1e4).round().astype(np.int32)
     weight = max(round(max(size_of(image)) / 400), 1)
-    cv2.polylines(image, [corners], True, _MARK, weight, cv2.LINE_AA)
+    cv2.polylines(image, [corners], True, colour := _MINOR if shape.minor else _MARK, weight, cv2.LINE_AA)
     x, y = corners[corners[:, 0].argmax()].tolist()
     cv2.putText(
-        image, shape.label, (x + 3, y + 4), cv2.FONT_HERSHEY_SIMPLEX, 0.2 + weight / 4, _MARK, weight, cv2.LINE_AA
+        image, shape.label, (x + 3, y + 4), cv2.FONT_HERSHEY_SIMPLEX, 0.2 + weight / 4, colour, weight, cv2.LINE_AA
     )

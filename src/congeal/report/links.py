@@ -55,6 +55,7 @@ class Links:
             described["shapesOn"] = "input" if scene.shapes_on_input else "canvas"
             described["shapes"] = [
                 {"outline": ((each.outline + 0.5) / size).round(5).tolist(), "label": each.label, "text": each.text}
+                | ({"minor": True} if each.minor else {})
                 for each in scene.shapes
             ]
         return described

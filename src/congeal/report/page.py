@@ -79,6 +79,7 @@ class Report:
     above: Sequence[Section] = ()  # The sections above the table.
     below: Sequence[Section] = ()
     columns: Sequence[Column] = (SCORE,)
+    motion: bool = True  # Whether the table also has each record's angle, zoom and shift.
     states: Mapping[State, str] = field(default_factory=lambda: _STATES)
     labels: Mapping[Role, str] = field(default_factory=dict)
     beside: tuple[Role, Role] = ("input", "aligned")
@@ -105,7 +106,7 @@ def write_report(out: Path, report: Report) -> Summary:
         (record, None if scene is None else links.scene(scene, previewed=index in previewed))
         for index, (record, scene) in enumerate(scenes)
     )
-    records = packed(_columns(report), rows)
+    records = packed(_columns(report), rows, motion=report.motion)
     links.write_previews()
     problems = [(each, [report.card(record) for record in each.examples]) for each in troubles(report.summary)]
     cards = [card for _, own in problems for card in own]

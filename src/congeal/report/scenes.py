@@ -65,6 +65,7 @@ class Shape(NamedTuple):
     outline: Matrix
     label: str
     text: str = ""  # For the list beside the picture.
+    minor: bool = False  # It is drawn in another colour.
 
 
 @dataclass(frozen=True)

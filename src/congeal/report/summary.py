@@ -50,6 +50,10 @@ class Summary:
     notes: Counter[str] = field(default_factory=Counter)
     groups: Counter[int] = field(default_factory=Counter)
     with_copies: int = 0  # Scenes in which a part was found.
+    scenes: int = 0  # Those that were searched.
+    near_misses: int = 0
+    failed_scenes: int = 0  # Those with a wrong count or a faulty copy,
+    first_failed: list[Record] = field(default_factory=list)  # and the first record of the first of them.
     changed: int = 0  # The number of records with regions.
     regions: int = 0  # The total number of regions.
     problems: list[Record] = field(default_factory=list)  # The first that are not ok.
@@ -131,6 +135,11 @@ class Summary:
         index = self.total
         self.counts[record.status] += 1
         self.with_copies += record.instance == 0
+        self.near_misses += len(record.near_misses or ())
+        self.scenes += record.copies is not None and not record.instance
+        if record.scene_verdict == "fail" and not record.instance:
+            self.failed_scenes += 1
+            self.first_failed += [record][: _LISTED - len(self.first_failed)]
         if record.regions:
             self.changed += 1
             self.regions += len(record.regions)

@@ -34,7 +34,8 @@ SHIFT_Z = Column("Z, planes", 2, lambda record: record.shift_z)
 
 
 def state_of(record: Record) -> State:
-    return "flagged" if record.ok and record.regions else record.status
+    miscounted = record.scene_verdict == "fail" and record.verdict is None
+    return "flagged" if record.ok and (record.regions or miscounted) else record.status
 
 
 def name_of(record: Record) -> str:
@@ -44,13 +45,14 @@ def name_of(record: Record) -> str:
     return ", ".join([file, *(f"{word} {number}" for word, number in numbers if number is not None)])
 
 
-def packed(columns: Sequence[Column], rows: Iterable[tuple[Record, dict[str, Any] | None]]) -> str:
+def packed(columns: Sequence[Column], rows: Iterable[tuple[Record, dict[str, Any] | None]], *, motion: bool) -> str:
     """Records with their scenes, as a data URL of gzipped JSON. That is a tenth of the size of plain text."""
-    headings = [{"title": title, "digits": digits} for title, digits, *_ in (*columns, *_MOTION)]
+    headings = [{"title": title, "digits": digits} for title, digits, *_ in (*columns, *_MOTION * motion)]
     with gzip.GzipFile(fileobj=(content := io.BytesIO()), mode="wb", compresslevel=3, mtime=0) as file:
         file.write(f'{{"columns":{json.dumps(headings)},"rows":['.encode())
         for number, (record, scene) in enumerate(rows):
-            values = *(column.value(record) for column in columns), *(record.motion() or [None] * len(_MOTION))
+            moved = (record.motion() or [None] * len(_MOTION)) if motion else ()
+            values = *(column.value(record) for column in columns), *moved
             texts = {"code": record.code, "reason": record.reason, "remedy": record.remedy, "note": record.note}
             row = {"name": name_of(record), "state": state_of(record), "scene": scene}
             row |= {key: text if text.isprintable() else printable(text) for key, text in texts.items() if text}

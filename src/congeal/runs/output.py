@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
+from congeal.geometry.place import NearMiss, in_units
 from congeal.geometry.transform import Transform, global_part
 from congeal.geometry.warp import Fill
 from congeal.image.lazy import Image
@@ -19,7 +20,16 @@ from congeal.progress import SILENT, Progress
 from congeal.runs.runner import Outputs
 from congeal.verdict import Verdict
 
-__all__ = ["Fill", "OutputSettings", "deliver", "deliver_copies", "deliver_positions", "record_of", "written"]
+__all__ = [
+    "Fill",
+    "OutputSettings",
+    "deliver",
+    "deliver_copies",
+    "deliver_positions",
+    "of_scene",
+    "record_of",
+    "written",
+]
 
 
 def record_of(name: str, verdict: Verdict, input_size: Size, size: Size, frame: int | None = None) -> Record:
@@ -34,6 +44,26 @@ def record_of(name: str, verdict: Verdict, input_size: Size, size: Size, frame: 
         )
     guess = verdict.best_guess
     return record if guess is None else replace(record, size=size, best_guess=global_part(guess))
+
+
+def of_scene(
+    records: Sequence[Record],
+    count: int,
+    misses: tuple[NearMiss, ...],
+    pixel_size: float | None,
+    *,
+    passed: bool | None,
+) -> list[Record]:
+    """The records of a scene's `count` copies, or its one rejection, with what is known of the whole scene."""
+    outcome = None if passed is None else "pass" if passed else "fail"
+    records = [
+        replace(each, instance=number if count else None, copies=count, scene_verdict=outcome)
+        for number, each in enumerate(records)
+    ]
+    first, *others = (
+        replace(each, real_position=each.position and in_units(each.position, pixel_size)) for each in records
+    )
+    return [replace(first, near_misses=misses or None), *others]
 
 
 def deliver(

@@ -15,6 +15,7 @@ from congeal.errors import AlignmentError
 from congeal.geometry.arrays import Mask
 from congeal.geometry.transform import Transform, corners, fitted_within, global_part
 from congeal.geometry.units import Array
+from congeal.geometry.warp import resize
 from congeal.image.filters import sampled
 from congeal.image.picture import Picture, full_scale
 from congeal.inspection.defects import background
@@ -27,6 +28,8 @@ from congeal.verdict import Verdict
 
 _RIGID_SCORE = 0.8  # The median score above which alignment is reliable. Parts with natural variation score less.
 _PLACED = 0.75  # The share of the examples that must be aligned.
+_FEW_UNPLACED = 0.02
+_THUMBNAIL, _ALIKE = 48, 0.8  # Pixels, and a correlation.
 _AVERAGED = 16
 _MARGIN = 0.03  # Of the part's length.
 _WORTH_ROTATING = 0.75  # The crop is rotated if that reduces its area to this share.
@@ -49,10 +52,20 @@ def frame(
         posed = replace(whole, pose=pose)
         placed = list(in_parallel(lambda index: posed.place(load(index)), range(count)))
         good = [(index, global_part(each.transform)) for index, each in enumerate(placed) if each.transform]
-        if len(good) >= _PLACED * count and np.median([verdict.score for verdict in placed]) >= _RIGID_SCORE:
+        # If several good parts have no pose, later ones would be rejected. Parts that lie alike need none.
+        needed = count - len(good) <= max(1, _FEW_UNPLACED * count) or not _lie_alike(whole, load, some)
+        if needed and len(good) >= _PLACED * count and np.median([each.score for each in placed]) >= _RIGID_SCORE:
             return Framing(_cropped(posed, good[:_AVERAGED], load, settings), placed)
     placed = list(in_parallel(lambda index: whole.place(load(index)), range(count)))
     return Framing(whole, placed)
+
+
+def _lie_alike(whole: Viewer, load: Callable[[int], Picture], indices: range) -> bool:
+    """Whether the pictures resemble their mean as they are, as those do that were cropped before."""
+    size = fitted_within(whole.size, _THUMBNAIL)
+    planes = np.array(list(in_parallel(lambda index: resize(load(index).grey(), size).ravel(), indices)))
+    planes = (planes - planes.mean(1, keepdims=True)) / (planes.std(1, keepdims=True) + 1e-30)
+    return bool(np.median(np.corrcoef(planes.mean(0), planes)[0, 1:]) >= _ALIKE)
 
 
 def _pose(

@@ -22,13 +22,13 @@ def heat_map(anomalies: Plane, view_from_input: Transform, size: Size) -> Plane:
     return heat * (anomalies.max() / max(heat.max(), 1e-9))  # Interpolation must not change the verdict.
 
 
-def regions_of(heat: Plane, pixel_size: float | None) -> tuple[Region, ...]:
-    """The regions where the map exceeds the threshold of 1, worst first."""
+def regions_of(heat: Plane, pixel_size: float | None, origin: tuple[int, int] = (0, 0)) -> tuple[Region, ...]:
+    """The regions where the map exceeds the threshold of 1, worst first. Its top left corner is `origin`."""
     _, labels, boxes, _ = cv2.connectedComponentsWithStats((heat > _JOINING).view(np.uint8))
     regions = []
     for label, (left, top, width, height, _) in enumerate(boxes.tolist()[1:], start=1):
         window = np.s_[top : top + height, left : left + width]
         own = np.where(labels[window] == label, heat[window], 0)
         if (peak := float(own.max())) >= min(1, heat.max()):
-            regions.append(measured(own > _EXTENT * peak, (left, top), peak / (1 + peak)))
+            regions.append(measured(own > _EXTENT * peak, (origin[0] + left, origin[1] + top), peak / (1 + peak)))
     return track_regions([sorted(regions, key=lambda region: -region.score)], pixel_size)[0] or ()

@@ -18,8 +18,17 @@ from congeal.inspection.defects.features import PATCH, PatchFeatures
 from congeal.inspection.defects.framing import frame
 from congeal.inspection.defects.limit import lognormal_quantile, typical, usual
 from congeal.inspection.defects.model import UNLIKE, Examples, InspectionModel, digest
-from congeal.inspection.defects.scoring import PartFeatures, combined, held_out_maps, scores_from_median
+from congeal.inspection.defects.scoring import (
+    LEAST_SCALES,
+    PartFeatures,
+    combined,
+    detectors_for,
+    held_out_maps,
+    scores_from_median,
+)
 from congeal.inspection.defects.settings import FEWEST_EXAMPLES, FEWEST_UNLABELLED, LearningSettings
+from congeal.inspection.defects.shades import shades_of
+from congeal.inspection.defects.surroundings import contrast_around, limit_around
 from congeal.inspection.defects.view import Viewer
 from congeal.progress import Progress, log
 
@@ -59,19 +68,25 @@ def learn(
 
     progress.begin("Computing features", len(indices))
     described, few = [], len(indices) < _FEW and features.weights_sha256 is not None
-    for index in indices:
+
+    def describe(index: int) -> tuple[Array, Array, Mask, bytes, float]:
         view = framing.viewer.view(picture := training.load(index), verdicts[index])
         shifted = Transform.translation(PATCH / 2, PATCH / 2) @ view.from_input
         views = [view.pixels, *([framing.viewer.pixels(picture, shifted)] if few else [])]
         jpeg = cv2.imencode(".jpg", view.pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
-        described.append((np.array(list(map(features.describe, views)), np.float16), view.wanted, jpeg))
+        around = contrast_around(framing.viewer, picture, view)
+        patches = np.array(list(map(features.describe, views)), np.float16)
+        return patches, shades_of(view.levels), view.wanted, jpeg, 0.0 if around is None else float(around.max())
+
+    for each in map(describe, indices):
+        described.append(each)
         progress.advance()
-    patches, wanted, pictures = zip(*described, strict=True)
-    parts = PartFeatures(np.array(patches), np.array(wanted))
+    patches, shades, wanted, pictures, around = zip(*described, strict=True)
+    parts = PartFeatures(np.array(patches), np.array(shades), np.array(wanted))
 
     used, maps, scales = _calibrated(parts, framing.viewer, progress, labelled=training.labelled)
     left_out |= {training.names[index]: UNLIKE for index in np.compress(~used, indices)}
-    if not maps[used].any():
+    if not np.ptp(parts.patches[used, 0], axis=0).any():
         raise InputError("the good parts do not differ at all, so no threshold can be set; photograph each one")
     for name, reason in left_out.items() if training.labelled else ():
         log.warning("%s is left out of the good parts: %s.", name, reason)
@@ -82,11 +97,22 @@ def learn(
         [training.names[index] for index in kept],
         [digests[index] for index in kept],
         parts.patches[used],
+        parts.shades[used],
         maps[used],
         [picture for picture, keep in zip(pictures, used, strict=True) if keep],
     )
     named = left_out if training.labelled else {}
-    return InspectionModel(framing.viewer, features, examples, scales, training.labelled, false_alarms, named)
+    return InspectionModel(
+        framing.viewer,
+        features,
+        examples,
+        detectors_for(framing.viewer),
+        scales,
+        training.labelled,
+        false_alarms,
+        named,
+        limit_around(np.compress(used, around).tolist()),
+    )
 
 
 def _sample(
@@ -151,6 +177,7 @@ def _calibrated(
             [lognormal_quantile(each[usual(each) if labelled else typical(each, labelled=False)]) for each in peaks],
             np.float32,
         )
+        scales = np.maximum(scales, [LEAST_SCALES.get(name, 0) for name in detectors_for(viewer)], dtype=np.float32)
         maps = combined(separate, scales)
         scores, before = maps.max((1, 2)), used
         progress.advance()

@@ -37,16 +37,21 @@ class Limit:
 
     @classmethod
     def of(cls, scores: Array, rate: float | None, unlike: int = 0, *, labelled: bool) -> Limit:
-        """Set the threshold by conformal prediction given enough good parts, and otherwise from a log-normal tail."""
+        """By conformal prediction if a rate is given and there are enough good parts, else from a log-normal tail.
+
+        The highest score depends on one blemished example, and would let many faults pass. The tail depends on all.
+        """
         every = scores
         scores = scores[usual(scores)] if labelled else scores
-        count = len(scores)
+        count, is_default = len(scores), rate is None
         rate = max(_USUAL_RATE, 1 / (_REACH * (count + 1))) if rate is None else rate
         score = _conformal(scores, rate)
         if not labelled:
             score = max(score, lognormal_quantile(scores, rate, _CLIPPED))
         elif rate * (count + 1) < 1 - 1e-9:  # The highest of so few scores is too noisy to be the threshold.
             score = max(_conformal(scores, _MOST_FAILED_EXAMPLES), lognormal_quantile(scores, rate))
+        elif is_default:
+            score = min(score, max(_conformal(scores, _MOST_FAILED_EXAMPLES), lognormal_quantile(scores, rate)))
         promised = max(rate, (1 + int((every > score).sum())) / (len(every) + 1))
         return cls(score, rate, promised, len(every), unlike, labelled)
 
@@ -63,6 +68,8 @@ class Limit:
             text = f"{aim}, but with {self.count} good parts the rate may be up to {_percent(promised)}."
             if (enough := math.ceil(1 / self.rate - 1 - 1e-9)) > self.count:
                 text += f" For {_percent(self.rate)} false alarms, give at least {enough:,} good images."
+            else:
+                text += f" To guarantee it, and miss more faults, give --false-alarms {self.rate:g}."
         if self.unlike:
             with_them = (promised * (self.count + 1) + self.unlike) / (self.count + self.unlike + 1)
             text += f" If the parts left out as outliers are good too, expect up to {_percent(with_them)}."
@@ -93,7 +100,8 @@ def _within(scores: Array, deviations: float, clippings: int) -> Mask:
     for _ in range(clippings):
         middle = np.median(logs[kept])
         spread = _pooled(float(np.median(np.abs(logs[kept] - middle))) / NormalDist().inv_cdf(0.75), int(kept.sum()))
-        kept = logs <= middle + deviations * spread
+        few = math.sqrt((len(logs) + 1) / max(len(logs) - 2.5, 0.5))  # A spread from few scores is itself uncertain.
+        kept = logs <= middle + deviations * few * spread
     return kept
 
 

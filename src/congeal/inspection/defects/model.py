@@ -16,12 +16,14 @@ from congeal.geometry.units import Array
 from congeal.image.filters import Plane
 from congeal.image.picture import Picture
 from congeal.image.region import Region
-from congeal.inspection.defects.features import PatchFeatures
+from congeal.inspection.defects.features import PATCH, PatchFeatures
 from congeal.inspection.defects.heat import heat_map, regions_of
 from congeal.inspection.defects.limit import Limit
 from congeal.inspection.defects.scoring import Scorer, combined
 from congeal.inspection.defects.settings import JudgingSettings
-from congeal.inspection.defects.view import Viewer
+from congeal.inspection.defects.shades import shades_of
+from congeal.inspection.defects.surroundings import contrast_around
+from congeal.inspection.defects.view import InspectedView, Viewer
 from congeal.verdict import Verdict
 
 UNLIKE = "it is unlike the other good parts"
@@ -39,6 +41,7 @@ class Examples:
     names: list[str]
     digests: list[str]  # Of their pixels.
     patches: Array  # (N, views, patches, D), in half precision. A second view is shifted.
+    shades: Array  # (N, rows, columns, 4)
     held_out: Array  # (N, rows, columns): each one's map, against the others.
     pictures: list[bytes]  # Their views, as JPEG.
 
@@ -51,17 +54,22 @@ class Finding(NamedTuple):
     input_size: Size
     regions: tuple[Region, ...]
     nearest: str  # The good example that it resembles most.
+    around: Plane | None = None  # For each patch of the whole input that the view leaves out.
 
     @property
     def anomaly(self) -> float:
-        return round(float(self.anomalies.max()), 4)
+        return round(float(max(self.anomalies.max(), 0 if self.around is None else self.around.max())), 4)
 
     @property
     def passed(self) -> bool:
         return self.anomaly <= 1
 
     def heat(self) -> Plane:
-        return heat_map(self.anomalies, self.view_from_input, self.input_size)
+        heat = heat_map(self.anomalies, self.view_from_input, self.input_size)
+        if self.around is None:
+            return heat
+        whole = Transform.resizing(self.input_size, (PATCH * self.around.shape[1], PATCH * len(self.around)))
+        return np.maximum(heat, heat_map(self.around, whole, self.input_size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +79,13 @@ class InspectionModel:
     viewer: Viewer
     features: PatchFeatures
     examples: Examples
+    detectors: list[str]
     scales: Array  # The high quantile of each detector's scores by which its maps are divided.
     labelled: bool
     false_alarms: float | None
     left_out: dict[str, str]  # The examples that were not used, and why.
+    limit_around: float | None = None  # The contrast outside the crop that fails a part.
+    copies: int | None = None  # The number of parts in each good picture, if it was learned from several in one.
     _preparing: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
 
     @property
@@ -102,21 +113,27 @@ class InspectionModel:
             patches = self.features.describe(view.pixels)
             with self._preparing:
                 scorer = self._scorer
-            scores = combined(scorer.maps(patches, view.wanted), self.scales)
+            scores = combined(scorer.maps(patches, shades_of(view.levels), view.wanted), self.scales)
         anomalies = scores / np.float32(self.limit(settings.false_alarms).score)
         nearest = examples.names[
             np.where(own, np.inf, np.square(self._summaries - self._summary(patches)).sum(1)).argmin()
         ]
-        finding = Finding(anomalies, view.from_input, picture.size, (), nearest)
+        finding = Finding(anomalies, view.from_input, picture.size, (), nearest, self._around(picture, view))
         if not finding.passed:
             finding = finding._replace(regions=regions_of(finding.heat(), settings.pixel_size))
         elif self.viewer.pose is None and self._is_foreign(patches):
             return _NO_MATCH, None
         return verdict if self.features.weights_sha256 else verdict.noting("no_backbone"), finding
 
+    def _around(self, picture: Picture, view: InspectedView) -> Plane | None:
+        """The anomalies outside the crop, if any is over the limit."""
+        if self.limit_around is None or (contrast := contrast_around(self.viewer, picture, view)) is None:
+            return None
+        return contrast / np.float32(self.limit_around) if contrast.max() > self.limit_around else None
+
     @cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(self.examples.patches, self.viewer)
+        return Scorer(self.detectors, self.examples.patches, self.examples.shades, self.viewer.part)
 
     def _summary(self, patches: Array) -> Array:
         """About a hundred of a part's patches, as one vector."""

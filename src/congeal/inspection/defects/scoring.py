@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from congeal.geometry.arrays import Mask
 from congeal.geometry.units import Array
 from congeal.image.filters import blur
 from congeal.inspection.defects.detectors import AnyPlace, Detector, SamePlace
+from congeal.inspection.defects.shades import ShadeByRank, ShadeInPlace
 from congeal.inspection.defects.view import Viewer
 from congeal.parallel import in_parallel, worker_count
 
@@ -18,35 +20,56 @@ _SMOOTHING = 0.8  # Patches.
 _OVERALL = 0.5  # The share of a part's median distance that is subtracted as due to its finish or the light.
 _FOLDS = 10
 _FOLD_BYTES = 400 * 2**20
+# Each with the share of the median distance that is subtracted. A fault that covers most of a part raises that too.
+_OF_PATCHES: dict[str, tuple[type[Detector], float]] = {
+    "same_place": (SamePlace, _OVERALL),
+    "any_place": (AnyPlace, _OVERALL),  # In models of formats 5 and 6.
+    "any_area": (AnyPlace, 0.0),
+}
+_OF_SHADES: dict[str, type[Detector]] = {"shade_in_place": ShadeInPlace, "shade_by_rank": ShadeByRank}
+# In standard deviations. A shade that is nearer than this to the good parts' never fails a part.
+LEAST_SCALES = {"shade_in_place": 4.5, "shade_by_rank": 2.5}
 
 
 class PartFeatures(NamedTuple):
-    """Parts' feature vectors (N, views, patches, D), and which of their patches (N, rows, columns) count."""
+    """Of N parts."""
 
-    patches: Array
-    wanted: Mask
+    patches: Array  # (N, views, patches, D)
+    shades: Array  # (N, rows, columns, 4)
+    wanted: Mask  # (N, rows, columns): the patches that count.
+
+
+def detectors_for(viewer: Viewer) -> list[str]:
+    """Without a pose, or on a round part, a detail may be anywhere."""
+    fixed = viewer.pose is not None and viewer.pose.groups[0].estimator.symmetry is None
+    return ["same_place", *["any_area"] * (not fixed), *_OF_SHADES]
 
 
 class Scorer:
-    """The detectors that suit a viewer, fitted to some examples. It is thread-safe."""
+    """The named detectors, fitted to some examples. It is thread-safe."""
 
-    def __init__(self, examples: Array, viewer: Viewer) -> None:
-        examples = examples.reshape(-1, *examples.shape[2:])
-        # Without a pose, or on a round part, a detail may be anywhere.
-        fixed = viewer.pose is not None and viewer.pose.groups[0].estimator.symmetry is None
-        self._detectors: list[Detector] = [SamePlace(examples), *([] if fixed else [AnyPlace(examples)])]
-        self._part = viewer.part
+    def __init__(self, names: Sequence[str], patches: Array, shades: Array, part: Mask) -> None:
+        patches, self._part = patches.reshape(-1, *patches.shape[2:]), part
+        self._of_patches = [(kind(patches), share) for kind, share in filter(None, map(_OF_PATCHES.get, names))]
+        self._of_shades = [_OF_SHADES[name](shades) for name in names if name in _OF_SHADES]
 
-    def maps(self, patches: Array, wanted: Mask) -> Array:
+    def maps(self, patches: Array, shades: Array, wanted: Mask) -> Array:
         """A part's score map from each detector; (detectors, rows, columns)."""
-        return np.array([_as_map(each.distances(patches), self._part, wanted) for each in self._detectors])
+        maps = [_as_map(each.distances(patches), self._part, wanted, share) for each, share in self._of_patches]
+        # A distance under one standard deviation means nothing, and its logarithm would widen the scores' spread.
+        distances = (np.hypot(each.distances(shades) * wanted, 1) for each in self._of_shades)
+        return np.array([*maps, *(_smoothed(each, self._part) * wanted for each in distances)], np.float32)
 
 
-def _as_map(distances: Array, part: Mask, wanted: Mask) -> Array:
+def _smoothed(distances: Array, part: Mask) -> Array:
+    return blur(distances * np.where(part, 1, _BACKGROUND_WEIGHT), _SMOOTHING)
+
+
+def _as_map(distances: Array, part: Mask, wanted: Mask, share: float = _OVERALL) -> Array:
     distances, counted = distances.reshape(part.shape), part & wanted
     overall = np.median(distances[counted]) if counted.any() else 0
-    smooth = blur(np.where(wanted, distances, overall) * np.where(part, 1, _BACKGROUND_WEIGHT), _SMOOTHING)
-    return (np.maximum(smooth - _OVERALL * overall, 0) * wanted).astype(np.float32)
+    smooth = _smoothed(np.where(wanted, distances, overall), part)
+    return (np.maximum(smooth - share * overall, 0) * wanted).astype(np.float32)
 
 
 def scores_from_median(parts: PartFeatures, viewer: Viewer) -> Array:
@@ -62,8 +85,9 @@ def held_out_maps(parts: PartFeatures, used: Mask, viewer: Viewer) -> Array:
     folds = np.where(used, used.cumsum(), (~used).cumsum()) % count
 
     def in_fold(fold: int) -> list[tuple[int, Array]]:
-        scorer = Scorer(parts.patches[used & (folds != fold)], viewer)
-        return [(i, scorer.maps(parts.patches[i, 0], parts.wanted[i])) for i in np.flatnonzero(folds == fold).tolist()]
+        others, own = used & (folds != fold), np.flatnonzero(folds == fold).tolist()
+        scorer = Scorer(detectors_for(viewer), parts.patches[others], parts.shades[others], viewer.part)
+        return [(i, scorer.maps(parts.patches[i, 0], parts.shades[i], parts.wanted[i])) for i in own]
 
     workers = min(worker_count(), max(_FOLD_BYTES // (2 * parts.patches.nbytes), 1))
     maps = dict(each for fold in in_parallel(in_fold, range(count), workers) for each in fold)

@@ -34,10 +34,14 @@ def pack(model: InspectionModel) -> Packed:
         "names": examples.names,
         "digests": examples.digests,
         "left_out": model.left_out,
+        "detectors": model.detectors,
+        "limit_around": model.limit_around,
+        "copies": model.copies,
     }
     arrays = {
         "scales": model.scales,
         "patches": examples.patches,
+        "shades": examples.shades,
         "held_out": examples.held_out,
         "pictures": np.frombuffer(b"".join(examples.pictures), np.uint8),
         "picture_ends": np.cumsum([len(each) for each in examples.pictures], dtype=np.int64),
@@ -62,14 +66,25 @@ def unpack(packed: Packed, device: str) -> InspectionModel:
         pose = unpack_model(settings["pose"], under(arrays, "pose."), device)
         from_canvas = Transform(settings["view_from_canvas"])
     pictures = [each.tobytes() for each in np.split(arrays["pictures"], arrays["picture_ends"][:-1])]
+    viewer = Viewer(
+        tuple(settings["size"]), tuple(settings["levels"]), ignored, pose, from_canvas, arrays.get("ground")
+    )
+    # Formats 5 and 6 hold no shades.
+    shades, detectors = (
+        arrays.get("shades", np.zeros(0)),
+        settings.get("detectors") or ["same_place", "any_place"][: len(arrays["scales"])],
+    )
     return InspectionModel(
-        Viewer(tuple(settings["size"]), tuple(settings["levels"]), ignored, pose, from_canvas, arrays.get("ground")),
+        viewer,
         PatchFeatures(settings["backbone_sha256"], device),
-        Examples(settings["names"], settings["digests"], arrays["patches"], arrays["held_out"], pictures),
+        Examples(settings["names"], settings["digests"], arrays["patches"], shades, arrays["held_out"], pictures),
+        detectors,
         arrays["scales"],
         settings["labelled"],
         settings["false_alarms"],
         settings["left_out"],
+        settings.get("limit_around"),
+        settings.get("copies"),
     )
 
 

@@ -26,11 +26,15 @@ _FEWEST_PATCHES = 4  # Along a side.
 
 
 class InspectedView(NamedTuple):
-    """The 8-bit RGB pixels to inspect, the transform from the input, and which patches (rows, columns) count."""
+    """The pixels to inspect, the transform from the input, and which patches (rows, columns) count."""
 
-    pixels: Array
+    levels: Array  # RGB at full depth, in which 0 is black and 1 is white.
     from_input: Transform
     wanted: Mask
+
+    @property
+    def pixels(self) -> Array:
+        return eight_bit(self.levels)
 
 
 @dataclass(frozen=True)
@@ -60,30 +64,35 @@ class Viewer:
             levels = picture.grey() if seen is None else picture.grey()[seen]
             return Verdict(1.0, Transform.identity()).noting("no_pose") if levels.size and np.ptp(levels) else BLANK
         (verdict,) = self.pose.verdicts([picture])
-        if verdict.code in ("no_match", "ambiguous"):
+        if verdict.code == "ambiguous" and verdict.best_guess is not None:  # Either angle serves to judge it.
+            return Verdict(verdict.score, verdict.best_guess).noting("other_angle")
+        if verdict.code == "no_match":
             return replace(verdict, reason="it cannot be aligned with the good parts", remedy=_UNPLACED)
         return replace(verdict, notes=())
 
     def canvas(self, input_size: Size) -> Size:
         return input_size if self.pose is None else self.pose.size
 
-    def from_input(self, placed: Transform, input_size: Size) -> Transform:
-        return Transform.resizing(input_size, self.size) if self.from_canvas is None else self.from_canvas @ placed
+    def from_input(self, placed: Transform, canvas: Size) -> Transform:
+        return (Transform.resizing(canvas, self.size) if self.from_canvas is None else self.from_canvas) @ placed
 
     def view(self, picture: Picture, placed: Verdict) -> InspectedView:
         assert placed.transform is not None
-        from_input = self.from_input(global_part(placed.transform), picture.size)
-        return InspectedView(self.pixels(picture, from_input), from_input, self._wanted(from_input, picture.size))
+        from_input = self.from_input(global_part(placed.transform), self.canvas(picture.size))
+        return InspectedView(self.shown(picture, from_input), from_input, self.wanted(from_input, picture.size))
 
     def pixels(self, picture: Picture, from_input: Transform) -> Array:
-        light, (low, high) = in_srgb(picture).light(), full_scale(picture.pixels) * np.array(self.levels, np.float32)
-        levels = (warp(light, from_input, self.size, fill="edge")[0] - low) * (255 / (high - low))
-        pixels = np.broadcast_to(levels.clip(0, 255).round(), (*self.size[::-1], 3)).astype(np.uint8)
-        if (seen := usable(picture, self.ignored)) is not None:
-            pixels[~from_input.warp(seen, self.size, interpolation="nearest", fill="edge")] = 128
-        return pixels
+        return eight_bit(self.shown(picture, from_input))
 
-    def _wanted(self, from_input: Transform, input_size: Size) -> Mask:
+    def shown(self, picture: Picture, from_input: Transform) -> Array:
+        light, (low, high) = in_srgb(picture).light(), full_scale(picture.pixels) * np.array(self.levels, np.float32)
+        levels = (warp(light, from_input, self.size, fill="edge")[0] - low) / (high - low)
+        levels = np.broadcast_to(levels, (*self.size[::-1], 3)).astype(np.float32, order="C")
+        if (seen := usable(picture, self.ignored)) is not None:
+            levels[~from_input.warp(seen, self.size, interpolation="nearest", fill="edge")] = 128 / 255
+        return levels
+
+    def wanted(self, from_input: Transform, input_size: Size) -> Mask:
         """The patches to inspect: not masked, and inside the input. On a plain background, all of the part counts."""
         wanted = ~self._near(~coverage(input_size, from_input, self.size))
         if self.background is not None:
@@ -97,6 +106,10 @@ class Viewer:
         """The patches that contain some of these pixels, or are next to them."""
         widened = cv2.dilate(pixels.view(np.uint8), np.ones((2 * PATCH + 1,) * 2, np.uint8))
         return resize(widened.astype(np.float32), self.grid[::-1]) > 0.5
+
+
+def eight_bit(levels: Array) -> Array:
+    return (255 * levels).clip(0, 255).round().astype(np.uint8)
 
 
 def view_size(extent: Array, resolution: int) -> Size:

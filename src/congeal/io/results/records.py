@@ -13,6 +13,7 @@ from congeal.geometry.arrays import Size
 from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.fields import PixelSizes
 from congeal.geometry.mapping import Mapping
+from congeal.geometry.place import NearMiss, Point, miss_from_json, miss_to_json, position_of, turn_of
 from congeal.geometry.transform import Transform
 from congeal.geometry.volume import VolumeMap, z_part
 from congeal.image.outlines import unmatched_regions
@@ -24,7 +25,9 @@ from congeal.verdict import Status
 CSV_COLUMNS = (
     "file", "frame", "status", "score", "angle", "zoom", "shift_x", "shift_y", "mirrored", "group", "code", "reason",
     "remedy", "note", "instance", "verdict", "anomaly", "series", "shift_z", "error_px",
+    "position_x", "position_y", "turn", "real_x", "real_y", "copies", "scene_verdict",
 )  # fmt: skip
+_TUPLES = "input_size", "size", "pixel_sizes", "real_position"
 _MAPPINGS = {"mapping": "matrix", "best_guess": "best_guess"}  # The fields, and their keys in a file.
 
 
@@ -62,6 +65,10 @@ class Record:
     depth: int | None = None
     errors: ErrorMap | None = None  # Stored as `error_px`, `error_map` and `unmatched`.
     pixel_sizes: PixelSizes | None = None
+    real_position: Point | None = None
+    copies: int | None = None
+    scene_verdict: str | None = None
+    near_misses: tuple[NearMiss, ...] | None = None
 
     @property
     def ok(self) -> bool:
@@ -70,6 +77,16 @@ class Record:
     @property
     def shift_z(self) -> float | None:
         return z_part(self.mapping)
+
+    @property
+    def position(self) -> Point | None:
+        if self.instance is None or self.mapping is None or self.size is None:
+            return None
+        return position_of(self.mapping, self.size)
+
+    @property
+    def turn(self) -> float | None:
+        return None if self.instance is None or self.mapping is None else turn_of(self.mapping)
 
     @property
     def error_px(self) -> float | None:
@@ -87,7 +104,7 @@ class Record:
     def from_json(cls, data: dict[str, Any], folder: Path) -> Record:
         """A record of the output `folder`. Keys that a later release added are ignored."""
         known: dict[str, Any] = {name: value for name, value in data.items() if name in cls.__match_args__}
-        known |= {name: tuple(known[name]) for name in ("input_size", "size", "pixel_sizes") if name in known}
+        known |= {name: tuple(known[name]) for name in _TUPLES if name in known}
         known |= {name: Transform(data[key]) for name, key in _MAPPINGS.items() if key in data}
         if "field" in known:
             known["mapping"] = StoredDeformation(known["mapping"], folder / known["field"])
@@ -95,6 +112,8 @@ class Record:
             known["mapping"] = VolumeMap(known["mapping"], data["shift_z"])
         if "regions" in known:
             known["regions"] = tuple(map(Region.from_json, known["regions"]))
+        if "near_misses" in known:
+            known["near_misses"] = tuple(map(miss_from_json, known["near_misses"]))
         if "error_map" in data:
             known["errors"] = ErrorMap.from_json(data["error_px"], data["error_map"])
         return cls(**known)
@@ -106,6 +125,10 @@ class Record:
             data["shift_z"] = self.shift_z
         if self.regions is not None:
             data["regions"] = [region.to_json() for region in self.regions]
+        if self.position is not None:
+            data |= {"position": self.position, "turn": self.turn}
+        if self.near_misses is not None:
+            data["near_misses"] = list(map(miss_to_json, self.near_misses))
         if self.errors is not None:
             data["error_px"] = self.error_px
             data |= {"unmatched": [region.to_json() for region in self.unmatched]} if self.unmatched else {}
@@ -148,6 +171,10 @@ class Record:
             self.series,
             self.shift_z,
             self.error_px,
+            *([f"{value:z.4f}" for value in (*self.position, self.turn)] if self.position else [""] * 3),
+            *([f"{value:z.9g}" for value in self.real_position or ()] or [""] * 2),
+            self.copies,
+            self.scene_verdict,
         ]
 
 

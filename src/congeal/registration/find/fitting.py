@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from congeal.geometry.arrays import Matrix
-from congeal.geometry.families import flows
+from congeal.geometry.families import SMALL_MOVES, Family, flows
 from congeal.geometry.units import Array, similarity
 from congeal.registration.error.bounds import BOUND
 from congeal.registration.error.precision import jackknife
@@ -23,7 +23,7 @@ _SECTORS = 12
 _FLOOR = 0.01  # Pixels: the bias of interpolation, which all edges share.
 
 
-def fitted(edges: Edges, scene: Scales, poses: Matrix, family: PartFamily, reaches: tuple[int, ...]) -> Matrix:
+def fitted(edges: Edges, scene: Scales, poses: Matrix, family: Family, reaches: tuple[int, ...]) -> Matrix:
     """Refine poses against the scene's edges, with one iteration for each search distance in `reaches`."""
     design, radius = _design(edges, family)
     products, damping = _products(design), _DAMPING * np.eye(design.shape[1])
@@ -38,8 +38,10 @@ def fitted(edges: Edges, scene: Scales, poses: Matrix, family: PartFamily, reach
             residuals = readings.offsets - amounts @ design.T
             variance = np.vecdot(weights, np.square(residuals)) / (weights.sum(1) + 1e-9)
             spread = np.maximum(1.5 * np.sqrt(variance)[:, None], 0.05)
-        zoom = np.exp(amounts[:, 3] / radius) if family == "similarity" else 1.0
+        zoom = 1.0 if family == "rigid" else np.exp(amounts[:, 3] / radius)
         poses = poses @ similarity(amounts[:, 2] / radius, zoom, edges.step * amounts[:, :2])
+        if family == "affine":
+            poses = poses @ (np.eye(3) + np.tensordot(amounts[:, 4:] / radius, SMALL_MOVES[4:6], 1))
     return poses
 
 
@@ -78,13 +80,14 @@ def shares(edges: Edges, scene: Scales, poses: Matrix) -> Array:
     return agreement(edges, scene, poses) @ edges.weights
 
 
-def least_support(edges: Edges, matched: Array, family: PartFamily) -> Array:
+def least_support(edges: Edges, matched: Array, family: Family) -> Array:
     """The share (C,) of matched edges among those that constrain the least constrained direction of motion.
 
     Two parallel lines match most of a rod, but none of the edges that fix its position along them.
     """
     design, _ = _design(edges, family)
-    products, floor = _products(design), 5 * _DAMPING * np.eye(design.shape[1])
+    # A round part has no angle to fix, but every part has a position.
+    products, floor = _products(design), _DAMPING * np.diag([0.25, 0.25, 5, 5][: design.shape[1]])
     whiten = np.linalg.inv(np.linalg.cholesky((edges.weights @ products).reshape(floor.shape) + floor))
     missing = (((1 - matched) * edges.weights) @ products).reshape(-1, *floor.shape)
     return 1 - np.linalg.eigvalsh(whiten @ missing @ whiten.T)[:, -1]
@@ -97,7 +100,7 @@ def _contrast_fits(edges: Edges, slopes: Array) -> Array:
     return ratios > _WEAK * gains[:, None]
 
 
-def _design(edges: Edges, family: PartFamily) -> tuple[Matrix, float]:
+def _design(edges: Edges, family: Family) -> tuple[Matrix, float]:
     """The Jacobian (N, K) of each point's motion along its normal, and the radius that scales rotation and zoom."""
     radius = float(np.sqrt(edges.weights @ np.square(edges.points).sum(1))) + 1e-9
     design = (edges.normals[:, None] @ flows(edges.points / radius, family))[:, 0]

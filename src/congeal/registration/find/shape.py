@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -27,6 +28,9 @@ _NOISE_SLOPE = 0.2  # The typical gradient of unit white noise on the finest lev
 _LEAST_CONTRAST = 0.3  # A coarse level must keep this share of the finest level's gradients, or it is too blurred.
 _SELF_MATCH = 0.6  # A pose in which this share of a part's edges match the part itself is also tried for each copy.
 _SELF_MATCH_ANGLES = 180
+_CONVEX = 0.7  # The share of the hull that must run along edges.
+_STRONG = 0.35  # Of the mean gradient.
+_SYMMETRIC = 0.95, 0.9  # The shares of the middle and the fine level's edges at which a rotation is a symmetry.
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Shape:
     round: bool  # Whether it resembles itself at every angle.
     sides: Array  # The intensities (2, N) beside the middle level's edges.
     inward: Array  # For each coarse point: 1 if the part is its bright side, -1 if its dark side, 0 if both.
+    fine_inward: Array
+    symmetry: float | None  # The degrees between rotations that look the same, or 0 if all do.
 
     @classmethod
     def of(cls, grey: Plane, wanted: Mask | None, max_angle: float) -> Shape:
@@ -61,7 +67,8 @@ class Shape:
         if (finest := next(filter(None, (edges(level, "fine") for level in levels)), None)) is None:
             raise InputError("the part is blank or featureless: it has no clear edges; give a sharper, closer picture")
         fine: Edges = finest
-        (x, y), radius = cv2.minEnclosingCircle(fine.points.astype(np.float32))
+        centre = np.array(cv2.minEnclosingCircle(_strong(fine))[0])
+        radius = float(np.hypot(*(fine.points - centre).T).max())
 
         def coarsest(side: int, kind: str) -> Edges:
             for level in range(level_for(radius / side), fine.level - 1, -1):
@@ -70,24 +77,54 @@ class Shape:
                     return found
             return edges(fine.level, kind) or fine
 
-        centre = np.array([x, y])
         coarse, middle, fine = (
             replace(each, points=each.points - centre)
             for each in (coarsest(_SEARCHED, "coarse"), coarsest(_VERIFIED, "middle"), fine)
         )
         own, search = similarity(0.0, 1.0, centre), EdgeSearch.of(coarse)
         alternatives = _alternatives(search, coarse, middle, scales, own, radius)
-        rotated = np.unique(np.round(np.degrees(angle_of(alternatives)) / 10) % 36)
-        is_round = len(rotated) > 30 and len(alternatives) > _SELF_MATCH_ANGLES / 2
+        rotated = np.unique(np.round(np.degrees(angle_of(alternatives)) / 20) % 18)
+        is_round = len(rotated) > 15
         search = search if max_angle >= math.pi else EdgeSearch.of(coarse, max_angle)
-        sides, inward = middle.sides(scales, own[None])[:, 0], _inward(coarse, scales, own)
-        return cls(centre - margin, radius, coarse, middle, fine, search, alternatives, is_round, sides, inward)
+        sides, (inward, fine_inward) = (
+            middle.sides(scales, own[None])[:, 0],
+            (_inward(each, scales, own) for each in (coarse, fine)),
+        )
+        symmetry = _symmetry(middle, fine, scales, own @ alternatives, radius)
+        return cls(
+            centre - margin,
+            radius,
+            coarse,
+            middle,
+            fine,
+            search,
+            alternatives,
+            is_round,
+            sides,
+            inward,
+            fine_inward,
+            symmetry,
+        )
+
+    @cached_property
+    def hull(self) -> Matrix:
+        """The corners (K, 2) of its convex hull, relative to its centre."""
+        hull = cv2.convexHull(_strong(self.fine))
+        return cv2.approxPolyDP(hull, self.radius / 100, True)[:, 0].astype(np.float64)
+
+    @cached_property
+    def is_convex(self) -> bool:
+        """Whether its edges run nearly all around its hull."""
+        corners = np.vstack([self.hull, self.hull[:1]])
+        along = np.r_[0, np.hypot(*np.diff(corners, axis=0).T).cumsum()]
+        around = np.array([np.interp(np.linspace(0, along[-1], 64), along, each) for each in corners.T]).T
+        gaps = np.linalg.norm(around[:, None] - self.middle.points, axis=2).min(1)
+        return bool(np.mean(gaps < 2.5 * self.middle.step) > _CONVEX)
 
     @property
     def outline(self) -> Matrix:
-        """The corners (K, 2) of its convex hull, in the picture's pixels."""
-        hull = cv2.convexHull((self.fine.points + self.centre).astype(np.float32))
-        return cv2.approxPolyDP(hull, self.radius / 100, True)[:, 0].astype(np.float64)
+        """The hull, in the picture's pixels."""
+        return self.hull + self.centre
 
 
 def distinct(poses: Matrix, merits: Array, radius: float, apart: float) -> Array:
@@ -98,6 +135,11 @@ def distinct(poses: Matrix, merits: Array, radius: float, apart: float) -> Array
         kept.append(left[0])
         left = left[np.square(places[left] - places[left[0]]).sum(1) >= apart**2]
     return np.array(kept, int)
+
+
+def _strong(edges: Edges) -> Array:
+    """The points without the faint ones, which may be the edge of a shadow."""
+    return edges.points[edges.slopes >= _STRONG * (edges.weights @ edges.slopes)].astype(np.float32)
 
 
 def _alternatives(
@@ -111,6 +153,19 @@ def _alternatives(
     poses, merits = np.concatenate([own[None], poses]), np.r_[2, shares(middle, scales, poses)]
     poses, merits = poses[merits >= _SELF_MATCH], merits[merits >= _SELF_MATCH]
     return np.linalg.inv(own) @ poses[distinct(poses, merits, radius, radius * math.pi / _SELF_MATCH_ANGLES)]
+
+
+def _symmetry(middle: Edges, fine: Edges, scales: Scales, poses: Matrix, radius: float) -> float | None:
+    """The smallest angle, in degrees, at all of whose multiples the part's picture matches itself."""
+    poses = poses[shares(middle, scales, poses) >= _SYMMETRIC[0]]
+    exact = fitted(fine, scales, poses, "rigid", (2, 1))
+    rotations, tolerance = angle_of(poses[shares(fine, scales, exact) >= _SYMMETRIC[1]]), middle.step / radius
+    most = max(int(math.pi / tolerance / 2), 2)
+    for order in range(most + 1, 1, -1) if len(rotations) else ():
+        gaps = np.arange(order)[:, None] * (2 * math.pi / order) - rotations
+        if (np.cos(gaps).max(1) > math.cos(tolerance)).all():
+            return 360 / order if order <= most else 0.0
+    return None
 
 
 def _inward(edges: Edges, scales: Scales, own: Matrix) -> Array:

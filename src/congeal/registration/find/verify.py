@@ -5,17 +5,28 @@ must also resemble the part in its intensities and its contrast.
 """
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.units import Array
+from congeal.registration.find.edges import Edges
 from congeal.registration.find.fitting import PartFamily, agreement, least_support
 from congeal.registration.find.scales import Scales
 from congeal.registration.find.shape import Shape
 
-LEAST_SHARE, _CLEAR_SHARE = 0.5, 0.72  # Of a part's edges.
+Flaw = Literal["chance", "few_edges", "missing", "unfixed", "unlike", "merged"]
+REASONS: dict[Flaw, str] = {
+    "few_edges": "too few of its edges match",
+    "missing": "a piece of its outline is missing",
+    "unfixed": "the edges that match do not fix its position",
+    "unlike": "its brightness or contrast differs",
+    "merged": "it continues where the part has background",
+}
+
+MOST_BURIED = 1 / 3  # Of the outline.
+LEAST_SHARE, CLEAR_SHARE = 0.5, 0.72  # Of a part's edges.
 
 _LEAST_SUPPORT = 0.25
 _MOST_ABSENT = 0.05  # Of the outline.
@@ -26,6 +37,26 @@ _EDGE_SAMPLE = 3  # Pixels of edge that match or fail together.
 _COVERED, _CLEAR = (0.7, 1.6), (0.4, 6.0)
 
 
+class _Sides(NamedTuple):
+    """The intensities (C, N) on both sides of the outline, and their means (C, 1) where it matches."""
+
+    matched: Array
+    inside: Array
+    outside: Array
+    part: Array
+    background: Array
+
+    @classmethod
+    def of(cls, edges: Edges, inward: Array, scene: Scales, poses: Matrix) -> "_Sides":
+        matched, (dark, bright) = agreement(edges, scene, poses), edges.sides(scene, poses)
+        sides = np.where(inward > 0, bright, dark), np.where(inward > 0, dark, bright)
+        return cls(matched, *sides, *(_mean(each, edges.weights * (inward != 0) * matched) for each in sides))
+
+    @property
+    def contrast(self) -> Array:
+        return np.abs(self.part - self.background)
+
+
 class _Appearance(NamedTuple):
     """How the intensities beside the edges compare with those in the part's picture; each (C,)."""
 
@@ -34,19 +65,34 @@ class _Appearance(NamedTuple):
     exposures: Array  # The ratio of the bright sides, which is the gain if only the exposure differs.
 
 
-def verified(shape: Shape, scene: Scales, poses: Matrix, matched: Array, family: PartFamily) -> Mask:
-    """Which poses (C,) show a copy. `matched` (C, N) says how well each point of the middle level matches."""
+def flaws(shape: Shape, scene: Scales, poses: Matrix, matched: Array, family: PartFamily) -> list[Flaw | None]:
+    """Why each pose shows no copy, or None. `matched` (C, N) says how well each point of the middle level matches."""
     share = matched @ shape.middle.weights
-    plausible = (
-        (share >= LEAST_SHARE) & _significant(shape, scene, share) & (_absent(shape, scene, poses) <= _MOST_ABSENT)
-    )
-    plausible &= least_support(shape.middle, matched, family) >= _LEAST_SUPPORT
-    appearance = _appearance(shape, scene, poses, matched)
-    clear = plausible & (share >= _CLEAR_SHARE) & (appearance.correlations >= _CLEAR[0])
+    failed: dict[Flaw, Mask] = {
+        "chance": ~_significant(shape, scene, share),
+        "few_edges": share < LEAST_SHARE,
+        "missing": _absent(shape, scene, poses) > _MOST_ABSENT,
+        "unfixed": least_support(shape.middle, matched, "translation" if shape.round else family) < _LEAST_SUPPORT,
+    }
+    plausible, appearance = ~np.logical_or.reduce([*failed.values()]), _appearance(shape, scene, poses, matched)
+    clear = plausible & (share >= CLEAR_SHARE) & (appearance.correlations >= _CLEAR[0])
     clear &= appearance.gains * _CLEAR[1] > np.minimum(appearance.exposures, appearance.gains[clear].max(initial=0))
     expected = [appearance.exposures, np.median(appearance.gains[clear])] if clear.any() else [appearance.exposures]
     usual = [(appearance.gains * _COVERED[1] > each) & (appearance.gains < _COVERED[1] * each) for each in expected]
-    return clear | (plausible & (appearance.correlations >= _COVERED[0]) & np.logical_or.reduce(usual))
+    failed["unlike"] = ~clear & ~((appearance.correlations >= _COVERED[0]) & np.logical_or.reduce(usual))
+    return [next((flaw for flaw, rows in failed.items() if rows[row]), None) for row in range(len(poses))]
+
+
+def buried(edges: Edges, inward: Array, scene: Scales, poses: Matrix) -> Array:
+    """How surely each point (C, N) of the outline has more of the part beside it, where the picture has background."""
+    sides = _Sides.of(edges, inward, scene, poses)
+    return (np.abs(sides.outside - sides.part) < sides.contrast / 3) * (1 - sides.matched) * (inward != 0)
+
+
+def is_pinned(shape: Shape, scene: Scales, poses: Matrix) -> Mask:
+    """Whether the outline that fixes each position is there. Otherwise a needle's tip matches along its shaft."""
+    shown = 1 - buried(shape.fine, shape.fine_inward, scene, poses)
+    return least_support(shape.fine, shown, "translation") >= _LEAST_SUPPORT
 
 
 def _significant(shape: Shape, scene: Scales, share: Array) -> Mask:
@@ -59,13 +105,9 @@ def _significant(shape: Shape, scene: Scales, share: Array) -> Mask:
 
 def _absent(shape: Shape, scene: Scales, poses: Matrix) -> Array:
     """The share (C,) of the outline that is missing: it has background on both sides, which a covered edge has not."""
-    edges, inward = shape.coarse, shape.inward
-    weights, matched = edges.weights * (inward != 0), agreement(edges, scene, poses)
-    dark, bright = edges.sides(scene, poses)
-    inside, outside = np.where(inward > 0, bright, dark), np.where(inward > 0, dark, bright)
-    part, background = (_mean(each, weights * matched) for each in (inside, outside))
-    bare = np.maximum(np.abs(inside - background), np.abs(outside - background)) < np.abs(part - background) / 3
-    return (bare * (1 - matched)) @ weights / (weights.sum() + 1e-9)
+    sides, weights = _Sides.of(shape.coarse, shape.inward, scene, poses), shape.coarse.weights * (shape.inward != 0)
+    bare = np.abs([sides.inside, sides.outside] - sides.background).max(0) < sides.contrast / 3
+    return (bare * (1 - sides.matched)) @ weights / (weights.sum() + 1e-9)
 
 
 def _appearance(shape: Shape, scene: Scales, poses: Matrix, matched: Array) -> _Appearance:
