@@ -142,9 +142,10 @@ def _freeze():
             modes = ["careful"] if kind == "datum" else ["careful", "fast"]
             stored = {mode: answers(congeal.load(path), kind, mode == "fast") for mode in modes}
             path.with_suffix(".json").write_text(json.dumps(stored) + "\n")
-    if not (path := Path("model-5-dinov2.safetensors")).exists():
-        congeal.Inspector.fit(pebbles(4)[0], resolution=112).save(path)
-        path.with_suffix(".json").write_text(json.dumps(anomalies(congeal.Inspector.load(path))) + "\n")
+    for name, features in ("model-5-dinov2", "dinov2"), ("model-7-shades", "gradients"):
+        if not (path := Path(f"{name}.safetensors")).exists():
+            congeal.Inspector.fit(pebbles(4)[0], resolution=112, features=features).save(path)
+            path.with_suffix(".json").write_text(json.dumps(anomalies(congeal.Inspector.load(path))) + "\n")
     if not (path := Path("module-weights.json")).exists():
         path.write_text(json.dumps(list(congeal.load("model-2-groups.safetensors").module().state_dict())) + "\n")
 

@@ -61,9 +61,10 @@ def test_each_kind_of_stored_model_gives_its_answers_also_when_saved_again(sampl
 
 
 @pytest.mark.usefixtures("dinov2")
-def test_a_stored_inspector_of_dinov2_gives_its_anomalies(samples):
-    then = json.loads((samples / "model-5-dinov2.json").read_text())
-    assert anomalies(congeal.Inspector.load(samples / "model-5-dinov2.safetensors")) == pytest.approx(then, rel=0.05)
+@pytest.mark.parametrize("name", ["model-5-dinov2", "model-7-shades"])
+def test_a_stored_inspector_gives_its_anomalies(samples, name):
+    then = json.loads((samples / f"{name}.json").read_text())
+    assert anomalies(congeal.Inspector.load(samples / f"{name}.safetensors")) == pytest.approx(then, rel=0.05)
 
 
 def test_the_model_of_a_stored_inspection_gives_its_records(samples, tmp_path):

@@ -31,7 +31,10 @@ def across_stripes(pair: Pair) -> Verdict | None:
     first, second = (each[(len(each) - length) // 2 :][:length] for each in (first, second))
     shifts = np.arange(-reach, reach + 1)
     matches = np.array(
-        [_correlation(first[max(s, 0) : length + min(s, 0)], second[max(-s, 0) : length - max(s, 0)]) for s in shifts]
+        [
+            _correlation(first[max(s, 0) : length + min(s, 0)], second[max(-s, 0) : length - max(s, 0)])
+            for s in range(-reach, reach + 1)
+        ]
     )
     peaks = (matches >= np.maximum(np.roll(matches, 1), np.roll(matches, -1))) & (matches >= matches.max() - _TIED)
     if matches[best := np.where(peaks, np.abs(shifts), np.inf).argmin()] < _MATCH:
@@ -53,7 +56,8 @@ def _normal(plane: Plane) -> float | None:
 
 def _profile(plane: Plane, angle: float) -> Matrix:
     """The mean along the stripes, at each whole distance from the middle of the plane."""
-    y, x = (each - (side - 1) / 2 for each, side in zip(np.indices(plane.shape, sparse=True), plane.shape, strict=True))
+    height, width = plane.shape
+    y, x = np.arange(height)[:, None] - (height - 1) / 2, np.arange(width) - (width - 1) / 2
     distances = x * math.cos(angle) + y * math.sin(angle)
     bins = np.floor(distances + math.ceil(distances.max()) + 0.75).astype(int).ravel()
     counts = np.bincount(bins)

@@ -30,7 +30,7 @@ _SELF_MATCH = 0.6  # A pose in which this share of a part's edges match the part
 _SELF_MATCH_ANGLES = 180
 _CONVEX = 0.7  # The share of the hull that must run along edges.
 _STRONG = 0.35  # Of the mean gradient.
-_SYMMETRIC = 0.95, 0.9  # The shares of the middle and the fine level's edges at which a rotation is a symmetry.
+_SYMMETRIC = 0.9  # The share of the edges that match at a symmetry, on the middle level and on the fine one.
 
 
 @dataclass(frozen=True)
@@ -157,9 +157,9 @@ def _alternatives(
 
 def _symmetry(middle: Edges, fine: Edges, scales: Scales, poses: Matrix, radius: float) -> float | None:
     """The smallest angle, in degrees, at all of whose multiples the part's picture matches itself."""
-    poses = poses[shares(middle, scales, poses) >= _SYMMETRIC[0]]
+    poses = poses[shares(middle, scales, poses) >= _SYMMETRIC]
     exact = fitted(fine, scales, poses, "rigid", (2, 1))
-    rotations, tolerance = angle_of(poses[shares(fine, scales, exact) >= _SYMMETRIC[1]]), middle.step / radius
+    rotations, tolerance = angle_of(poses[shares(fine, scales, exact) >= _SYMMETRIC]), middle.step / radius
     most = max(int(math.pi / tolerance / 2), 2)
     for order in range(most + 1, 1, -1) if len(rotations) else ():
         gaps = np.arange(order)[:, None] * (2 * math.pi / order) - rotations
