@@ -39,7 +39,8 @@ class Limit:
     def of(cls, scores: Array, rate: float | None, unlike: int = 0, *, labelled: bool) -> Limit:
         """By conformal prediction if a rate is given and there are enough good parts, else from a log-normal tail.
 
-        The highest score depends on one blemished example, and would let many faults pass. The tail depends on all.
+        The highest score depends on one blemished example, and a log-normal tail is too short. By default, with many
+        examples, the threshold lies midway between the two.
         """
         every = scores
         scores = scores[usual(scores)] if labelled else scores
@@ -51,7 +52,8 @@ class Limit:
         elif rate * (count + 1) < 1 - 1e-9:  # The highest of so few scores is too noisy to be the threshold.
             score = max(_conformal(scores, _MOST_FAILED_EXAMPLES), lognormal_quantile(scores, rate))
         elif is_default:
-            score = min(score, max(_conformal(scores, _MOST_FAILED_EXAMPLES), lognormal_quantile(scores, rate)))
+            tail = max(_conformal(scores, _MOST_FAILED_EXAMPLES), lognormal_quantile(scores, rate))
+            score = min(score, math.sqrt(score * tail))
         promised = max(rate, (1 + int((every > score).sum())) / (len(every) + 1))
         return cls(score, rate, promised, len(every), unlike, labelled)
 
