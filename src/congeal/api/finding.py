@@ -74,9 +74,9 @@ class Copy(Alignment):
 
     Examples:
         >>> photo = data.camera()
-        >>> (copy,) = congeal.find(photo[100:201, 200:331], photo, pixel_size=0.5)
+        >>> (copy,) = congeal.find(photo[100:201, 200:331], photo, pixel_size=2)
         >>> np.round([*copy.position, copy.turn, *copy.real_position]).astype(int).tolist()
-        [265, 150, 0, 132, 75]
+        [265, 150, 0, 530, 300]
     """
 
     _pixel_size: float | None = None

@@ -14,7 +14,7 @@ Point = tuple[float, float]
 
 def position_of(mapping: Mapping, size: Size) -> Point:
     """Where the middle of a part's picture of `size` lies in the scene, given the map from the scene to the picture."""
-    x, y = mapping.inverse().apply(centre(size)).tolist()
+    x, y = global_part(mapping).inverse().apply(centre(size)).tolist()
     return x, y
 
 
