@@ -84,18 +84,9 @@ def estimate(reference: Pyramid, moving: Pyramid, mapping: Mapping, family: Fami
 
 
 def _finer(coarse: Estimate, tried: list[tuple[LevelReader, Readings]], family: Family, overlap: Overlap) -> Estimate:
-    """A noisy level matches less clearly than a coarser one, and may still place the image more exactly.
-
-    Its noise adds to its gradients and so passes for detail. Only the share that matches tells of the place.
-    """
+    """A noisy level matches less clearly than a coarser one, and may still place the image more exactly."""
     found = [
-        summed(
-            readings.calibrated().weighted(np.full(len(readings.centres), readings.best_r_squared)),
-            coarse.state,
-            _windows(coarse.grid, reader, overlap),
-            family,
-            reader.bias,
-        )
+        summed(readings.calibrated(), coarse.state, _windows(coarse.grid, reader, overlap), family, reader.bias)
         for reader, readings in tried
         if readings.best_r_squared > _CHANCE
     ]
