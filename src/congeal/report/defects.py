@@ -67,6 +67,7 @@ def write_defects_report(
         noun="part",
         notices=[f"{file} is left out of the good parts: {reason}." for file, reason in model.left_out.items()],
         columns=[Column("Anomaly", 2, lambda record: record.anomaly), REGIONS, SCORE],
+        motion=not summary.scenes,
         states={"flagged": "Failed", "ok": "Passed", "rejected": "Not judged", "error": "Error"},
         labels={"aligned": "Part", "reference": "Nearest good part"},
         beside=("aligned", "reference"),
