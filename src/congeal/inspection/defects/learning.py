@@ -68,18 +68,15 @@ def learn(
 
     progress.begin("Computing features", len(indices))
     described, few = [], len(indices) < _FEW and features.weights_sha256 is not None
-
-    def describe(index: int) -> tuple[Array, Array, Mask, bytes, float]:
+    for index in indices:
         view = framing.viewer.view(picture := training.load(index), verdicts[index])
         shifted = Transform.translation(PATCH / 2, PATCH / 2) @ view.from_input
         views = [view.pixels, *([framing.viewer.pixels(picture, shifted)] if few else [])]
-        jpeg = cv2.imencode(".jpg", view.pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
-        around = contrast_around(framing.viewer, picture, view)
-        patches = np.array(list(map(features.describe, views)), np.float16)
-        return patches, shades_of(view.levels), view.wanted, jpeg, 0.0 if around is None else float(around.max())
-
-    for each in map(describe, indices):
-        described.append(each)
+        jpeg = cv2.imencode(".jpg", views[0][..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
+        contrast = contrast_around(framing.viewer, picture, view)
+        highest = 0.0 if contrast is None else float(contrast.max())
+        own = np.array(list(map(features.describe, views)), np.float16)
+        described.append((own, shades_of(view.levels), view.wanted, jpeg, highest))
         progress.advance()
     patches, shades, wanted, pictures, around = zip(*described, strict=True)
     parts = PartFeatures(np.array(patches), np.array(shades), np.array(wanted))

@@ -96,14 +96,18 @@ def usual(scores: Array) -> Mask:
     return _within(scores, _UNUSUAL, 1) | (scores < np.sort(scores)[-spared])
 
 
+def widening_for(count: int) -> float:
+    """The factor for a spread that was measured on few examples, and is itself uncertain, as in Student's t."""
+    return math.sqrt((count + 1) / max(count - 2.5, 0.5))
+
+
 def _within(scores: Array, deviations: float, clippings: int) -> Mask:
     logs = np.log(scores + 1e-9)
     kept = np.ones(len(logs), bool)
     for _ in range(clippings):
         middle = np.median(logs[kept])
         spread = _pooled(float(np.median(np.abs(logs[kept] - middle))) / NormalDist().inv_cdf(0.75), int(kept.sum()))
-        few = math.sqrt((len(logs) + 1) / max(len(logs) - 2.5, 0.5))  # A spread from few scores is itself uncertain.
-        kept = logs <= middle + deviations * few * spread
+        kept = logs <= middle + deviations * widening_for(len(logs)) * spread
     return kept
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from congeal.geometry.units import Array
 from congeal.image.filters import blur
 from congeal.inspection.defects.features import PATCH
+from congeal.inspection.defects.limit import widening_for
 
 _DARK = 0.05  # Of white. It is added to each value, so that noise in the dark has no colour.
 _FINEST = 1e-5  # Of white.
@@ -62,8 +63,8 @@ class ShadeByRank:
 
 def _usual(lows: Array, highs: Array) -> tuple[Array, Array, Array]:
     """The mean bounds over the examples, and their standard deviation."""
-    few = ((len(lows) + 1) / max(len(lows) - 2.5, 0.5)) ** 0.5  # As in Student's t distribution.
-    return lows.mean(0), highs.mean(0), np.hypot(few * np.maximum(lows.std(0), highs.std(0)), _TOLERANCES)
+    spread = widening_for(len(lows)) * np.maximum(lows.std(0), highs.std(0))
+    return lows.mean(0), highs.mean(0), np.hypot(spread, _TOLERANCES)
 
 
 def _outside(values: Array, low: Array, high: Array, spread: Array) -> Array:
