@@ -1,6 +1,5 @@
 import os
 import shutil
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,8 +51,7 @@ def dinov2():
     from congeal.errors import UnavailableError
 
     try:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # From transformers' imports.
-            dino._backbone(torch.device("cpu"))
+        dino._backbone(torch.device("cpu"))
     except UnavailableError as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
 

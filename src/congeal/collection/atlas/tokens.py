@@ -10,7 +10,8 @@ import numpy as np
 
 from congeal.collection.atlas.view import AtlasRegion, Posed
 from congeal.collection.estimator import Packed
-from congeal.collection.features.dino import PATCH, layer_tokens, require_weights, stored_backbone, weights_sha256
+from congeal.collection.features.dino import layer_tokens, require_weights, stored_backbone, weights_sha256
+from congeal.collection.features.vit import PATCH
 from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.transform import Transform
 from congeal.geometry.units import Array

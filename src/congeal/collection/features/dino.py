@@ -8,7 +8,7 @@ import threading
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from torch.nn import functional
 from congeal.collection.features.base import DINOV2, Features
 from congeal.collection.features.tensors import on
 from congeal.collection.features.thumbnails import Thumbnails
+from congeal.collection.features.vit import PATCH, VisionTransformer
 from congeal.errors import InputError
 from congeal.geometry.units import Array, similarity
 from congeal.nn import hub
@@ -26,8 +27,8 @@ from congeal.progress import log
 
 BACKBONE = "facebook/dinov2-small"
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"  # Pinned, since stored models depend on it.
-PATCH = 14
 
+_WEIGHTS = "model.safetensors"
 _MIDDLE = 9  # Layers, of 12. Later layers recognise objects better, but locate their parts less exactly.
 _COMPONENTS = 32
 _POSITION_COMPONENTS = 6
@@ -142,39 +143,23 @@ def _layers(views: Tensor, depths: tuple[int, ...]) -> Tensor:
     with _loading:
         network = _backbone(views.device)
     mean, spread = (views.new_tensor(values)[:, None, None] for values in (_IMAGENET_MEAN, _IMAGENET_SPREAD))
-    batches = []
-    for batch in views.split(max(1, _PIXELS_AT_ONCE // views.shape[-1] ** 2)):
-        tokens, kept = network.embeddings(((batch[:, :3] - mean) / spread).to(network.dtype)), []
-        for depth, layer in enumerate(network.encoder.layer[: max(depths)], start=1):
-            tokens = layer(tokens)
-            kept += [network.layernorm(tokens).float()] if depth in depths else []
-        batches.append(torch.stack(kept))
+    batches = [
+        torch.stack(list(network.layers((batch[:, :3] - mean) / spread, depths)))
+        for batch in views.split(max(1, _PIXELS_AT_ONCE // views.shape[-1] ** 2))
+    ]
     return torch.cat(batches, dim=1)
 
 
 @cache
 def _weights() -> tuple[Path, str]:
-    """The folder that holds the weights, and their hash. The network is used only if they are not cached."""
-    found: list[Path] = []
-    for name in ("config.json", "model.safetensors"):
-        if (path := hub.cached(BACKBONE, name, REVISION)) is None and not found:
-            log.warning("Fetching %s (88 MB) from huggingface.co; it is kept for later runs.", BACKBONE)
-        found.append(path or hub.download(BACKBONE, name, REVISION))
-    with found[-1].open("rb") as file:
-        return found[-1].parent, hashlib.file_digest(file, "sha256").hexdigest()
+    """The file of weights, and its hash. It is downloaded only if it is not cached."""
+    if (path := hub.cached(BACKBONE, _WEIGHTS, REVISION)) is None:
+        log.warning("Fetching %s (88 MB) from huggingface.co; it is kept for later runs.", BACKBONE)
+        path = hub.download(BACKBONE, _WEIGHTS, REVISION)
+    with path.open("rb") as file:
+        return path, hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @cache
-def _backbone(device: torch.device) -> Any:
-    folder, _ = _weights()
-    from transformers import Dinov2Model
-    from transformers.utils import logging
-
-    showing = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
-    try:
-        network = Dinov2Model.from_pretrained(folder)
-    finally:
-        if showing:
-            logging.enable_progress_bar()
-    return network.to(device, torch.bfloat16 if has_bfloat16(device) else torch.float32).eval()
+def _backbone(device: torch.device) -> VisionTransformer:
+    return VisionTransformer(_weights()[0], device, torch.bfloat16 if has_bfloat16(device) else torch.float32)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from congeal.collection.features.dino import PATCH, Tokens, all_tokens
+from congeal.collection.features.dino import Tokens, all_tokens
 from congeal.collection.features.tensors import ThumbnailTensors
+from congeal.collection.features.vit import PATCH
 from congeal.nn.sampling import unit_grid
 
 _KEPT = 256  # Patches of an image. A subject that fills a close view has about this many.
