@@ -133,3 +133,21 @@ def test_parallel_tracks_are_compared():
     after[115:125, 150:175] = 20
     (region,) = (result := congeal.compare(before, after)).regions
     assert "parallel" in result.note and 150 <= region.box[0] < region.box[2] <= 185
+
+
+def test_two_objects_that_nearly_touch_are_two_regions():
+    after = eight_bit(view(wall, size=SIZE, noise=1, seed=1))
+    after[100:130, 120:150] = after[100:130, 166:196] = 20
+    boxes = sorted(region.box for region in congeal.compare(BEFORE, after).regions)
+    np.testing.assert_allclose(boxes, [(120, 100, 150, 130), (166, 100, 196, 130)], atol=3)
+
+
+def test_a_busy_area_that_always_varies_is_no_change_in_texture():
+    def photo(seed):
+        shared, own = (
+            ndimage.gaussian_filter(np.random.default_rng(k).normal(size=SIZE[::-1]), 1.5) for k in (0, seed)
+        )
+        busy = (np.arange(SIZE[0]) > 220) * (150 * shared + 40 * own)
+        return eight_bit(view(wall, size=SIZE, noise=2, seed=seed) + busy)
+
+    assert congeal.compare(photo(1), photo(2)).changed.mean() < 0.02

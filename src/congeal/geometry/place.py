@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
+from congeal.errors import InputError
 from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, centre, global_part
@@ -21,6 +23,11 @@ def position_of(mapping: Mapping, size: Size) -> Point:
 def turn_of(mapping: Mapping) -> float:
     """The part's clockwise angle in the scene, in degrees."""
     return global_part(mapping).inverse().angle
+
+
+def check_pixel_size(size: float | None) -> None:
+    if size is not None and not (isinstance(size, Real) and 1e-30 <= size <= 1e30):
+        raise InputError(f"the pixel size must be a number from 1e-30 to 1e30, not {size}")
 
 
 def in_units(position: Point, pixel_size: float | None) -> Point | None:

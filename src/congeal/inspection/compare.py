@@ -14,6 +14,7 @@ from congeal.errors import InputError
 from congeal.geometry.arrays import Mask
 from congeal.geometry.families import TransformChoice
 from congeal.geometry.mapping import Mapping, is_projective
+from congeal.geometry.place import check_pixel_size
 from congeal.hints import Hints
 from congeal.image.masks import usable
 from congeal.image.picture import Picture
@@ -23,7 +24,7 @@ from congeal.image.region import Region
 from congeal.inspection.areas import Areas, unlike_areas
 from congeal.inspection.clipping import find_clipping
 from congeal.inspection.evidence import change_evidence
-from congeal.inspection.regions import check_pixel_size, find_regions
+from congeal.inspection.regions import find_regions
 from congeal.inspection.stripes import across_stripes
 from congeal.registration.error.estimate import with_error
 from congeal.registration.models import TransformModel, model_named

@@ -12,14 +12,14 @@ from congeal.geometry.interpolation import remap
 from congeal.image.filters import Plane, broad_mean, enlarged, local_mean, sampled
 from congeal.image.picture import Picture, to_grey
 from congeal.inspection.light import defocus, relit
+from congeal.inspection.noise import quantile_by_texture
 from congeal.inspection.parallax import parallax
-from congeal.inspection.texture import texture_change
+from congeal.inspection.texture import hue_change, texture_change, with_hue
 
 _SMOOTHING = 0.8  # More takes out more noise, and fades hairline cracks.
 _SLACK = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], np.uint8)  # An edge may be misaligned by a pixel.
 _AROUND = np.ones((5, 5), np.uint8)
 _LIGHT = 1 / 30  # Of the longer side. A faint, smooth change much wider than this is treated as lighting.
-_TEXTURES = 12
 _FAINTEST = 0.02  # Of the picture's spread: the least that is ever counted as one unit of noise.
 _EXCESS_SIGMA = 24
 
@@ -49,6 +49,7 @@ def change_evidence(before: Picture, after: Picture, compared: Mask, suspect: Ma
     weight = compared.astype(np.float32)
     steady = (compared & ~suspect).astype(np.float32) if suspect.any() else weight
     residual, difference = np.zeros((2, *compared.shape), np.float32)
+    hues = []
     for index, (ours, theirs, least) in enumerate(_planes(before, after, steady)):
         if not index:
             grid = None if deformed else parallax(ours, theirs, steady)
@@ -65,8 +66,10 @@ def change_evidence(before: Picture, after: Picture, compared: Mask, suspect: Ma
         if not index:
             noise = min(one_way.noise, other_way.noise)
             texture = texture_change(one_way.expected, theirs, weight, steady, least / 4)
+        else:
+            hues.append(hue_change(theirs - one_way.expected, weight, steady, least / 4))
         del one_way, other_way
-    return Evidence(residual, difference, noise, texture)
+    return Evidence(residual, difference, noise, with_hue(texture, hues[0] + hues[1]) if hues else texture)
 
 
 def _planes(before: Picture, after: Picture, weight: Plane) -> Iterator[tuple[Plane, Plane, float]]:
@@ -105,17 +108,8 @@ def _outside(plane: Plane, other: Plane) -> Plane:
 
 def _expected_difference(difference: Plane, texture: Plane, weight: Plane, least: float) -> Plane:
     """The expected difference without change. It is larger at shared edges, and in areas such as moving foliage."""
-    seen = sampled(weight) > 0
-    textures, differences = sampled(texture)[seen], sampled(difference)[seen]
-    order = np.argsort(textures)
-    # Ever smaller groups towards the strongest texture, since a plain picture has few edges.
-    ends = (len(order) * (1 - np.geomspace(1, 0.02, _TEXTURES)[1:])).astype(int)
-    groups = [group for group in np.split(order, ends) if len(group)]
-    levels = [np.median(textures[group]) for group in groups]
-    spreads = np.maximum.accumulate([np.quantile(differences[group], 0.8) / 1.28 for group in groups])
-    steps = np.linspace(0, levels[-1] + 1e-6, 256)
-    table = np.hypot(np.interp(steps, levels, spreads), least).astype(np.float32)
-    usual = cv2.LUT(cv2.convertScaleAbs(texture, alpha=255 / steps[-1]), table)
+    spread = quantile_by_texture(difference, texture, sampled(weight) > 0, 0.8) / np.float32(1.28)
+    usual = np.sqrt(spread * spread + np.float32(least * least))
     capped = np.minimum(difference / usual, 3) * weight
     local_excess = broad_mean(capped, _EXCESS_SIGMA) / (broad_mean(weight, _EXCESS_SIGMA) + 1e-6) / 0.8
     return usual * enlarged(np.maximum(local_excess, 1), usual)

@@ -1,12 +1,12 @@
 """Grouping per-pixel evidence into changed regions."""
 
 import math
-from numbers import Real
+from collections.abc import Iterator
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from congeal.errors import InputError
 from congeal.geometry.arrays import Mask
 from congeal.image.filters import Plane, blur, pieces
 from congeal.image.outlines import length_of
@@ -14,11 +14,14 @@ from congeal.image.region import Region
 from congeal.inspection.areas import Areas
 from congeal.inspection.evidence import Evidence
 
+Window = tuple[slice, slice]
+
 # Hysteresis thresholds, in units of noise. Pixels over the first are connected; those over the second count.
 _JOINING, _COUNTING = 2.0, 5.0
 _LEAST_MASS = 60.0  # A region's least sum above that threshold. A long faint crack and a small sharp spot reach it.
 _GAP = 15  # Pixels. Changes closer than this are one region, such as a crack that fades in a shadow.
 _ROUND_GAP = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (_GAP, _GAP))
+_SOLID = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (11, 11))  # What holds this disc is an object, and no crack.
 _UNUSUAL_TEXTURE = 1.35  # Nearly twice the usual energy.
 _STRONG_TEXTURE = 2.0  # Times that.
 _LEAST_TEXTURE_MASS = 300.0
@@ -37,16 +40,41 @@ def find_regions(
     near: Plane = np.maximum(_widened(masses > 0, _GAP), _widened(faint, _MARGIN))
     changed, masses = sharp | faint, masses + more
     inner = cv2.erode(compared.view(np.uint8), np.ones((2 * _STRIP + 1,) * 2, np.uint8), borderValue=(0,)) > 0
-    _, labels, boxes, _ = cv2.connectedComponentsWithStats(near)
     regions = []
-    for label, (left, top, width, height, _) in enumerate(boxes.tolist()[1:], start=1):
-        window = np.s_[top : top + height, left : left + width]
-        pixels = changed[window] & (own := labels[window] == label)
+    for window, own in _groups(near, changed):
+        pixels = changed[window] & own
         if not pixels.any() or pixels.sum() < min_area or _is_strip(pixels, inner[window]):
             changed[window] &= ~own
             continue
-        regions.append(measured(pixels, (left, top), score=1 / (1 + 1 / math.sqrt(masses[window][own].sum() + 1e-9))))
+        score = 1 / (1 + 1 / math.sqrt(masses[window][own].sum() + 1e-9))
+        regions.append(measured(pixels, (window[1].start, window[0].start), score))
     return sorted(regions, key=lambda region: -region.score), changed
+
+
+def _groups(near: Plane, changed: Mask) -> Iterator[tuple[Window, Mask]]:
+    """A window and a mask for each region. Solid objects are regions of their own, and a crack's pieces are one."""
+    count, labels = cv2.connectedComponents(near)
+    labels = np.asarray(labels, np.int32)
+    objects = pieces(_widened(changed, _MARGIN) > 0)
+    solid = np.zeros(objects.max() + 1, bool)
+    solid[objects[cv2.erode(changed.view(np.uint8), _SOLID, borderValue=(0,)) > 0]] = True
+    for label, window in _windows(labels):
+        if (seeds := solid[objects[window]] & (own := labels[window] == label)).any():
+            _, nearest = cv2.distanceTransformWithLabels((~seeds).view(np.uint8), cv2.DIST_L2, 3)
+            labels[window][own] = count + nearest[own]
+            count += int(nearest.max())
+    return ((window, labels[window] == label) for label, window in _windows(labels))
+
+
+def _windows(labels: NDArray[np.int32]) -> list[tuple[int, Window]]:
+    """The bounding box of each label over 0. SciPy's `find_objects` would add 0.3 s of imports to every run."""
+    places = np.nonzero(labels)
+    low, high = np.full((2, labels.max() + 1), labels.size), np.zeros((2, labels.max() + 1), int)
+    for axis, each in enumerate(places):
+        np.minimum.at(low[axis], labels[places], each)
+        np.maximum.at(high[axis], labels[places], each + 1)
+    boxes = enumerate(np.vstack([low, high]).T.tolist())
+    return [(label, np.s_[top:bottom, left:right]) for label, (top, left, bottom, right) in boxes if bottom]
 
 
 def _sharp_changes(evidence: Evidence, areas: Areas, sensitivity: float) -> tuple[Mask, Plane]:
@@ -98,11 +126,6 @@ def _is_strip(pixels: Mask, inner: Mask) -> bool:
     """Whether a change only runs along the border, as where two pictures were cropped or scanned differently."""
     short, long = sorted(cv2.minAreaRect(cv2.findNonZero(pixels.view(np.uint8)))[1])
     return long > max(4 * short, 3 * _STRIP) and not (pixels & inner).any()
-
-
-def check_pixel_size(size: float | None) -> None:
-    if size is not None and not (isinstance(size, Real) and 1e-30 <= size <= 1e30):
-        raise InputError(f"the pixel size must be a number from 1e-30 to 1e30, not {size}")
 
 
 def _widened(mask: Mask, side: int) -> Plane:

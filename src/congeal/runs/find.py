@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from congeal.collection.finding import prepared_part
+from congeal.geometry.place import check_pixel_size
 from congeal.hints import Hints
-from congeal.inspection.regions import check_pixel_size
 from congeal.io.arrays import as_mask
 from congeal.io.listing import Source, list_inputs, without_found
 from congeal.io.reading import open_image
