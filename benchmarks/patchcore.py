@@ -12,16 +12,17 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from congeal.collection.features.dino import patch_tokens
+from congeal.collection.features.dino import layer_tokens
 
-_SIDE = 392
+_SIDE = 336
 _CORESET = 0.1
 _PROJECTED = 64
 
 
 def patches(path: Path) -> torch.Tensor:
     image = cv2.resize(cv2.imread(str(path), cv2.IMREAD_COLOR_RGB), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-    tokens = torch.from_numpy(patch_tokens(image.astype(np.float32) / 255, "cpu")).permute(2, 0, 1)
+    (tokens,) = torch.from_numpy(layer_tokens(image.astype(np.float32) / 255, "cpu", (9,)))
+    tokens = tokens.T.unflatten(1, (len(image) // 14, -1))
     return functional.avg_pool2d(tokens, 3, 1, 1, count_include_pad=False).flatten(1).T
 
 

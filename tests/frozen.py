@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 import tifffile
 from bent import bent_copies, bent_pair
-from drawn import clouds, congeal_command, parts, save_all, tee
+from drawn import clouds, congeal_command, hook, parts, save_all, tee
 from drawn_collections import facing_both_ways, fixed_camera_frames, left_end, plates, trucks_in_clutter
 from faulty import drilled, empty, hooks, pebbles
 from specimens import DRIFTS, time_lapse, write_positions
+from trays import part_picture, scattered, tray
 
 import congeal
 
@@ -100,6 +101,12 @@ def anomalies(inspector):
     return [inspector.inspect(image).anomaly for image in pebbles(2, 11)[0] + pebbles(2, 11, cracked=True)[0]]
 
 
+def copy_anomalies(inspector):
+    """What an inspector says of a tray with a drilled hook and two good ones."""
+    scene = tray(list(zip([drilled, hook, hook], scattered(3, 5), strict=True)), seed=5)
+    return sorted(each.anomaly for each in inspector.inspect_copies(scene))
+
+
 def _draw_inputs(folder):
     scene = clouds(0, (140, 140), 2)
     frames = [scene[y : y + 96, x : x + 96] for x, y in ((10, 10), (14, 7), (21, 16))]
@@ -146,6 +153,10 @@ def _freeze():
         if not (path := Path(f"{name}.safetensors")).exists():
             congeal.Inspector.fit(pebbles(4)[0], resolution=112, features=features).save(path)
             path.with_suffix(".json").write_text(json.dumps(anomalies(congeal.Inspector.load(path))) + "\n")
+    if not (path := Path("model-7-part.safetensors")).exists():
+        good = tray([(hook, pose) for pose in scattered(5)])
+        congeal.Inspector.fit([good], part=part_picture(), resolution=112, features="gradients").save(path)
+        path.with_suffix(".json").write_text(json.dumps(copy_anomalies(congeal.Inspector.load(path))) + "\n")
     if not (path := Path("module-weights.json")).exists():
         path.write_text(json.dumps(list(congeal.load("model-2-groups.safetensors").module().state_dict())) + "\n")
 

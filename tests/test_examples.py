@@ -35,8 +35,8 @@ def public():
 PUBLIC = {each.__qualname__: each for each in public()}
 # Users get these, and do not construct them.
 RESULTS = (
-    "Aligner", "Alignment", "Comparison", "Copies", "Copy", "Deformation", "Inspection", "Inspector", "NearMiss",
-    "Region", "Strain",
+    "Aligner", "Alignment", "Comparison", "Copies", "Copy", "Deformation", "Inspection", "Inspections", "Inspector",
+    "NearMiss", "Region", "Strain",
 )  # fmt: skip
 
 

@@ -9,7 +9,18 @@ import numpy as np
 import pytest
 import tifffile
 from drawn import LANDMARKS, congeal_command, move, parts, records_of, refusal, save_all
-from frozen import BENT_RUN, CANVAS_RUN, MODELS, MODIFIED, RUNS, VOLUME_RUN, anomalies, answers, model_name
+from frozen import (
+    BENT_RUN,
+    CANVAS_RUN,
+    MODELS,
+    MODIFIED,
+    RUNS,
+    VOLUME_RUN,
+    anomalies,
+    answers,
+    copy_anomalies,
+    model_name,
+)
 from PIL import Image
 
 import congeal
@@ -65,6 +76,11 @@ def test_each_kind_of_stored_model_gives_its_answers_also_when_saved_again(sampl
 def test_a_stored_inspector_gives_its_anomalies(samples, name):
     then = json.loads((samples / f"{name}.json").read_text())
     assert anomalies(congeal.Inspector.load(samples / f"{name}.safetensors")) == pytest.approx(then, rel=0.05)
+
+
+def test_a_stored_inspector_of_several_parts_gives_its_anomalies(samples):
+    then = json.loads((samples / "model-7-part.json").read_text())
+    assert copy_anomalies(congeal.Inspector.load(samples / "model-7-part.safetensors")) == pytest.approx(then, rel=0.05)
 
 
 def test_the_model_of_a_stored_inspection_gives_its_records(samples, tmp_path):

@@ -20,7 +20,7 @@ def test_the_public_names():
     assert set(congeal.__all__) == {
         "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "Deformation", "InputError",
         "Inspection", "Inspector", "Part", "Region", "Transform", "__version__", "compare", "find", "fit", "load",
-        "register", "stabilize", "Strain", "Copies", "Copy", "NearMiss",
+        "register", "stabilize", "Strain", "Copies", "Copy", "NearMiss", "Inspections",
     }  # fmt: skip
     assert set(congeal.nn.__all__) == {
         "AffineMatrix", "RateEncoder", "RecurrentAligner", "rate_loss", "BackboneEncoder", "STN", "ICSTN",
@@ -44,7 +44,8 @@ def test_the_public_arguments():
         congeal.find: "part scene transform mask max_angle min_score interpolation fill max_error expect pixel_size",
         congeal.Part: "image transform mask max_angle min_score max_error",
         congeal.Inspector.fit: "images all_good false_alarms transform features resolution mask max_angle seed device "
-        "progress",
+        "progress part",
+        congeal.Inspector.inspect_copies: "self image expect false_alarms pixel_size",
         congeal.Inspector.load: "path device",
         congeal.Inspector.inspect: "self image false_alarms pixel_size",
         congeal.load: "path device",
@@ -65,7 +66,7 @@ def test_the_attributes_of_results():
         congeal.Deformation: "angle apply inverse matrix sampling_grid shift warp zoom",
         congeal.Comparison: "alignment changed code compared error_px note ok reason regions remedy",
         congeal.Inspection: "alignment anomaly code error_px heat_map nearest note ok passed reason regions remedy",
-        congeal.Inspector: "fit inspect left_out load promise save",
+        congeal.Inspector: "fit inspect inspect_copies left_out load promise save",
         congeal.Part: "size",
         congeal.NearMiss: "best_guess code position reason score turn",
         congeal.Region: "area box from_json growth id length outline real_area real_growth real_length score to_json",

@@ -11,7 +11,7 @@ if _TYPE_CHECKING:
     from congeal.api.alignment import Alignment
     from congeal.api.comparison import Comparison, compare
     from congeal.api.finding import Copies, Copy, Part, find
-    from congeal.api.inspector import Inspection, Inspector
+    from congeal.api.inspector import Inspection, Inspections, Inspector
     from congeal.api.pairs import register
     from congeal.api.sequences import stabilize
     from congeal.geometry.deformation import Deformation
@@ -29,6 +29,7 @@ _HOMES = {
     "Copy": "api.finding",
     "Deformation": "geometry.deformation",
     "Inspection": "api.inspector",
+    "Inspections": "api.inspector",
     "Inspector": "api.inspector",
     "NearMiss": "geometry.place",
     "Part": "api.finding",
@@ -45,8 +46,8 @@ _HOMES = {
 
 __all__ = [
     "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "Copies", "Copy", "Deformation",
-    "InputError", "Inspection", "Inspector", "NearMiss", "Part", "Region", "Strain", "Transform", "__version__",
-    "compare", "find", "fit", "load", "register", "stabilize",
+    "InputError", "Inspection", "Inspections", "Inspector", "NearMiss", "Part", "Region", "Strain", "Transform",
+    "__version__", "compare", "find", "fit", "load", "register", "stabilize",
 ]  # fmt: skip
 
 

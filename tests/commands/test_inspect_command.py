@@ -10,6 +10,8 @@ from PIL import Image
 from processes import written
 from trays import part_picture, scattered, tray
 
+import congeal
+
 QUICK = "--features", "gradients", "--resolution", 168
 
 
@@ -133,4 +135,17 @@ def test_several_parts_in_one_picture(tmp_path, open_report):
     assert holds(faulty["regions"][0], hole := hole_in(scattered(6, 6)[0]))
     assert np.asarray(Image.open(out / "maps/1.png.png"))[round(hole[1]), round(hole[0])] > 100
     assert "2 of 3 pictures failed" in open_report(out).inner_text("header")
+    congeal_command("find", part, tmp_path / "batch", "-o", tmp_path / "found")
+    assert [each["position"] for each in records] == [each["position"] for each in records_of(tmp_path / "found")]
+    inspector = congeal.Inspector.load(out / "model.safetensors")
+    results = [inspector.inspect_copies(each) for each in batch]
+    assert [(len(each), each.passed) for each in results] == [(6, True), (6, False), (5, False)]
+    (failed,) = (each for each in results[1] if not each.passed)
+    assert failed.regions[0].to_json() == faulty["regions"][0] | {
+        "box": failed.regions[0].box,
+        "outline": failed.regions[0].outline,
+    }
+    assert failed.heat_map[round(hole[1]), round(hole[0])] > 1
+    words = "inspect", tmp_path / "batch/2.png", "--model", out / "model.safetensors", "--fail-on-defect"
+    assert congeal_command(*words, "--expect", 5, "-o", tmp_path / "five").exit_code == 0
     assert "--part" in refusal(congeal_command("inspect", good, "--expect", 6, "-o", tmp_path / "other"))

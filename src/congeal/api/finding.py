@@ -13,11 +13,10 @@ from congeal.api.rendering import Rendering
 from congeal.collection.finding import prepared_part
 from congeal.errors import InputError
 from congeal.geometry.arrays import Size
-from congeal.geometry.place import NearMiss, Point, in_units, position_of, turn_of
+from congeal.geometry.place import NearMiss, Point, check_pixel_size, in_units, position_of, turn_of
 from congeal.geometry.warp import Fill, Interpolation
 from congeal.hints import Hints
 from congeal.image.moved import Resampling
-from congeal.inspection.regions import check_pixel_size
 from congeal.io.arrays import as_mask, as_picture
 from congeal.registration.find.fitting import PartFamily
 from congeal.registration.find.part import check_count
@@ -52,12 +51,8 @@ class Part:
         min_score: float | None = None,
         max_error: float | None = None,
     ) -> None:
-        if isinstance(image, str | os.PathLike):
-            source: Any = Path(image)
-        else:
-            source = image._model if hasattr(image, "_model") else as_picture(image)
-        ignored = None if mask is None else as_mask(mask)
-        self._part, _ = prepared_part(source, ignored, transform, Hints(None, max_angle, min_score, max_error))
+        ignored, hints = None if mask is None else as_mask(mask), Hints(None, max_angle, min_score, max_error)
+        self._part, _ = prepared_part(part_source(image), ignored, transform, hints)
 
     @property
     def size(self) -> Size:
@@ -66,6 +61,13 @@ class Part:
 
     def __repr__(self) -> str:
         return f"<Part {self._part.family}, {self.size[0]}x{self.size[1]}>"
+
+
+def part_source(image: Any) -> Any:
+    """A part as a path, an aligner's model, or a picture."""
+    if isinstance(image, str | os.PathLike):
+        return Path(image)
+    return image._model if hasattr(image, "_model") else as_picture(image)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

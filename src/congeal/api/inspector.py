@@ -10,20 +10,25 @@ from typing import Any
 
 from congeal.api.alignment import Alignment, Outcome
 from congeal.api.arguments import held, indexable, picture_of
+from congeal.api.finding import Copy, part_source
 from congeal.api.rendering import Rendering
 from congeal.collection.estimator import Packed
 from congeal.collection.features.limits import PoseFamily
+from congeal.collection.finding import part_views
 from congeal.collection.settings import FeatureChoice, check_device
 from congeal.errors import AlignmentError, InputError
+from congeal.geometry.place import NearMiss
 from congeal.image.filters import Plane
 from congeal.image.region import Region
 from congeal.inspection.defects import storage
 from congeal.inspection.defects.learning import TrainingSet, learn
 from congeal.inspection.defects.model import Finding, InspectionModel
+from congeal.inspection.defects.scenes import judge_scene, learn_from_scenes
 from congeal.inspection.defects.settings import RESOLUTION, JudgingSettings, LearningSettings
 from congeal.io.arrays import as_mask
 from congeal.io.models import as_damage, read_model, write_model
 from congeal.progress import CallbackProgress, ProgressCallback
+from congeal.registration.find.part import check_count
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +85,27 @@ class Inspection(Outcome):
         return f"<Inspection {'pass' if self.passed else 'fail'}, anomaly {self.anomaly:.2f}>"
 
 
+class Inspections(list[Inspection]):
+    """The results for the copies of a part in one picture. Their regions are in that picture's pixels.
+
+    It is neither true nor false, so that "some parts were found" cannot be mistaken for "good".
+
+    Examples:
+        >>> coins = data.coins()
+        >>> inspector = congeal.Inspector.fit([coins], part=coins[95:153, 20:72], features="gradients")
+        >>> inspector.inspect_copies(coins, expect=100).passed
+        False
+    """
+
+    passed: bool = False
+    """Whether every copy passed, and their number is right."""
+    near_misses: tuple[NearMiss, ...] = ()
+    """What resembles the part and was not counted, best first."""
+
+    def __bool__(self) -> bool:
+        raise TypeError("Inspections are neither true nor false: ask for .passed")
+
+
 class Inspector:
     """Judges parts against good ones. Get one from `Inspector.fit` or `Inspector.load`. Threads may share one.
 
@@ -106,6 +132,7 @@ class Inspector:
         seed: int = 0,
         device: str = "auto",
         progress: ProgressCallback | None = None,
+        part: Any = None,
     ) -> Inspector:
         """Learn what a good part looks like.
 
@@ -125,6 +152,8 @@ class Inspector:
             device: "auto", "cpu", "cuda" or "cuda:N".
             progress: Called with the name of the current task, the steps done and the most steps that there will be.
                 An exception that it raises cancels the call.
+            part: A picture of the part, if each image holds several. `mask` is then for this picture, and
+                `inspect_copies` judges later images.
 
         Returns:
             An inspector for later parts, and for these.
@@ -143,7 +172,10 @@ class Inspector:
         names = [Path(item).name for item in items] if paths else list(map(str, range(len(items))))
         names = names if len(set(names)) == len(names) else list(map(os.fspath, items))
         examples = TrainingSet(names, lambda index: picture_of(items[index]), all_good)
-        return cls(learn(examples, settings, None if mask is None else as_mask(mask), rate, CallbackProgress(progress)))
+        ignored, shown = None if mask is None else as_mask(mask), CallbackProgress(progress)
+        if part is None:
+            return cls(learn(examples, settings, ignored, rate, shown))
+        return cls(learn_from_scenes(part_views(part_source(part), ignored), examples, settings, rate, shown))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> Inspector:
@@ -197,9 +229,52 @@ class Inspector:
             (False, 1)
         """
         settings, model = JudgingSettings(false_alarms, pixel_size), self._portable.model
+        if model.layout is not None:
+            raise InputError("this inspector was fitted to pictures of several parts; call inspect_copies")
         picture = (given := held(image)).picture()
         verdict, finding = model.judge(picture, settings)
         return Inspection(Alignment(verdict, Rendering.of(given, model.viewer.canvas(picture.size))), finding)
+
+    def inspect_copies(
+        self,
+        image: Any,
+        *,
+        expect: int | None = None,
+        false_alarms: float | None = None,
+        pixel_size: float | None = None,
+    ) -> Inspections:
+        """Find each copy of the `part` that the inspector was fitted with, and judge it.
+
+        Args:
+            image: A path, NumPy array, PIL image or tensor.
+            expect: The number of copies that it should hold. By default, the number that all good images held.
+            false_alarms: The share of good parts that may fail. It replaces the fit's.
+            pixel_size: The width of one of the image's pixels, in any unit, for the `real_` fields.
+
+        Returns:
+            One result for each copy. Its `alignment` is a `Copy`, which has a `position` and a `turn`.
+
+        Raises:
+            InputError: The inspector was fitted without a `part`, the image cannot be read, or an argument is wrong.
+
+        Examples:
+            >>> coins = data.coins()
+            >>> inspector = congeal.Inspector.fit([coins], part=coins[95:153, 20:72], features="gradients")
+            >>> len(inspector.inspect_copies(coins)) > 4
+            True
+        """
+        check_count(expect)
+        settings, model = JudgingSettings(false_alarms, pixel_size), self._portable.model
+        if model.layout is None:
+            raise InputError("this inspector judges one part in a picture; fit it with part=, or call inspect")
+        scene = judge_scene(model, (given := held(image)).picture(), settings, expect)
+        rendering = Rendering.of(given, model.layout.size)
+        results = Inspections(
+            Inspection(Copy(verdict, rendering, None, pixel_size), finding)
+            for verdict, finding in scene.copies[: scene.found]
+        )
+        results.passed, results.near_misses = scene.passed, scene.near_misses
+        return results
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, for `Inspector.load` and for `congeal inspect --model`.
@@ -217,7 +292,7 @@ class Inspector:
 
     def __repr__(self) -> str:
         model = self._portable.model
-        aligned = "not aligned" if model.viewer.pose is None else "aligned"
+        aligned = "not aligned" if model.viewer.pose is None and model.layout is None else "aligned"
         return f"<Inspector {model.features.name}, {aligned}, {len(model.scores)} good parts>"
 
 

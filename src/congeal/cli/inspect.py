@@ -27,7 +27,7 @@ _LEARNING = "transform", "features", "resolution", "max_angle", "seed"
 )
 @options.flag("--fail-on-defect", "Exit with 4 unless every part passes.")
 @click.option("--pixel-size", metavar="SIZE", help="The width of an input's pixel, such as 0.2mm.")
-@click.option("--resolution", type=int, metavar="PX", help="Raise it for small faults; it is slower.  [default: 392]")
+@click.option("--resolution", type=int, metavar="PX", help="Raise it for small faults; it is slower.  [default: 336]")
 @options.image("--mask", "White where the images, or the picture of --part, are to be ignored.")
 @click.option(
     "--transform",
@@ -49,9 +49,7 @@ def inspect(folder: Path, out: Path, good: Path | None, model: Path | None, **ch
     """
     with reporting() as progress:
         if model is not None:
-            options.refuse_with_model(
-                chosen | {"good": good}, ("good", *["mask"] * (chosen["part"] is None), *_LEARNING)
-            )
+            options.refuse_with_model(chosen | {"good": good}, ("good", "part", "mask", *_LEARNING))
         size, unit = options.parse_pixel_size(chosen["pixel_size"])
 
         from congeal.runs.inspect import InspectCommand, JudgingSettings, LearningSettings

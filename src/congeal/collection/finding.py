@@ -16,7 +16,7 @@ from congeal.image.picture import Picture
 from congeal.io.arrays import as_picture
 from congeal.io.formats.table import format_named, unread_reason
 from congeal.registration.find.fitting import PartFamily
-from congeal.registration.find.part import PartView, PreparedPart, views_of
+from congeal.registration.find.part import PartView, PartViews, PreparedPart, views_of
 
 if TYPE_CHECKING:
     from congeal.collection.model import Model
@@ -25,16 +25,22 @@ if TYPE_CHECKING:
 def prepared_part(
     source: Path | Picture | Model, ignored: Mask | None, family: PartFamily, hints: Hints
 ) -> tuple[PreparedPart, Picture]:
-    """The part, and a picture of it. A file that has no image's suffix is a model."""
-    if isinstance(source, Path):
-        source = _read(source)
+    """The part, and a picture of it."""
+    source = _read(source) if isinstance(source, Path) else source
+    views, size = part_views(source, ignored)
+    if not isinstance(source, Picture):
+        source = Picture(views[0].grey[..., None]).warped(views[0].to_frame, size, "linear", "edge")[0]
+    return PreparedPart.of(views, size, family, hints), source
+
+
+def part_views(source: Path | Picture | Model, ignored: Mask | None) -> PartViews:
+    """The pictures by which a part is found. A file that has no image's suffix is a model."""
+    source = _read(source) if isinstance(source, Path) else source
     if isinstance(source, Picture):
-        return PreparedPart.of(views_of(source, ignored), source.size, family, hints), source
+        return PartViews(views_of(source, ignored), source.size)
     if ignored is not None:
         raise InputError("a mask is for a picture of the part, and a model has its own; leave it out")
-    views = _views_of_model(source)
-    shown = Picture(views[0].grey[..., None]).warped(views[0].to_frame, source.size, "linear", "edge")[0]
-    return PreparedPart.of(views, source.size, family, hints), shown
+    return PartViews(_views_of_model(source), source.size)
 
 
 def _read(path: Path) -> Picture | Model:

@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from congeal.api.inspector import load_inspection_model, save_inspection_model
-from congeal.collection.finding import prepared_part
+from congeal.collection.finding import part_views
 from congeal.errors import InputError
 from congeal.geometry.arrays import Mask
-from congeal.hints import NO_HINTS
 from congeal.image.filters import Plane
 from congeal.image.picture import Picture
 from congeal.image.views import InMemory
@@ -29,7 +28,7 @@ from congeal.io.results.journal import Checksum
 from congeal.io.results.layout import MAPS, REGIONS, write_regions
 from congeal.io.results.records import Record
 from congeal.parallel import one_torch_thread
-from congeal.registration.find.part import PreparedPart, check_count
+from congeal.registration.find.part import PartViews, check_count
 from congeal.report.defects import write_defects_report
 from congeal.report.summary import Summary
 from congeal.runs.output import deliver, deliver_copies, of_scene, record_of
@@ -55,8 +54,6 @@ class InspectCommand:
 
     def __post_init__(self) -> None:
         check_count(self.expect)
-        if self.expect is not None and self.part is None:
-            raise InputError("--expect counts the copies of a part; give its picture with --part")
 
     def run(self, path: Path, options: RunOptions) -> tuple[Summary, str]:
         """Judge a file or a folder, and write the output folder. Also gives the threshold's false-alarm promise."""
@@ -65,14 +62,16 @@ class InspectCommand:
         given = None if self.model_file is None else load_inspection_model(self.model_file, self.learning.device)
         inputs = path, self.good, self.model_file, self.mask, self.part, *(each.path for each in examples if self.good)
         ignored = None if self.mask is None else as_mask(self.mask)
-        part = None if self.part is None else prepared_part(self.part, ignored, "rigid", NO_HINTS)[0]
+        part = None if self.part is None else part_views(self.part, ignored)
+        if self.expect is not None and part is None and (given is None or given.layout is None):
+            raise InputError("--expect counts the copies of a part; learn a model with --part")
         with start_run(options, "inspect", self._stored(path, examples), inputs, sources) as runner:
             runner.folder.reserve(REGIONS)
             model = self._begin(runner, given, examples, part, ignored)
             promise = model.limit(self.judging.false_alarms).promise()
             runner.folder.found = {"promise": promise, "left_out": model.left_out, "features": model.features.name}
             job = _Job(PortableInspection(model), self.judging, ImageWriter(out.absolute(), self.output))
-            runner.process(job if part is None else _SceneJob(job, part, self.expect), sources)
+            runner.process(job if model.layout is None else _SceneJob(job, self.expect), sources)
             runner.finish(sources)
             write_regions(out, self.unit)
             name = path.resolve().name
@@ -101,7 +100,7 @@ class InspectCommand:
         runner: Runner,
         given: InspectionModel | None,
         examples: Sequence[Source],
-        part: PreparedPart | None,
+        part: PartViews | None,
         ignored: Mask | None,
     ) -> InspectionModel:
         if given is not None:
@@ -145,24 +144,17 @@ class _Job(Job):
 @dataclass(frozen=True)
 class _SceneJob(Job):
     each: _Job
-    part: PreparedPart
     expect: int | None
 
     task = "Inspecting"
 
     def process(self, source: Source) -> Outputs:
         one_torch_thread()
-        model, settings, picture = (
-            self.each.model.model,
-            self.each.settings,
-            (image := open_image(source.path)).flattened(),
-        )
-        scene, canvas = (
-            judge_scene(self.part, model, picture, settings, self.expect),
-            model.viewer.canvas(self.part.size),
-        )
+        model, settings = self.each.model.model, self.each.settings
+        assert model.layout is not None
+        scene = judge_scene(model, picture := (image := open_image(source.path)).flattened(), settings, self.expect)
         records = [
-            _with_finding(record_of(source.name, verdict, picture.size, canvas), finding)
+            _with_finding(record_of(source.name, verdict, picture.size, model.layout.size), finding)
             for verdict, finding in scene.copies
         ]
         records = of_scene(records, scene.found, scene.near_misses, settings.pixel_size, passed=scene.passed)

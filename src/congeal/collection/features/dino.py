@@ -105,16 +105,10 @@ def embeddings(thumbnails: Thumbnails, device: str) -> Array:
     return all_tokens(on(choose_device(device), views)).embedding.numpy(force=True)
 
 
-def patch_tokens(image: Array, device: str) -> Array:
-    """The middle layer's tokens (rows, columns, 384) for RGB levels (H, W, 3) from 0 to 1."""
-    tokens = _middle_tokens(on(choose_device(device), image).permute(2, 0, 1)[None])[0]
-    return tokens.unflatten(0, (len(image) // PATCH, -1)).numpy(force=True)
-
-
-def layer_tokens(image: Array, device: str) -> Array:
-    """The middle and last layers' tokens (2, patches, 384) for an RGB image (H, W, 3) from 0 to 1."""
+def layer_tokens(image: Array, device: str, depths: tuple[int, ...] = (_MIDDLE, 12)) -> Array:
+    """Some layers' tokens (depths, patches, 384) for an RGB image (H, W, 3) from 0 to 1."""
     view = on(choose_device(device), image).permute(2, 0, 1)[None]
-    return _layers(view, (_MIDDLE, 12))[:, 0, 1:].numpy(force=True)
+    return _layers(view, depths)[:, 0, 1:].numpy(force=True)
 
 
 def weights_sha256() -> str:

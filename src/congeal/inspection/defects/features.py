@@ -13,6 +13,7 @@ from congeal.image.filters import blur
 
 PATCH = 14
 
+_LAYERS = 5, 7, 9  # Of 12. Earlier layers see faint lines better, and later ones see shapes.
 _POOLING = np.array([1, 4, 1], np.float32) / 6  # Averaging neighbouring patches keeps a fault and reduces noise.
 _SAMPLES = 4  # Along a patch's side.
 _DIRECTIONS = 4
@@ -24,6 +25,7 @@ class PatchFeatures:
 
     weights_sha256: str | None
     device: str
+    layers: tuple[int, ...] = _LAYERS
 
     @classmethod
     def pretrained(cls, device: str) -> PatchFeatures:
@@ -41,11 +43,12 @@ class PatchFeatures:
         levels = view.astype(np.float32) / 255
         if self.weights_sha256 is None:
             return _pixels_and_gradients(levels)
-        from congeal.collection.features.dino import patch_tokens, require_weights
+        from congeal.collection.features.dino import layer_tokens, require_weights
 
         require_weights(self.weights_sha256)
-        tokens = patch_tokens(levels, self.device)
+        tokens = layer_tokens(levels, self.device, self.layers)
         tokens /= np.linalg.norm(tokens, axis=-1, keepdims=True)
+        tokens = tokens.mean(0).reshape(len(view) // PATCH, -1, tokens.shape[-1])
         for axis in 0, 1:
             before, here, after = (
                 tokens.take(np.arange(tokens.shape[axis]) + step, axis, mode="clip") for step in (-1, 0, 1)

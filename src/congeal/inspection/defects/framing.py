@@ -21,7 +21,7 @@ from congeal.image.picture import Picture, full_scale
 from congeal.inspection.defects import background
 from congeal.inspection.defects.features import PATCH
 from congeal.inspection.defects.settings import LearningSettings
-from congeal.inspection.defects.view import Viewer, view_size
+from congeal.inspection.defects.view import Viewer, eight_bit, view_size
 from congeal.parallel import in_parallel
 from congeal.progress import Progress, without_notices
 from congeal.verdict import Verdict
@@ -42,13 +42,19 @@ class Framing(NamedTuple):
 
 
 def frame(
-    count: int, load: Callable[[int], Picture], settings: LearningSettings, ignored: Mask | None, progress: Progress
+    count: int,
+    load: Callable[[int], Picture],
+    settings: LearningSettings,
+    ignored: Mask | None,
+    progress: Progress,
+    *,
+    aligned: bool,
 ) -> Framing:
-    """Choose the view, and align each example. All `count` examples must be readable."""
+    """Choose the view, and align each example unless they are `aligned`. All `count` examples must be readable."""
     some = range(min(count, _AVERAGED))
     sizes, levels = zip(*in_parallel(lambda index: _size_and_levels(load(index)), some), strict=True)
     whole = Viewer(view_size(np.median(sizes, axis=0), settings.resolution), _display_range(np.array(levels)), ignored)
-    if (pose := _pose(count, load, settings, ignored, progress)) is not None:
+    if not aligned and (pose := _pose(count, load, settings, ignored, progress)) is not None:
         posed = replace(whole, pose=pose)
         placed = list(in_parallel(lambda index: posed.place(load(index)), range(count)))
         good = [(index, global_part(each.transform)) for index, each in enumerate(placed) if each.transform]
@@ -89,7 +95,7 @@ def _cropped(
     size = fitted_within(canvas, background.SIDE)
     to_small = Transform.resizing(canvas, size)
     small = replace(viewer, size=size)
-    views = in_parallel(lambda each: small.pixels(load(each[0]), to_small @ each[1]), averaged)
+    views = in_parallel(lambda each: eight_bit(small.shown(load(each[0]), to_small @ each[1])), averaged)
     subject = (to_small @ group.canvas.from_base).apply(group.estimator.extent()).round().astype(np.int32)
     core = cv2.fillConvexPoly(np.zeros(size[::-1], np.uint8), cv2.convexHull(subject), 1) > 0
     part = background.part_in(np.array(list(views), np.float32).mean(0), core)

@@ -29,7 +29,7 @@ from congeal.inspection.defects.scoring import (
 from congeal.inspection.defects.settings import FEWEST_EXAMPLES, FEWEST_UNLABELLED, LearningSettings
 from congeal.inspection.defects.shades import shades_of
 from congeal.inspection.defects.surroundings import contrast_around, limit_around
-from congeal.inspection.defects.view import Viewer
+from congeal.inspection.defects.view import Viewer, eight_bit
 from congeal.progress import Progress, log
 
 # Limits on the examples, for the time that learning takes and for the model's memory.
@@ -46,6 +46,7 @@ class TrainingSet:
     names: Sequence[str]
     load: Callable[[int], Picture]
     labelled: bool  # Whether all are known to be good.
+    aligned: bool = False  # Whether they are cut-outs in one pose.
 
 
 def learn(
@@ -60,7 +61,14 @@ def learn(
     digests = _sample(training, settings, ignored, left_out, progress)
     _require_enough(len(digests), training, left_out)
     features, indices = _features(settings, progress), list(digests)
-    framing = frame(len(indices), lambda member: training.load(indices[member]), settings, ignored, progress)
+    framing = frame(
+        len(indices),
+        lambda member: training.load(indices[member]),
+        settings,
+        ignored,
+        progress,
+        aligned=training.aligned,
+    )
     verdicts = dict(zip(indices, framing.placed, strict=True))
     left_out |= {training.names[index]: str(verdict.reason) for index, verdict in verdicts.items() if not verdict.ok}
     indices = [index for index in indices if verdicts[index].ok]
@@ -71,7 +79,7 @@ def learn(
     for index in indices:
         view = framing.viewer.view(picture := training.load(index), verdicts[index])
         shifted = Transform.translation(PATCH / 2, PATCH / 2) @ view.from_input
-        views = [view.pixels, *([framing.viewer.pixels(picture, shifted)] if few else [])]
+        views = list(map(eight_bit, [view.levels, *([framing.viewer.shown(picture, shifted)] if few else [])]))
         jpeg = cv2.imencode(".jpg", views[0][..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
         contrast = contrast_around(framing.viewer, picture, view)
         highest = 0.0 if contrast is None else float(contrast.max())

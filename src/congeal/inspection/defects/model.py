@@ -18,12 +18,13 @@ from congeal.image.picture import Picture
 from congeal.image.region import Region
 from congeal.inspection.defects.features import PATCH, PatchFeatures
 from congeal.inspection.defects.heat import heat_map, regions_of
+from congeal.inspection.defects.layout import Layout
 from congeal.inspection.defects.limit import Limit
 from congeal.inspection.defects.scoring import Scorer, combined
 from congeal.inspection.defects.settings import JudgingSettings
 from congeal.inspection.defects.shades import shades_of
 from congeal.inspection.defects.surroundings import contrast_around
-from congeal.inspection.defects.view import InspectedView, Viewer
+from congeal.inspection.defects.view import InspectedView, Viewer, eight_bit
 from congeal.verdict import Verdict
 
 UNLIKE = "it is unlike the other good parts"
@@ -85,7 +86,7 @@ class InspectionModel:
     false_alarms: float | None
     left_out: dict[str, str]  # The examples that were not used, and why.
     limit_around: float | None = None  # The contrast outside the crop that fails a part.
-    copies: int | None = None  # The number of parts in each good picture, if it was learned from several in one.
+    layout: Layout | None = None  # If each picture holds several parts.
     _preparing: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
 
     @property
@@ -103,6 +104,13 @@ class InspectionModel:
 
     def judge(self, picture: Picture, settings: JudgingSettings) -> tuple[Verdict, Finding | None]:
         """The part's pose, and a finding unless it is rejected."""
+        verdict, finding = self.score(picture, settings.false_alarms)
+        if finding is not None and not finding.passed:
+            finding = finding._replace(regions=regions_of(finding.heat(), settings.pixel_size))
+        return verdict, finding
+
+    def score(self, picture: Picture, false_alarms: float | None) -> tuple[Verdict, Finding | None]:
+        """The part's pose, and unless it is rejected, a finding without its regions."""
         if not (verdict := self.viewer.place(picture)).ok:
             return verdict, None
         examples, view = self.examples, self.viewer.view(picture, verdict)
@@ -110,18 +118,16 @@ class InspectionModel:
         if own.any():  # An example would match itself, so it keeps the map that it got against the others.
             patches, scores = examples.patches[own][0, 0].astype(np.float32), examples.held_out[own][0]
         else:
-            patches = self.features.describe(view.pixels)
+            patches = self.features.describe(eight_bit(view.levels))
             with self._preparing:
                 scorer = self._scorer
             scores = combined(scorer.maps(patches, shades_of(view.levels), view.wanted), self.scales)
-        anomalies = scores / np.float32(self.limit(settings.false_alarms).score)
+        anomalies = scores / np.float32(self.limit(false_alarms).score)
         nearest = examples.names[
             np.where(own, np.inf, np.square(self._summaries - self._summary(patches)).sum(1)).argmin()
         ]
         finding = Finding(anomalies, view.from_input, picture.size, (), nearest, self._around(picture, view))
-        if not finding.passed:
-            finding = finding._replace(regions=regions_of(finding.heat(), settings.pixel_size))
-        elif self.viewer.pose is None and self._is_foreign(patches):
+        if finding.passed and self.viewer.pose is None and self._is_foreign(patches):
             return _NO_MATCH, None
         return verdict if self.features.weights_sha256 else verdict.noting("no_backbone"), finding
 

@@ -8,18 +8,19 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from congeal.errors import ImageError
+from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.place import NearMiss
 from congeal.geometry.transform import Transform, corners, global_part
 from congeal.image.filters import Plane
 from congeal.image.picture import Picture
 from congeal.inspection.defects.heat import regions_of
+from congeal.inspection.defects.layout import Layout
 from congeal.inspection.defects.learning import TrainingSet, learn
 from congeal.inspection.defects.model import Finding, InspectionModel
 from congeal.inspection.defects.settings import JudgingSettings, LearningSettings
 from congeal.progress import Progress, log
-from congeal.registration.find.part import PreparedPart
+from congeal.registration.find.part import PartViews, PreparedPart
 from congeal.verdict import Verdict
 
 _ENOUGH = 200  # Copies to choose the examples from.
@@ -37,9 +38,11 @@ class JudgedScene(NamedTuple):
 
 
 def learn_from_scenes(
-    part: PreparedPart, scenes: TrainingSet, settings: LearningSettings, false_alarms: float | None, progress: Progress
+    views: PartViews, scenes: TrainingSet, settings: LearningSettings, false_alarms: float | None, progress: Progress
 ) -> InspectionModel:
     """Learn from the copies in some pictures. If all good pictures hold as many, later ones must too."""
+    layout = Layout(*views, "rigid" if settings.transform == "rigid" else "similarity", settings.max_angle)
+    part = layout.part
     cut_outs, counts = dict[str, Picture](), list[int]()
     progress.begin("Finding the parts", len(scenes.names))
     for index in np.random.default_rng(settings.seed).permutation(len(scenes.names)).tolist():
@@ -56,32 +59,38 @@ def learn_from_scenes(
         cut_outs |= {
             f"{scenes.names[index]}, copy {k}": _cut_out(scene, each, part.size) for k, each in enumerate(copies)
         }
-    examples = TrainingSet(list(cut_outs), list(cut_outs.values()).__getitem__, scenes.labelled)
+    if not cut_outs:
+        raise InputError("no copy of the part was found to learn from; check its picture with `congeal find`")
+    examples = TrainingSet(list(cut_outs), list(cut_outs.values()).__getitem__, scenes.labelled, aligned=True)
     model = learn(examples, settings, _beside(part), false_alarms, progress)
-    return replace(model, copies=counts[0] if scenes.labelled and len(set(counts)) == 1 else None)
+    number = counts[0] if scenes.labelled and len(set(counts)) == 1 else None
+    return replace(model, layout=replace(layout, copies=number))
 
 
-def judge_scene(
-    part: PreparedPart, model: InspectionModel, scene: Picture, settings: JudgingSettings, expected: int | None
-) -> JudgedScene:
+def judge_scene(model: InspectionModel, scene: Picture, settings: JudgingSettings, expected: int | None) -> JudgedScene:
     """Without an expected count, a near miss fails the picture, since it may be a broken part."""
-    (verdicts, near_misses), heat = part.find(scene), np.zeros(scene.size[::-1], np.float32)
+    assert model.layout is not None
+    (verdicts, near_misses), heat = model.layout.part.find(scene), np.zeros(scene.size[::-1], np.float32)
     count, copies = sum(each.ok for each in verdicts), list[tuple[Verdict, Finding | None]]()
     for found in verdicts:
         if found.transform is None:
-            copies.append((found, None))
+            copies.append((replace(found, best_guess=None), None))
             continue
-        verdict, finding = model.judge(_cut_out(scene, found, part.size), settings)
-        if verdict.transform is not None and finding is not None:
-            own, (left, top) = _in_scene(finding.heat(), global_part(found.transform), scene.size)
-            window = heat[top : top + len(own), left : left + own.shape[1]]
-            np.maximum(window, own, out=window)
-            finding = finding._replace(
-                regions=() if finding.passed else regions_of(own, settings.pixel_size, (left, top))
-            )
-            verdict = replace(verdict, transform=verdict.transform @ found.transform, errors=None)
-        copies.append((replace(verdict, best_guess=None), finding))
-    expected = model.copies if expected is None else expected
+        verdict, finding = model.score(_cut_out(scene, found, model.layout.size), settings.false_alarms)
+        if finding is None:
+            copies.append((replace(verdict, best_guess=global_part(found.transform)), None))
+            continue
+        from_scene = global_part(found.transform)
+        own, (left, top) = _in_scene(finding.heat(), from_scene, scene.size)
+        window = heat[top : top + len(own), left : left + own.shape[1]]
+        np.maximum(window, own, out=window)
+        finding = finding._replace(
+            view_from_input=finding.view_from_input @ from_scene,
+            input_size=scene.size,
+            regions=() if finding.passed else regions_of(own, settings.pixel_size, (left, top)),
+        )
+        copies.append((found.with_notes(verdict.without_note("no_pose").notes), finding))
+    expected = model.layout.copies if expected is None else expected
     complete = count > 0 and not near_misses if expected is None else count == expected
     passed = complete and all(finding is not None and finding.passed for _, finding in copies[:count])
     return JudgedScene(copies, count, near_misses, heat, passed)

@@ -7,11 +7,11 @@ from typing import get_args
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.settings import FeatureChoice, FitSettings
 from congeal.errors import InputError, require_choice
-from congeal.inspection.regions import check_pixel_size
+from congeal.geometry.place import check_pixel_size
 
 FEWEST_EXAMPLES = 4
 FEWEST_UNLABELLED = 10
-RESOLUTION = 392  # About 800 patches, which two cores process in a quarter of a second.
+RESOLUTION = 336  # About 600 patches, which two cores process in a quarter of a second.
 _RESOLUTIONS = range(112, 1121)
 _LEAST_RATE = 1e-12
 

@@ -9,6 +9,7 @@ from congeal.collection.estimator import Packed, prefixed, under
 from congeal.collection.storage import pack_model, unpack_model
 from congeal.geometry.transform import Transform
 from congeal.inspection.defects.features import PatchFeatures
+from congeal.inspection.defects.layout import Layout
 from congeal.inspection.defects.model import Examples, InspectionModel
 from congeal.inspection.defects.view import Viewer
 
@@ -36,7 +37,7 @@ def pack(model: InspectionModel) -> Packed:
         "left_out": model.left_out,
         "detectors": model.detectors,
         "limit_around": model.limit_around,
-        "copies": model.copies,
+        "layers": model.features.layers,
     }
     arrays = {
         "scales": model.scales,
@@ -54,6 +55,9 @@ def pack(model: InspectionModel) -> Packed:
         settings["pose"], own = pack_model(viewer.pose)
         settings["view_from_canvas"] = viewer.from_canvas.matrix.tolist()
         arrays |= prefixed(own, "pose.")
+    if model.layout is not None:
+        settings["part"], own = model.layout.packed()
+        arrays |= prefixed(own, "part.")
     return Packed({"inspector": settings}, {name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
 
@@ -69,14 +73,14 @@ def unpack(packed: Packed, device: str) -> InspectionModel:
     viewer = Viewer(
         tuple(settings["size"]), tuple(settings["levels"]), ignored, pose, from_canvas, arrays.get("ground")
     )
-    # Formats 5 and 6 hold no shades.
+    # Formats 5 and 6 hold no shades, and the features of one layer.
     shades, detectors = (
         arrays.get("shades", np.zeros(0)),
         settings.get("detectors") or ["same_place", "any_place"][: len(arrays["scales"])],
     )
     return InspectionModel(
         viewer,
-        PatchFeatures(settings["backbone_sha256"], device),
+        PatchFeatures(settings["backbone_sha256"], device, tuple(settings.get("layers", [9]))),
         Examples(settings["names"], settings["digests"], arrays["patches"], shades, arrays["held_out"], pictures),
         detectors,
         arrays["scales"],
@@ -84,7 +88,7 @@ def unpack(packed: Packed, device: str) -> InspectionModel:
         settings["false_alarms"],
         settings["left_out"],
         settings.get("limit_around"),
-        settings.get("copies"),
+        Layout.unpacked(Packed(settings["part"], under(arrays, "part."))) if "part" in settings else None,
     )
 
 

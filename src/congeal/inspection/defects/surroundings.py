@@ -7,7 +7,7 @@ import numpy as np
 
 from congeal.geometry.transform import Transform
 from congeal.geometry.warp import coverage
-from congeal.image.filters import Plane, blur
+from congeal.image.filters import Plane, local_mean
 from congeal.image.picture import Picture
 from congeal.inspection.defects.features import PATCH
 from congeal.inspection.defects.settings import RESOLUTION
@@ -31,9 +31,9 @@ def contrast_around(viewer: Viewer, picture: Picture, view: InspectedView) -> Pl
     outside &= np.kron(whole.wanted(from_input, picture.size), np.ones((PATCH, PATCH), bool))
     if not outside.any():
         return None
-    levels, weight = whole.shown(picture, from_input), outside.astype(np.float32)[..., None]
-    near, far = (blur(levels * weight, sigma) / (blur(weight, sigma)[..., None] + 1e-6) for sigma in (_SPOT, _GROUND))
-    contrast = np.abs(near - far).max(2) * outside
+    levels, weight = whole.shown(picture, from_input), outside.astype(np.float32)
+    differences = [local_mean(each, weight, _SPOT) - local_mean(each, weight, _GROUND) for each in cv2.split(levels)]
+    contrast = np.abs(differences).max(0) * outside
     return cv2.dilate(contrast, np.ones((PATCH, PATCH), np.uint8))[PATCH // 2 :: PATCH, PATCH // 2 :: PATCH]
 
 

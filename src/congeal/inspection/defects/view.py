@@ -32,10 +32,6 @@ class InspectedView(NamedTuple):
     from_input: Transform
     wanted: Mask
 
-    @property
-    def pixels(self) -> Array:
-        return eight_bit(self.levels)
-
 
 @dataclass(frozen=True)
 class Viewer:
@@ -80,9 +76,6 @@ class Viewer:
         assert placed.transform is not None
         from_input = self.from_input(global_part(placed.transform), self.canvas(picture.size))
         return InspectedView(self.shown(picture, from_input), from_input, self.wanted(from_input, picture.size))
-
-    def pixels(self, picture: Picture, from_input: Transform) -> Array:
-        return eight_bit(self.shown(picture, from_input))
 
     def shown(self, picture: Picture, from_input: Transform) -> Array:
         light, (low, high) = in_srgb(picture).light(), full_scale(picture.pixels) * np.array(self.levels, np.float32)

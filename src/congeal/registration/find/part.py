@@ -48,6 +48,13 @@ class PartView(NamedTuple):
     hue: Array | None = None  # The weights of R, G and B that made `grey`, if it does not show brightness.
 
 
+class PartViews(NamedTuple):
+    """All pictures of a part, and the size of the frame that they lead to."""
+
+    views: list[PartView]
+    size: Size
+
+
 class Found(NamedTuple):
     """What a scene holds."""
 
