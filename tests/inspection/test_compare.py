@@ -147,7 +147,7 @@ def test_a_busy_area_that_always_varies_is_no_change_in_texture():
         shared, own = (
             ndimage.gaussian_filter(np.random.default_rng(k).normal(size=SIZE[::-1]), 1.5) for k in (0, seed)
         )
-        busy = (np.arange(SIZE[0]) > 220) * (150 * shared + 40 * own)
+        busy = (np.arange(SIZE[0]) > 220) * (150 * shared + 75 * own)
         return eight_bit(view(wall, size=SIZE, noise=2, seed=seed) + busy)
 
     assert congeal.compare(photo(1), photo(2)).changed.mean() < 0.02

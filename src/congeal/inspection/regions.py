@@ -94,7 +94,8 @@ def _sharp_changes(evidence: Evidence, areas: Areas, sensitivity: float) -> tupl
         pixels = _true_extent(evidence.difference[window], found, found & (excess[window] > 0))
         if areas.core[window][found].any():  # Where one texture replaces another, some pixels are alike by chance.
             closed = cv2.morphologyEx((pixels | areas.core[window]).view(np.uint8), cv2.MORPH_CLOSE, _ROUND_GAP)
-            pixels |= (closed > 0) & areas.suspect[window] & (labels[window] == label)
+            gaps = cv2.morphologyEx((evidence.residual[window] < 1).view(np.uint8), cv2.MORPH_OPEN, _SOLID)
+            pixels |= (closed > gaps) & areas.suspect[window] & (labels[window] == label)
         changed[window] |= pixels
     return changed, masses
 
