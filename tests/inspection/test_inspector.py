@@ -103,6 +103,14 @@ def test_parts_that_vary_by_nature_are_inspected_without_a_pose():
     assert share_passed(inspector, [ground, green]) == 0
 
 
+@pytest.mark.usefixtures("dinov2")
+def test_a_piece_that_is_missing_from_a_part_without_a_pose():
+    inspector, (y, x) = congeal.Inspector.fit(pebbles(24)[0], resolution=224), np.indices((128, 128))
+    for image, (left, top) in zip(*pebbles(3, seed=4), strict=True):
+        image[(x > left) & (np.abs(y - top) < 7)] = 30
+        assert inspector.inspect(image).heat_map[round(top), round(left) + 8] > 1
+
+
 def test_without_labels_the_few_faulty_ones_fail_although_they_share_a_fault(settings):
     good, faulty = hooks(24)[0], hooks(6, seed=1, shape=drilled)[0]
     inspector = congeal.Inspector.fit(good + faulty, all_good=False, **settings)

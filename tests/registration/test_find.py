@@ -223,3 +223,10 @@ def test_a_broken_copy_is_a_near_miss():
     )
     (miss,) = copies.near_misses
     assert len(copies) == 1 and miss.code == "missing" and np.abs(np.subtract(miss.position, (300, 200))).max() < 2
+
+
+def test_a_faint_stain_in_the_shape_of_the_part_is_no_near_miss():
+    real, stain = scattered(2)
+    faint = tray([(hook, stain)], seed=1) / 12 + tray([(hook, real)]) * (11 / 12)
+    copies = congeal.find(part_picture(), faint.astype(np.uint8))
+    assert (len(copies), copies.near_misses) == (1, ())

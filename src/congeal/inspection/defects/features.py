@@ -13,7 +13,7 @@ from congeal.image.filters import blur
 
 PATCH = 14
 
-_LAYERS = 5, 7, 9  # Of 12. Earlier layers see faint lines better, and later ones see shapes.
+_LAYERS = 5, 7, 9  # Of 12, each with twice the weight of the last. Early layers see faint lines, and late ones shapes.
 _POOLING = np.array([1, 4, 1], np.float32) / 6  # Averaging neighbouring patches keeps a fault and reduces noise.
 _SAMPLES = 4  # Along a patch's side.
 _DIRECTIONS = 4
@@ -48,7 +48,8 @@ class PatchFeatures:
         require_weights(self.weights_sha256)
         tokens = layer_tokens(levels, self.device, self.layers)
         tokens /= np.linalg.norm(tokens, axis=-1, keepdims=True)
-        tokens = tokens.mean(0).reshape(len(view) // PATCH, -1, tokens.shape[-1])
+        tokens = np.average(tokens, 0, np.exp2(np.arange(len(tokens), dtype=np.float32)))
+        tokens = tokens.reshape(len(view) // PATCH, -1, tokens.shape[-1])
         for axis in 0, 1:
             before, here, after = (
                 tokens.take(np.arange(tokens.shape[axis]) + step, axis, mode="clip") for step in (-1, 0, 1)

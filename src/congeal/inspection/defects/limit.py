@@ -14,8 +14,8 @@ from congeal.geometry.units import Array
 _USUAL_RATE = 0.02
 _MOST_FAILED_EXAMPLES = 0.1  # A threshold from the log-normal tail never fails more than this share of the examples.
 _REACH = 2  # The default rate is at most this many times lower than the examples can guarantee.
-# Good parts' scores are roughly log-normal. This is the prior for their spread, and its weight in examples.
-_PRIOR_SPREAD, _PRIOR_WEIGHT = 0.13, 6
+# Good parts' scores are roughly log-normal. The prior for their spread, typical of eight kinds of part, and its weight.
+_PRIOR_SPREAD, _PRIOR_WEIGHT = 0.18, 6
 # In standard deviations. Good parts' scores have a longer tail than a log-normal one. So an example past the first
 # value stays in the model, but does not set the threshold. One past the second is left out.
 _UNUSUAL, _UNLIKE = 3.5, 5.0
@@ -50,10 +50,9 @@ class Limit:
         if not labelled:
             score = max(score, lognormal_quantile(scores, rate, _CLIPPED))
         elif rate * (count + 1) < 1 - 1e-9:  # The highest of so few scores is too noisy to be the threshold.
-            score = max(_conformal(scores, _MOST_FAILED_EXAMPLES), lognormal_quantile(scores, rate))
+            score = _tail(scores, rate)
         elif is_default:
-            tail = max(_conformal(scores, _MOST_FAILED_EXAMPLES), lognormal_quantile(scores, rate))
-            score = min(score, math.sqrt(score * tail))
+            score = min(score, math.sqrt(score * _tail(scores, rate)))
         promised = max(rate, (1 + int((every > score).sum())) / (len(every) + 1))
         return cls(score, rate, promised, len(every), unlike, labelled)
 
@@ -99,6 +98,13 @@ def usual(scores: Array) -> Mask:
 def widening_for(count: int) -> float:
     """The factor for a spread that was measured on few examples, and is itself uncertain, as in Student's t."""
     return math.sqrt((count + 1) / max(count - 2.5, 0.5))
+
+
+def _tail(scores: Array, rate: float) -> float:
+    """A prediction bound for a new good part. It allows for the errors of the fitted mean and spread."""
+    freedom = _PRIOR_WEIGHT + len(scores) - 1
+    widening = math.sqrt((1 + 1 / len(scores)) * freedom / (freedom - 2))
+    return max(_conformal(scores, _MOST_FAILED_EXAMPLES), lognormal_quantile(scores, rate, widening))
 
 
 def _within(scores: Array, deviations: float, clippings: int) -> Mask:

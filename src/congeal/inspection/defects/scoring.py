@@ -11,6 +11,7 @@ from congeal.geometry.arrays import Mask
 from congeal.geometry.units import Array
 from congeal.image.filters import blur
 from congeal.inspection.defects.detectors import AnyPlace, Detector, SamePlace
+from congeal.inspection.defects.outline import Notches
 from congeal.inspection.defects.shades import ShadeByRank, ShadeInPlace
 from congeal.inspection.defects.view import Viewer
 from congeal.parallel import in_parallel, worker_count
@@ -20,15 +21,22 @@ _SMOOTHING = 0.8  # Patches.
 _OVERALL = 0.5  # The share of a part's median distance that is subtracted as due to its finish or the light.
 _FOLDS = 10
 _FOLD_BYTES = 400 * 2**20
-# Each with the share of the median distance that is subtracted. A fault that covers most of a part raises that too.
-_OF_PATCHES: dict[str, tuple[type[Detector], float]] = {
-    "same_place": (SamePlace, _OVERALL),
-    "any_place": (AnyPlace, _OVERALL),  # In models of formats 5 and 6.
-    "any_area": (AnyPlace, 0.0),
+
+
+class _OfPatches(NamedTuple):
+    detector: type[Detector]
+    share: float  # Of the median distance, that is subtracted. A fault that covers most of a part raises that too.
+    power: int = 1  # Without that subtraction, squares vary about as much as the other maps do.
+
+
+_OF_PATCHES = {
+    "same_place": _OfPatches(SamePlace, _OVERALL),
+    "any_place": _OfPatches(AnyPlace, _OVERALL),  # In models of formats 5 and 6.
+    "any_area": _OfPatches(AnyPlace, 0.0, 2),
 }
 _OF_SHADES: dict[str, type[Detector]] = {"shade_in_place": ShadeInPlace, "shade_by_rank": ShadeByRank}
-# In standard deviations. A shade that is nearer than this to the good parts' never fails a part.
-LEAST_SCALES = {"shade_in_place": 4.5, "shade_by_rank": 2.5}
+# Less than this never fails a part: in standard deviations of a shade, and in patches of a notch's depth.
+LEAST_SCALES = {"shade_in_place": 4.5, "shade_by_rank": 2.5, "notches": 1.5}
 
 
 class PartFeatures(NamedTuple):
@@ -42,7 +50,7 @@ class PartFeatures(NamedTuple):
 def detectors_for(viewer: Viewer) -> list[str]:
     """Without a pose, or on a round part, a detail may be anywhere."""
     fixed = viewer.pose is not None and viewer.pose.groups[0].estimator.symmetry is None
-    return ["same_place", *["any_area"] * (not fixed), *_OF_SHADES]
+    return ["same_place", *["any_area"] * (not fixed), *_OF_SHADES, *["notches"] * (viewer.pose is None)]
 
 
 class Scorer:
@@ -50,15 +58,22 @@ class Scorer:
 
     def __init__(self, names: Sequence[str], patches: Array, shades: Array, part: Mask) -> None:
         patches, self._part = patches.reshape(-1, *patches.shape[2:]), part
-        self._of_patches = [(kind(patches), share) for kind, share in filter(None, map(_OF_PATCHES.get, names))]
+        self._of_patches = [(each.detector(patches), each) for each in filter(None, map(_OF_PATCHES.get, names))]
         self._of_shades = [_OF_SHADES[name](shades) for name in names if name in _OF_SHADES]
+        self._notches = Notches(patches.reshape(len(patches), *part.shape, -1)) if "notches" in names else None
 
     def maps(self, patches: Array, shades: Array, wanted: Mask) -> Array:
         """A part's score map from each detector; (detectors, rows, columns)."""
-        maps = [_as_map(each.distances(patches), self._part, wanted, share) for each, share in self._of_patches]
+        maps = [
+            _as_map(each.distances(patches), self._part, wanted, kind.share) ** kind.power
+            for each, kind in self._of_patches
+        ]
         # A distance under one standard deviation means nothing, and its logarithm would widen the scores' spread.
         distances = (np.hypot(each.distances(shades) * wanted, 1) for each in self._of_shades)
-        return np.array([*maps, *(_smoothed(each, self._part) * wanted for each in distances)], np.float32)
+        maps += [_smoothed(each, self._part) * wanted for each in distances]
+        if self._notches is not None:
+            maps.append(np.hypot(self._notches.depths(patches.reshape(*wanted.shape, -1)), 0.5) * wanted)
+        return np.array(maps, np.float32)
 
 
 def _smoothed(distances: Array, part: Mask) -> Array:

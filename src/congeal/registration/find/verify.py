@@ -32,6 +32,7 @@ _LEAST_SUPPORT = 0.25
 _MOST_ABSENT = 0.05  # Of the outline.
 _CHANCE = 0.15  # The probability that clutter has an edge near a point, with the same direction.
 LEAST_SCORE = (LEAST_SHARE + _CHANCE) / 2  # LEAST_SHARE on the middle level, and chance on the finest.
+_FAINTEST = 2.0  # A near miss has at least the expected contrast divided by this.
 _EDGE_SAMPLE = 3  # Pixels of edge that match or fail together.
 # For a covered copy and a clear one: the least correlation of intensities, and the largest ratio of contrasts.
 _COVERED, _CLEAR = (0.7, 1.6), (0.4, 6.0)
@@ -80,6 +81,8 @@ def flaws(shape: Shape, scene: Scales, poses: Matrix, matched: Array, family: Pa
     expected = [appearance.exposures, np.median(appearance.gains[clear])] if clear.any() else [appearance.exposures]
     usual = [(appearance.gains * _COVERED[1] > each) & (appearance.gains < _COVERED[1] * each) for each in expected]
     failed["unlike"] = ~clear & ~((appearance.correlations >= _COVERED[0]) & np.logical_or.reduce(usual))
+    # The grain of a table has edges in many places. They are much fainter than a part's, and no near miss.
+    failed["chance"] |= ~clear & (appearance.gains * _FAINTEST < np.min(np.broadcast_arrays(*expected), axis=0))
     return [next((flaw for flaw, rows in failed.items() if rows[row]), None) for row in range(len(poses))]
 
 
