@@ -18,6 +18,7 @@ ZOOMS = 2 ** (np.arange(-6, 7) / 6)
 LEAST_ROUGH_SHARE = 0.45  # The share of the edges that must match for a rough pose to be kept.
 
 _LEAST_PEAK = 0.35  # Where copies touch, a neighbour's edge faces the other way and lowers the peak.
+_HIGH_PEAK, _FAINT = 0.6, 0.2  # A lower peak needs this share of the contrast of the part, or of the best peak.
 _LEAST_COARSE = 0.3  # The coarse level blurs the thin gaps between copies.
 _WORTH_STRETCHING = 0.25  # A disc of another size matches along one side only.
 _PEAKS_PER_AREA = 6  # Peaks kept for each area of the scene that is as large as the part.
@@ -91,7 +92,11 @@ class PoseFinder:
             heights = heights - _ROTATION_PENALTY * np.abs(angle_of(poses)) / math.pi
             kept = distinct(poses, heights, 0, 2 * zoom * self.shape.search.step)
             poses, heights = poses[kept], heights[kept]
-        return poses[np.argsort(-heights, stable=True)[:most]]
+        order, edges = np.argsort(-heights, stable=True)[:most], self.shape.coarse
+        poses, heights = poses[order], heights[order]
+        # Most low peaks lie on the background's faint texture, and fitting those would take most of the time.
+        gains = edges.slopes_around(self.scene, poses)[1] @ edges.weights / (edges.weights @ edges.slopes)
+        return poses[(heights >= _HIGH_PEAK) | (gains >= _FAINT * gains[:1].min(initial=1))]
 
     def _fitted(self, edges: Edges, starts: Matrix, reaches: tuple[int, ...]) -> tuple[Matrix, Array]:
         """Refined poses, and the share of the edges that each matches. A pose is stretched if that clearly helps."""
