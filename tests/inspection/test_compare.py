@@ -142,6 +142,14 @@ def test_two_objects_that_nearly_touch_are_two_regions():
     np.testing.assert_allclose(boxes, [(120, 100, 150, 130), (166, 100, 196, 130)], atol=3)
 
 
+def test_a_black_patch_is_one_region_also_where_the_wall_was_dark():
+    after = eight_bit(view(wall, size=SIZE, noise=1, seed=1))
+    after[40:160, 140:240] = 20
+    result = congeal.compare(BEFORE, after)
+    assert [region.box for region in result.regions] == [(140, 40, 240, 160)]
+    assert (result.changed | ~result.compared)[40:160, 140:240].mean() > 0.95
+
+
 def test_a_busy_area_that_always_varies_is_no_change_in_texture():
     def photo(seed):
         shared, own = (

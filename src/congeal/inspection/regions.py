@@ -26,6 +26,7 @@ _UNUSUAL_TEXTURE = 1.35  # Nearly twice the usual energy.
 _STRONG_TEXTURE = 2.0  # Times that.
 _LEAST_TEXTURE_MASS = 300.0
 _TEXTURE_REACH, _OWN_TEXTURE = 12, 0.2  # So much of a change in texture must lie this many pixels from any sharp one.
+_QUIET = 0.3  # Of a change's median difference. A gap with less lies between two objects.
 _STRIP = 8  # Pixels.
 _MARGIN = 3
 _HALF = 0.58  # Slightly over half, since the remaining blur lowers a thin line's peak.
@@ -94,7 +95,8 @@ def _sharp_changes(evidence: Evidence, areas: Areas, sensitivity: float) -> tupl
         pixels = _true_extent(evidence.difference[window], found, found & (excess[window] > 0))
         if areas.core[window][found].any():  # Where one texture replaces another, some pixels are alike by chance.
             closed = cv2.morphologyEx((pixels | areas.core[window]).view(np.uint8), cv2.MORPH_CLOSE, _ROUND_GAP)
-            gaps = cv2.morphologyEx((evidence.residual[window] < 1).view(np.uint8), cv2.MORPH_OPEN, _SOLID)
+            alike = evidence.difference[window] < _QUIET * np.median(evidence.difference[window][pixels])
+            gaps = cv2.morphologyEx(alike.view(np.uint8), cv2.MORPH_OPEN, _SOLID)
             pixels |= (closed > gaps) & areas.suspect[window] & (labels[window] == label)
         changed[window] |= pixels
     return changed, masses
