@@ -1,6 +1,7 @@
 import os
 import shutil
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -57,15 +58,29 @@ def dinov2():
 
 
 @pytest.fixture(scope="session")
-def browser():
+def launch():
+    """Starts a browser by its name, once. Neither may reach the network."""
     from playwright.sync_api import sync_playwright
 
-    chromium = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on PATH, or its path in CHROMIUM")
-    with sync_playwright() as playwright:
+    @cache
+    def launched(name):
+        program = {"chromium": "chromium", "firefox": "firefox-esr"}[name]
+        if (path := shutil.which(os.environ.get(name.upper(), program))) is None:
+            missing = f"needs {program} on PATH, or its path in {name.upper()}"
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(missing)
+        if name == "firefox":
+            offline = {"network.dns.disabled": True}
+            return playwright.firefox.launch(channel="moz-firefox", executable_path=path, firefox_user_prefs=offline)
         quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+        return playwright.chromium.launch(executable_path=path, args=quiet)
+
+    with sync_playwright() as playwright:
+        yield launched
+
+
+@pytest.fixture
+def browser(launch):
+    return launch("chromium")
 
 
 @pytest.fixture
@@ -74,7 +89,7 @@ def open_report(browser):
     page, complaints = browser.new_page(viewport={"width": 1100, "height": 800}), []
     page.set_default_timeout(20_000)
     page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", complaints.append)
+    page.on("pageerror", lambda error: complaints.append(error.message))
     page.on("request", lambda request: request.url.startswith(("file:", "data:")) or complaints.append(request.url))
 
     def show(out):

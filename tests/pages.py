@@ -18,9 +18,17 @@ def listed(page, column=0):
 
 def open_item(page, name, view=None):
     page.locator("tbody").get_by_role("link", name=name, exact=True).click()
-    page.get_by_role("dialog").get_by_role("heading", name=name).wait_for()
+    opened(page, name)
     if view:
         choose(page, view)
+
+
+def heading(page):
+    return page.get_by_role("dialog").get_by_role("heading")
+
+
+def opened(page, name):
+    page.get_by_role("dialog").get_by_role("heading", name=name).wait_for()
     page.locator(".pane").first.wait_for()
 
 

@@ -49,7 +49,7 @@ def test_a_hundred_thousand_records_stay_small_and_can_be_searched(aligned, tmp_
     write_collection_report(out, aligned[0], "gradients", written=True)
     assert (out / "report.html").stat().st_size < 5e6
     page = open_report(out)
-    assert page.get_by_role("status").inner_text() == "1 to 50 of 100,018"
+    assert page.locator("#shown-rows").inner_text() == "1 to 50 of 100,018"
     page.get_by_role("button", name="Next").click()
     assert listed(page)[0] == "more/32.png"
     page.get_by_role("searchbox").fill("99999")
@@ -91,10 +91,10 @@ def test_failed_frames_are_marked_on_the_plot_and_all_listed(dim_movie, open_rep
     page = open_report(dim_movie[0])
     assert "frames that were not aligned: 100 to 139, 300." in page.inner_text("header")
     assert "the motion is unknown, so the frame was copied unmoved" in page.inner_text("header")
-    plot = seen(page.get_by_role("img", name="Shift applied").first)
+    plot = seen(page.get_by_role("img", name="Drift of the scene").first)
     red = np.median(plot[..., 0] - plot[..., 2], axis=0) > 40
     marked = set(np.flatnonzero(red) * 400 // len(red))
-    assert {*range(101, 139), 300} <= marked <= {*range(99, 141), 299, 300, 301}
+    assert {*range(101, 139), 300} <= marked <= {*range(98, 142), *range(298, 303)}
     page.get_by_label("Show").select_option("Needs a look")
     assert listed(page) == [f"dim.tif, frame {frame}" for frame in (*range(100, 140), 300)]
 
@@ -108,7 +108,7 @@ def test_the_mean_of_a_dim_movie_is_visibly_sharper_afterwards(dim_movie, open_r
 
 def test_a_sequence_is_opened_from_its_plot_and_scrubbed_and_played(dim_movie, open_report):
     page, light = open_report(dim_movie[0]), dim_movie[1]
-    plot = page.get_by_role("img", name="Shift applied").first
+    plot = page.get_by_role("img", name="Drift of the scene").first
     plot.click(position={"x": plot.bounding_box()["width"] * 390.5 / 400, "y": 40})
     expect(page.get_by_role("dialog").get_by_role("heading")).to_have_text("dim.tif, frame 390")
     expect(page.locator(".tag")).to_have_text(["Before", "After"])
@@ -122,7 +122,7 @@ def test_a_sequence_is_opened_from_its_plot_and_scrubbed_and_played(dim_movie, o
     page.get_by_role("button", name="Play").click()
     expect(page.locator("#details")).to_contain_text("Aligned", timeout=60_000)
     page.get_by_role("button", name="Pause").click()
-    assert page.url.split("frame+")[1].startswith(page.get_by_role("slider", name="Frame").input_value())
+    expect(page).to_have_url(re.compile(f"frame.{page.get_by_role('slider', name='Frame').input_value()}$"))
 
 
 def test_on_a_phone_in_the_dark_everything_fits_and_is_legible(dim_movie, open_report):

@@ -123,7 +123,7 @@ def test_the_ranking_comes_first_and_a_region_can_be_zoomed_to(changes, open_rep
     open_item(page, "1.png", "Slider")
     small = page.locator(".pane polygon").bounding_box()
     page.get_by_role("button", name=re.compile(r"^1: at \(6\d, 7\d\)")).click()
-    large, pane = (page.locator(each).bounding_box() for each in (".pane polygon", ".pane"))
+    large, pane = (page.locator(each).bounding_box() for each in (".pane .halo", ".pane"))
     assert large["width"] > 3 * small["width"]
     assert large["x"] + large["width"] / 2 == pytest.approx(pane["x"] + pane["width"] / 2, abs=3)
 
@@ -150,7 +150,8 @@ def test_it_works_by_keyboard_and_the_address_names_the_item(changes, open_repor
     page.locator(".pane").first.wait_for()
     for key in "ArrowRight", "6":
         page.keyboard.press(key)
-    assert page.url.endswith(f"#item={second}&view=difference") and page.title().startswith(second)
+    expect(page).to_have_url(re.compile(f"#item={second}&view=difference"))
+    assert page.title().startswith(second)
     page.keyboard.press("Escape")
     expect(page.get_by_role("link", name=first, exact=True)).to_be_focused()
     page.keyboard.press("Enter")

@@ -35,6 +35,7 @@ from congeal.registration.pair.search import PairSearch
 from congeal.registration.problem import Pair
 from congeal.registration.propose.sources import Proposal
 from congeal.registration.verify.gate import Claim, judge
+from congeal.registration.verify.reasons import with_other_transform
 from congeal.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -107,7 +108,7 @@ def compare_pair(
     verdict = pair.hints.scored(replace(verdict, errors=verdict.errors and verdict.errors.without_unmatched()))
     del pair  # The search for changes needs the memory of its pyramids.
     if verdict.transform is None:
-        return verdict, None
+        return with_other_transform(verdict, settings.transform), None
     aligned, compared = _aligned(before, after, verdict.transform, ignored)
     if compared.sum() < _FEWEST_PIXELS:
         return _rejected("small_overlap", verdict), None

@@ -40,7 +40,7 @@ from congeal.registration.subject import Subject
 from congeal.registration.tiles import reducing, refined_on_tiles
 from congeal.registration.units import Stretch, converted, pixel_sizes, stretches
 from congeal.registration.verify import gate
-from congeal.registration.verify.reasons import rejection
+from congeal.registration.verify.reasons import rejection, with_other_transform
 from congeal.registration.volume.pair import must_follow_z, output_depth, require_depth, with_depth
 from congeal.registration.volume.sequence import Volumes, with_z_drift
 from congeal.verdict import Verdict
@@ -122,7 +122,7 @@ def _register(reference: Subject, moving: Subject, settings: Settings, progress:
             slides = reference.slide(step), moving.slide(own_step)
             verdict = refined_on_tiles(verdict, *slides, model.fit_tiles, model.tiles, model.family, progress)
     if not (verdict := gate.final(verdict, theirs.size, settings.hints)).ok:
-        return Result(verdict, theirs.size)
+        return Result(with_other_transform(verdict, settings.transform), theirs.size)
     depths = (theirs.counts.z, output_depth(ours, theirs)) if z_part(verdict.transform) is not None else None
     return Result(verdict.with_notes(theirs.unused()), theirs.size, depths)
 
@@ -222,7 +222,7 @@ def _stabilize(
             outcomes = with_z_drift(outcomes, volumes, progress, parallel_map, required=settings.z_drift)
         elif settings.takes_as_volumes(*headers):
             outcomes = [each.noting("thin") for each in outcomes]
-    return [_frame_result(each, frames, timeline) for each in outcomes], anchor
+    return [_frame_result(each, frames, timeline, settings) for each in outcomes], anchor
 
 
 def _steps(reference: Subject, moving: Subject, settings: Settings) -> tuple[int, int]:
@@ -285,8 +285,8 @@ def _times(timeline: Timeline, settings: Settings) -> Matrix:
     return timeline.times
 
 
-def _frame_result(outcome: Outcome, frames: Frames, timeline: Timeline) -> Result:
-    verdict = gate.final(outcome.verdict, outcome.size, frames.hints)
+def _frame_result(outcome: Outcome, frames: Frames, timeline: Timeline, settings: Settings) -> Result:
+    verdict = with_other_transform(gate.final(outcome.verdict, outcome.size, frames.hints), settings.transform)
     if frames.marks_mislead and verdict.transform and largest_move(verdict.transform, outcome.size) > CHANGED:
         verdict = verdict.noting("camera_marks")
     if verdict.transform and verdict.errors and is_projective(planar_part(verdict.transform)):

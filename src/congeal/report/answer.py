@@ -16,7 +16,6 @@ _AFTER_AN_ERROR = "repair or replace the file, and give the same command again; 
 class Trouble(NamedTuple):
     """The records that have one code and one remedy."""
 
-    code: str
     total: int
     examples: Sequence[Record]
     remedy: str | None
@@ -25,7 +24,7 @@ class Trouble(NamedTuple):
 def troubles(summary: Summary) -> list[Trouble]:
     """The run's problems, grouped by code and remedy, with the most common first."""
     return [
-        Trouble(code, total, summary.examples[code, remedy], _AFTER_AN_ERROR if code == "unreadable" else remedy)
+        Trouble(total, summary.examples[code, remedy], _AFTER_AN_ERROR if code == "unreadable" else remedy)
         for (code, remedy), total in summary.troubles.most_common(_MOST_TROUBLES)
     ]
 

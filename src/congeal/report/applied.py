@@ -19,12 +19,12 @@ from congeal.report.summary import Summary
 _GALLERY = 12
 
 
-def write_applied_report(out: Path, name: str, image_of: Callable[[Record], LazyPicture]) -> Summary:
+def write_applied_report(out: Path, run: Path, name: str, image_of: Callable[[Record], LazyPicture]) -> Summary:
     """For images that were moved as an earlier run's were."""
-    return _write(out, name, lambda record: Scene.of(record, image_of(record), out), "moved", "Moved")
+    return _write(out, run, name, lambda record: Scene.of(record, image_of(record), out), "moved", "Moved")
 
 
-def write_marks_report(out: Path, folder: Path, name: str) -> Summary:
+def write_marks_report(out: Path, run: Path, folder: Path, name: str) -> Summary:
     """For a mask that was carried to each of a run's inputs. Those are shown with the mask tinted in."""
 
     def scene(record: Record) -> Scene | None:
@@ -34,7 +34,7 @@ def write_marks_report(out: Path, folder: Path, name: str) -> Summary:
         path = out / IMAGES / (record.output or record.file)
         return Scene(record.size, photo, photo, tint=Layer(LazyPicture(path, lambda _: _marked(path)), record.size))
 
-    return _write(out, name, scene, "given the mask", "With the mask")
+    return _write(out, run, name, scene, "given the mask", "With the mask")
 
 
 def _marked(path: Path) -> Picture:
@@ -43,7 +43,7 @@ def _marked(path: Path) -> Picture:
     return Picture(np.where(marked.any(axis=2, keepdims=True), 255, 0).astype(np.uint8))
 
 
-def _write(out: Path, name: str, scene: Callable[[Record], Scene | None], done: str, label: str) -> Summary:
+def _write(out: Path, run: Path, name: str, scene: Callable[[Record], Scene | None], done: str, label: str) -> Summary:
     summary = Summary.of(read_records(out))
     answer = share_of(summary.counts["ok"], summary.total, "image", each=f"was {done}", all_=f"were {done}")
     report = Report(
@@ -51,7 +51,8 @@ def _write(out: Path, name: str, scene: Callable[[Record], Scene | None], done: 
         name,
         summary,
         answer + left_out(summary, done),
-        f"The results are in {IMAGES}/. Nothing was measured here: they follow the earlier run's transforms.",
+        f"The results are in {IMAGES}/. They follow the transforms of the run in {run.resolve().name}, "
+        "and nothing was measured here.",
         scene,
         "Scores are those of the run whose transforms were applied.",
         states={"ok": label, "rejected": "No transform", "error": "Error"},

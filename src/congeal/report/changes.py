@@ -1,6 +1,7 @@
 """The report of `congeal compare`."""
 
 import heapq
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from congeal.report.regions import REGIONS, close_up, shape_of
 from congeal.report.scenes import Layer, LazyPicture, Scene
 from congeal.report.sections import deformed_grids
 from congeal.report.summary import Summary
-from congeal.report.table import SCORE, Column, name_of
+from congeal.report.table import SCORE, Column, name_of, shown
 from congeal.text import counted
 
 _OVERVIEWS, _CLOSE_UPS, _LINES, _MISSING = 2, 9, 6, 24  # The most of each that the summary shows.
@@ -35,7 +36,10 @@ def write_changes_report(
         earlier = LazyPicture.of_file(before / record.before if in_folder and record.before else before)
         size = record.size or record.input_size
         reference = Layer(earlier, size) if size and record.before else None
-        shapes = [shape_of(region, unit, grown=(record.visit or 0) > 1) for region in record.regions or ()]
+        shapes = [
+            shape_of(region, f"clarity {shown(region.score, 2)}", unit, grown=(record.visit or 0) > 1)
+            for region in record.regions or ()
+        ]
         found = Scene.of(record, LazyPicture.of_file(later / record.file), out, reference)
         return found and replace(found, shapes=shapes)
 
@@ -52,7 +56,7 @@ def write_changes_report(
         if summary.changed
         else "To look for fainter changes, raise --sensitivity.",
         scene,
-        "A region that scores 0.5 is just over the threshold, and 1 is certain. The Score column rates the alignment.",
+        "A change with a clarity of 0.5 is just over the threshold, and 1 is certain. The score rates the alignment.",
         noun="pair",
         notices=_missing(missing),
         columns=[Column("Clearest change", 2, _clearest), REGIONS, Column("Compared, %", 1, _compared), SCORE],
@@ -64,10 +68,10 @@ def write_changes_report(
     )
     ranked = heapq.nlargest(_CLOSE_UPS, filter(lambda each: each.ok, read_records(out)), lambda r: _clearest(r) or 0)
     growth = [_growth(out, name, unit) for name in dict.fromkeys(each.before for each in ranked[:_OVERVIEWS])]
-    shown = [*_pictures(report, ranked), Section("Growth", charts=[each for each in growth if each], wide=True)]
+    sections = [*_pictures(report, ranked), Section("Growth", charts=[each for each in growth if each], wide=True)]
     if summary.total > _OVERVIEWS:  # The ranking comes first.
-        return write_report(out, replace(report, below=[*shown, deformed_grids(report)]))
-    return write_report(out, replace(report, above=shown, below=[deformed_grids(report)]))
+        return write_report(out, replace(report, below=[*sections, deformed_grids(report)]))
+    return write_report(out, replace(report, above=sections, below=[deformed_grids(report)]))
 
 
 def _clearest(record: Record) -> float | None:
@@ -118,4 +122,4 @@ def _growth(out: Path, before: str | None, unit: str | None) -> Plot | None:
             areas[ids.index(region.id), visit] += region.real_area or region.area
     title = f"{before}: area at each visit, {'px' if regions[0][1].real_area is None else unit or 'units'}²"
     lines = {f"region {id}": line for id, line in zip(ids, areas, strict=True)}
-    return plot(title, lines, ("before", f"visit {areas.shape[1] - 1}"))
+    return plot(title, lines, lambda visit: f"visit {visit}" if visit else "before", bounds=(0, math.inf))

@@ -76,9 +76,8 @@ def shapes_of(record: Record, outlines: Sequence[Matrix]) -> list[Shape]:
         return shapes
     outline = np.roll(own := outlines[record.group or 0], -own[:, 0].argmax(), axis=0)
     corners = record.mapping.inverse().apply(np.vstack([outline.mean(0), outline, outline[0]]))
-    text = (
-        f"at ({record.position[0]:.1f}, {record.position[1]:.1f}) · turn {record.turn:z.1f}° · score {record.score:.2f}"
-    )
+    x, y = record.position
+    text = f"at ({x:.1f}, {y:.1f}) · turn {record.turn:z.1f}° · score {SCORE.text(record)}"
     return [Shape(corners, str(record.instance), text), *shapes]
 
 
@@ -114,7 +113,7 @@ def _scenes(out: Path, report: Report) -> Section:
 def _caption(records: Sequence[Record]) -> str:
     first, last = records[0], records[-1]
     text = (
-        f"{counted(len(records), 'copy')}, with scores from {first.score:.2f} to {last.score:.2f}"
+        f"{counted(len(records), 'copy')}, with scores from {SCORE.text(first)} to {SCORE.text(last)}"
         if first.ok
         else "No copy"
     )

@@ -1,5 +1,6 @@
 """The report of `congeal inspect`."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -10,6 +11,8 @@ import numpy as np
 
 from congeal.geometry.transform import global_part
 from congeal.image.picture import Picture
+from congeal.image.region import Region
+from congeal.inspection.defects.limit import Limit
 from congeal.inspection.defects.model import InspectionModel
 from congeal.io.results.layout import MAPS, read_records
 from congeal.io.results.layout import REGIONS as REGIONS_FILE
@@ -22,10 +25,11 @@ from congeal.report.previews import Levels
 from congeal.report.regions import REGIONS, shape_of
 from congeal.report.scenes import Layer, LazyPicture, Scene, Shape
 from congeal.report.summary import Summary
-from congeal.report.table import SCORE, Column
+from congeal.report.table import Column, shown
 from congeal.text import counted
 
 _WORST = 6
+_ANOMALY = Column("Anomaly", 2, lambda record: record.anomaly)
 
 
 def write_defects_report(
@@ -44,7 +48,9 @@ def write_defects_report(
             return Scene.of(record, image, None)
         to_view = viewer.from_input(global_part(record.mapping), record.size)
         heat = replace(LazyPicture.of_file(out / MAPS / f"{record.file}.png"), levels=Levels())
-        shapes = [shape_of(region, unit, to_view) for region in record.regions or ()]
+        shapes = [
+            shape_of(region, f"anomaly {shown(anomaly, 2)}", unit, to_view) for region, anomaly in _regions(record)
+        ]
         part, tint = Layer(image, size, to_view), Layer(heat, size, to_view)
         return Scene(viewer.size, Layer(image, size), part, good.get(str(record.nearest)), tint, shapes)
 
@@ -58,36 +64,51 @@ def write_defects_report(
         name,
         summary,
         (answer if judged else "No part passed.") + left_out(summary, "judged, and did not pass"),
-        f"Open each failed part, and check its fault. The faults are measured in {REGIONS_FILE}. {limit.promise()}"
+        f"Open each failed part, and check its fault. The faults are measured in {REGIONS_FILE}."
         if summary.changed
-        else limit.promise(),
+        else "Check the closest passes.",
         scene,
         "The anomaly measures how much a part's worst place differs from the good parts, in structure, colour or "
         "brightness. Over 1, the part fails.",
         noun="part",
         notices=[f"{file} is left out of the good parts: {reason}." for file, reason in model.left_out.items()],
-        columns=[Column("Anomaly", 2, lambda record: record.anomaly), REGIONS, SCORE],
-        motion=not summary.scenes,
+        columns=[_ANOMALY, REGIONS],
+        motion=False,
         states={"flagged": "Failed", "ok": "Passed", "rejected": "Not judged", "error": "Error"},
         labels={"aligned": "Part", "reference": "Nearest good part"},
         beside=("aligned", "reference"),
         order="highest",
     )
-    cards = [
-        report.card(record, f"{'Failed' if record.regions else 'Passed'}, with an anomaly of {record.anomaly:.2f}")
-        for record in summary.most_unusual[:_WORST]
+    failed = [each for each in summary.most_unusual[:_WORST] if each.verdict == "fail"]
+    red = "Red shows where a part differs from the good ones."
+    above = [
+        *([_pictures(out, folder, summary)] if summary.failed_scenes else []),
+        Section("The clearest faults", f"{red} A part fails if its anomaly is over 1.", _cards(report, failed)),
+        Section(
+            "The closest passes",
+            "If one of these has a fault, raise --false-alarms.",
+            _cards(report, summary.closest_passes),
+        ),
+        _threshold(summary, model, limit),
     ]
+    return write_report(out, replace(report, above=above))
+
+
+def _regions(record: Record) -> Iterator[tuple[Region, float | None]]:
+    """Each region with its anomaly. Its score is that on a scale from 0 to 1, and the first has the part's own."""
+    for index, region in enumerate(record.regions or ()):
+        yield region, region.score / max(1 - region.score, 1e-4) if index else record.anomaly
+
+
+def _cards(report: Report, records: Sequence[Record]) -> list[Card]:
+    return [report.card(record, f"Anomaly {_ANOMALY.text(record)}") for record in records]
+
+
+def _threshold(summary: Summary, model: InspectionModel, limit: Limit) -> Section:
     rows = {"judged part": summary.values("anomaly"), "good example": model.scores / limit.score}
     charts = [around_limit(f"{counted(len(values), noun)}, by anomaly", values) for noun, values in rows.items()]
-    above = [
-        Section(
-            "The most unusual parts",
-            "Red shows where a part differs from the good ones. A part fails if its anomaly is over 1.",
-            cards,
-        )
-    ]
-    above = [_pictures(out, folder, summary), *above] if summary.failed_scenes else above
-    return write_report(out, replace(report, above=above, below=[Section("The threshold", charts=charts)]))
+    text = "A gap between the bars on the two sides means that the verdicts do not depend on the exact threshold."
+    return Section("How far the threshold can be trusted", f"{limit.promise()} {text}", charts=charts, wide=True)
 
 
 def _pictures(out: Path, folder: Path, summary: Summary) -> Section:

@@ -15,8 +15,8 @@ import numpy as np
 
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Matrix, Size
-from congeal.geometry.mapping import is_projective
-from congeal.geometry.transform import Transform, fitted_within
+from congeal.geometry.mapping import Mapping, is_projective
+from congeal.geometry.transform import Transform, fitted_within, global_part
 from congeal.io.results.layout import PREVIEWS
 from congeal.parallel import in_parallel
 from congeal.report.drawing import read_preview, warped_layer
@@ -58,6 +58,10 @@ class Links:
                 | ({"minor": True} if each.minor else {})
                 for each in scene.shapes
             ]
+        if (scene.shapes or scene.tint) and scene.aligned and not scene.shapes_on_input:
+            described["toInput"] = _in_shares(
+                global_part(scene.aligned.mapping).inverse(), scene.size, scene.aligned.size
+            )
         return described
 
     def write_previews(self) -> None:
@@ -77,8 +81,7 @@ class Links:
         url = self._file(layer.image, layer.image.path) or self._previewed(layer.image, _Wanted(layer.image), previewed)
         if url is None or (layer.size == canvas and layer.mapping is Layer._field_defaults["mapping"]):
             return {"url": url}
-        matrix = _from_shares(canvas, inverse=True) @ layer.mapping.matrix @ _from_shares(layer.size)
-        return {"url": url, "matrix": (matrix / (matrix[2] @ [0.5, 0.5, 1])).round(7).ravel().tolist()}
+        return {"url": url, "matrix": _in_shares(layer.mapping, layer.size, canvas)}
 
     def _previewed(self, key: object, wanted: _Wanted, previewed: bool) -> str | None:
         if previewed and key not in self._numbers:
@@ -108,6 +111,12 @@ class Links:
             except ImageError:  # Its field is gone.
                 return None
         return as_jpeg(image)
+
+
+def _in_shares(mapping: Mapping, source: Size, target: Size) -> list[float]:
+    """A mapping's matrix, for places that are shares of the two images' sizes."""
+    matrix = _from_shares(target, inverse=True) @ mapping.matrix @ _from_shares(source)
+    return (matrix / (matrix[2] @ [0.5, 0.5, 1])).round(7).ravel().tolist()
 
 
 @lru_cache(256)

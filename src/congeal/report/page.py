@@ -13,6 +13,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 import jinja2
+from markupsafe import Markup
 
 from congeal._version import __version__
 from congeal.io.atomic import write_whole
@@ -30,20 +31,18 @@ from congeal.text import counted, printable
 
 # Each comes after those that it imports.
 _MODULES = (
-    "dom",
-    "address",
-    "table",
-    "zoom",
-    "shapes",
-    "stage",
-    "panes",
-    "blink",
-    "player",
-    "details",
-    "viewer",
-    "main",
-)
+    "dom", "state", "table", "items", "zoom", "shapes", "stage", "panes", "blink", "player", "plots", "details",
+    "viewer", "main",
+)  # fmt: skip
 _STYLES = ("page", "charts", "viewer")
+_HEADINGS = {
+    "align": "Alignment of",
+    "apply": "Transforms applied to",
+    "compare": "Comparison of",
+    "find": "Search for",
+    "inspect": "Inspection of",
+    "register": "Registration of",
+}
 _STATES: Mapping[State, str] = {"ok": "Aligned", "rejected": "Rejected", "error": "Error"}
 
 
@@ -114,6 +113,7 @@ def write_report(out: Path, report: Report) -> Summary:
     script = _script()
     page = _template().render(
         report=report,
+        heading=_HEADINGS[report.command],
         out=out.resolve().name,
         problems=problems,
         pictures=_pictures(report, cards),
@@ -155,10 +155,16 @@ def _settings(report: Report) -> dict[str, object]:
     return own | {"labels": labels, "played": report.timeline is not None}
 
 
-def _address(card: Card) -> str:
-    if card.record is None:
-        return "#" + urlencode({"figure": printable(card.title)})
-    return "#" + urlencode({"item": name_of(card.record)} | ({} if card.region is None else {"region": card.region}))
+def _address(card: Card, among: str) -> str:
+    """A link to a card's item. The viewer's arrows then step through the cards in the element with the id `among`."""
+    parts: dict[str, object] = {"item": name_of(card.record)} if card.record else {"figure": printable(card.title)}
+    return "#" + urlencode(parts | ({} if card.region is None else {"region": card.region}) | {"among": among})
+
+
+def _prose(text: str) -> Markup:
+    """Escaped text, in which no line breaks within a command's option."""
+    pieces = re.split(r"(?<!\S)(--[a-z-]+)", printable(text))
+    return Markup().join(Markup("<code>%s</code>") % each if index % 2 else each for index, each in enumerate(pieces))
 
 
 def _script() -> str:
@@ -175,5 +181,11 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"printable": printable, "counted": counted, "address": _address}
+    environment.filters |= {
+        "printable": printable,
+        "counted": counted,
+        "address": _address,
+        "prose": _prose,
+        "name": name_of,
+    }
     return environment.get_template("report.html")

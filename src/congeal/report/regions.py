@@ -15,12 +15,15 @@ REGIONS = Column("Regions", 0, lambda record: None if record.regions is None els
 _CONTEXT, _LEAST_SIDE = 1.6, 48  # A close-up's side: as a multiple of its region's, and the least in pixels.
 
 
-def shape_of(region: Region, unit: str | None, to_canvas: Transform | None = None, *, grown: bool = False) -> Shape:
+def shape_of(
+    region: Region, strength: str, unit: str | None, to_canvas: Transform | None = None, *, grown: bool = False
+) -> Shape:
+    """`strength` says how clear the region is, on the scale that the page uses."""
     unit = "px" if region.real_area is None else printable(unit or "units")
     (left, top, right, bottom), outline = region.box, np.array(region.outline, float)
     facts = [
         f"at ({(left + right) // 2}, {(top + bottom) // 2})",
-        f"score {region.score:.2f}",
+        strength,
         f"length {_amount(region.real_length, region.length)} {unit}",
         f"area {_amount(region.real_area, region.area)} {unit}²",
         *([f"growth {_amount(region.real_growth, region.growth, '+')} {unit}²"] if grown else []),

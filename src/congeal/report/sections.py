@@ -12,7 +12,7 @@ from congeal.report.errors import LEGEND
 from congeal.report.page import Card, Report, Section
 from congeal.report.previews import mean_of, size_of
 from congeal.report.scenes import Layer, LazyPicture, Scene
-from congeal.report.table import name_of
+from congeal.report.table import ERROR, SCORE, name_of
 
 SHARPER = "The sharper the mean is afterwards, the better the images agree."
 
@@ -42,7 +42,7 @@ def means(scenes: Sequence[Scene], images: Mapping[LazyPicture, Pixels]) -> Mean
 
 
 def weakest(report: Report) -> Section:
-    cards = [report.card(record, f"Score {record.score:.2f}") for record in report.summary.weakest]
+    cards = [report.card(record, f"Score {SCORE.text(record)}") for record in report.summary.weakest]
     low = " Differences such as stains also lower a score, so it does not decide the result."
     if len(cards) == report.summary.counts["ok"]:
         return Section("What was aligned", "Open a picture to judge it." + low, cards, wide=len(cards) < 3)
@@ -52,12 +52,13 @@ def weakest(report: Report) -> Section:
 def least_exact(report: Report) -> Section:
     """The records with the largest errors, or the only ones."""
     records = [each for each in report.summary.least_exact if each.error_px]
-    cards = [report.card(record, f"Error {record.error_px:g} px · score {record.score:.2f}") for record in records]
+    cards = [report.card(record, f"Error {ERROR.text(record)} px · score {SCORE.text(record)}") for record in records]
     marked = any((scene := report.scene(record)) and (scene.tint or scene.shapes) for record in records)
     legend = f" {LEGEND}" * marked
     if len(cards) == report.summary.counts["ok"]:
         return Section("What was aligned", "Open a picture to judge it." + legend, cards, wide=len(cards) < 3)
-    return Section("The least exact", "These passed, with the largest errors. Open them first." + legend, cards)
+    order = "a part that does not match, or with " * bool(report.summary.partly_matched)
+    return Section("The least exact", f"These passed, with {order}the largest errors. Open them first.{legend}", cards)
 
 
 def deformed_grids(report: Report) -> Section:

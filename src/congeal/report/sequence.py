@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from congeal.errors import ImageError
@@ -15,14 +15,15 @@ from congeal.geometry.arrays import Pixels
 from congeal.geometry.transform import Transform, global_part
 from congeal.image.description import ChannelChoice
 from congeal.image.lazy import Image
+from congeal.image.pyramid import despeckled
 from congeal.image.views import Timeline
 from congeal.io.results.layout import IMAGES, RECORDS, read_records, read_run
 from congeal.io.results.records import Record
 from congeal.parallel import in_parallel
 from congeal.report.answer import aligned_answer, listed, stretches
-from congeal.report.charts import Plot, plot
 from congeal.report.drawing import FIGURE_SIDE
 from congeal.report.errors import with_errors
+from congeal.report.motion import Motion
 from congeal.report.page import Card, Report, Section, write_report
 from congeal.report.previews import Levels, levels_of, reduced
 from congeal.report.scenes import Layer, LazyPicture, Scene
@@ -32,15 +33,6 @@ from congeal.report.table import SCORE, SHIFT_Z
 from congeal.text import counted
 
 _PREVIEW_SIDE = 1024
-# Each with the least range that its axis shows, so that noise does not look like motion.
-_OTHER_PLOTS = (
-    ("Largest deformation, pixels", "deformation", 0.5),
-    ("Shift applied along Z, planes", "shift_z", 1),
-    ("Error, pixels", "error", 0.05),
-    ("Angle applied, degrees", "angle", 0.5),
-    ("Zoom applied", "zoom", 0.01),
-    ("Score", "score", 0.1),
-)
 
 
 def write_sequence_report(
@@ -79,7 +71,9 @@ def write_sequence_report(
         )
 
     summary.reference = _reference_name(run)
-    failed, plots = stretches(summary.problem_places), _plots(summary, series)
+    smoothed, anchors = bool(run["settings"].get("smooth")), [each["reference_frame"] for each in canvases]
+    motion = Motion(summary, [each.count for each in series], anchors, smoothed=smoothed)
+    failed, plots = stretches(summary.problem_places), motion.plots()
     report = Report(
         "register",
         f"{name} on {summary.reference}",
@@ -98,28 +92,15 @@ def write_sequence_report(
         timeline=plots[0] if plots else None,
         preview_side=_PREVIEW_SIDE,
     )
-    text = "Click a plot to open that frame." + " Red marks the frames that were not aligned." * bool(failed)
-    above = [Section("Drift", text, charts=plots[:2], wide=True)]
-    if not run["settings"].get("smooth"):  # A pan is blurred before and after.
+    text = (
+        f"{motion.in_words()} Click a plot to open that frame."
+        + " Red marks the frames that were not aligned." * bool(failed)
+    )
+    above = [Section("Shake" if smoothed else "Drift", text, charts=plots[:2], wide=True)]
+    if not smoothed:  # A pan is blurred before and after.
         above.append(Section("The mean frame", SHARPER, _mean_cards(report), wide=True))
     below = [least_exact(report), Section("More about the motion", charts=plots[2:], wide=True), deformed_grids(report)]
     return write_report(out, replace(report, above=above, below=below))
-
-
-def _plots(summary: Summary, series: Sequence[Timeline]) -> list[Plot]:
-    if not summary.counts["ok"]:
-        return []
-    plots = [("Shift applied, pixels", {"right": summary.line("shift_x"), "down": summary.line("shift_y")}, 2.0)]
-    plots += [
-        (title, {"": summary.line(key)}, least)
-        for title, key, least in _OTHER_PLOTS
-        if np.ptp(summary.values(key)) > 1e-9
-    ]
-    ends = "frame 0", f"frame {series[-1].count - 1}"
-    if len(series) > 1:
-        ends = f"series 0, {ends[0]}", f"series {len(series) - 1}, {ends[1]}"
-    failed, starts = stretches(summary.problem_places), set(accumulate(each.count for each in series))
-    return [plot(title, lines, ends, failed, least, starts) for title, lines, least in plots]
 
 
 def _mean_cards(report: Report) -> list[Card]:
@@ -134,6 +115,7 @@ def _mean_cards(report: Report) -> list[Card]:
 
     images = [scene.input.image for scene in scenes if scene.input]
     frames = {image: each for image, each in zip(images, in_parallel(read, images), strict=True) if each is not None}
+    frames = _without_hot_pixels(frames)
     if (found := means(scenes, frames)) is None:
         return []
     levels = Levels.of(found.after, eight_bit=images[0].levels == Levels())
@@ -146,6 +128,17 @@ def _mean_cards(report: Report) -> list[Card]:
     return [
         Card(title, "", {label: levels.applied(each) for label, each in (pictures | {"After": found.after}).items()})
     ]
+
+
+def _without_hot_pixels(frames: dict[LazyPicture, Pixels]) -> dict[LazyPicture, Pixels]:
+    """Replace the specks that the inputs' mean shows. Alignment would draw each as a trail."""
+    if len({each.shape for each in frames.values()}) != 1:
+        return frames
+    mean = np.mean(list(frames.values()), axis=0)
+    hot = np.dstack([despeckled(plane) != plane for plane in cv2.split(mean)])
+    if not hot.any():
+        return frames
+    return {image: np.where(hot, np.atleast_3d(cv2.medianBlur(each, 3)), each) for image, each in frames.items()}
 
 
 def _without_deformation(scene: Scene) -> Scene:

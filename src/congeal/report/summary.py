@@ -68,6 +68,7 @@ class Summary:
     least_exact: list[Record] = field(default_factory=list)  # Those with unmatched regions first.
     weakest: list[Record] = field(default_factory=list)
     most_unusual: list[Record] = field(default_factory=list)  # By their anomaly.
+    closest_passes: list[Record] = field(default_factory=list)
     samples: dict[int | None, list[Record]] = field(default_factory=dict)  # Random ok records, by group.
     numbers: array[float] = field(default_factory=lambda: array("d"))
 
@@ -105,7 +106,7 @@ class Summary:
         """Sentences on how exact the ok records are. There are none if no error is stated."""
         if not len(errors := self.values("error")[self.values("error") > 0]):
             return []
-        typical, largest = (f"{float(f'{each:.2g}'):g}" for each in (np.median(errors), errors.max()))
+        typical, largest = (f"{each:g}" for each in np.quantile(errors, [0.5, 1], method="higher"))
         sizes = (
             f"{largest} px"
             if typical == largest
@@ -172,6 +173,9 @@ class Summary:
         if record.anomaly is not None:
             insort(self.most_unusual, record, key=lambda each: -(each.anomaly or 0))
             del self.most_unusual[_LISTED:]
+        if record.verdict == "pass":
+            insort(self.closest_passes, record, key=lambda each: -(each.anomaly or 0))
+            del self.closest_passes[_EXAMPLES:]
         if len(self.weakest) < _WEAKEST or (record.score or 0) < (self.weakest[-1].score or 0):
             self.weakest = heapq.nsmallest(_WEAKEST, [*self.weakest, record], key=lambda each: each.score or 0)
         sample = self.samples.setdefault(record.group, [])

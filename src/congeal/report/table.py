@@ -7,6 +7,7 @@ import gzip
 import io
 import json
 from collections.abc import Callable, Iterable, Sequence
+from decimal import ROUND_HALF_UP, Decimal
 from typing import Any, Literal, NamedTuple
 
 from congeal.io.results.records import Record
@@ -18,8 +19,11 @@ State = Literal["error", "rejected", "flagged", "ok"]
 
 class Column(NamedTuple):
     title: str
-    digits: int
+    digits: int | None  # After the point. None shows a value as the record has it.
     value: Callable[[Record], float | None]
+
+    def text(self, record: Record) -> str:
+        return shown(self.value(record), self.digits)
 
 
 _MOTION = (
@@ -28,8 +32,8 @@ _MOTION = (
     ("Shift right, px", 2),
     ("Shift down, px", 2),
 )  # As `Record.motion` gives them.
-SCORE = Column("Score", 2, lambda record: record.score)
-ERROR = Column("Error, px", 3, lambda record: record.error_px)
+SCORE = Column("Score", 2, lambda record: record.score if record.ok else record.score or None)
+ERROR = Column("Error, px", None, lambda record: record.error_px)
 SHIFT_Z = Column("Z, planes", 2, lambda record: record.shift_z)
 
 
@@ -47,7 +51,9 @@ def name_of(record: Record) -> str:
 
 def packed(columns: Sequence[Column], rows: Iterable[tuple[Record, dict[str, Any] | None]], *, motion: bool) -> str:
     """Records with their scenes, as a data URL of gzipped JSON. That is a tenth of the size of plain text."""
-    headings = [{"title": title, "digits": digits} for title, digits, *_ in (*columns, *_MOTION * motion)]
+    headings: list[dict[str, Any]] = [
+        {"title": title, "digits": digits} for title, digits, *_ in (*columns, *_MOTION * motion)
+    ]
     with gzip.GzipFile(fileobj=(content := io.BytesIO()), mode="wb", compresslevel=3, mtime=0) as file:
         file.write(f'{{"columns":{json.dumps(headings)},"rows":['.encode())
         for number, (record, scene) in enumerate(rows):
@@ -56,7 +62,19 @@ def packed(columns: Sequence[Column], rows: Iterable[tuple[Record, dict[str, Any
             texts = {"code": record.code, "reason": record.reason, "remedy": record.remedy, "note": record.note}
             row = {"name": name_of(record), "state": state_of(record), "scene": scene}
             row |= {key: text if text.isprintable() else printable(text) for key, text in texts.items() if text}
-            cells = [None if value is None else round(value, 3) for value in values]
+            cells = [_cell(value, each["digits"]) for value, each in zip(values, headings, strict=True)]
             file.write(b"," * (number > 0) + json.dumps(row | {"values": cells}, separators=(",", ":")).encode())
         file.write(b"]}")
     return "data:application/gzip;base64," + base64.b64encode(content.getvalue()).decode()
+
+
+def shown(value: float | None, digits: int | None) -> str:
+    """A value as the page's script shows it. That rounds a tie upwards, which Python's formats do not."""
+    if (value := _cell(value, digits)) is None or digits is None:
+        return "" if value is None else f"{value:g}"
+    return f"{Decimal(value).quantize(Decimal(10) ** -digits, ROUND_HALF_UP):z}"
+
+
+def _cell(value: float | None, digits: int | None) -> float | None:
+    """With two more digits than are shown, by which the table is sorted."""
+    return value if value is None or digits is None else round(value, digits + 2)

@@ -74,10 +74,10 @@ def apply_to_images(run: Path, path: Path, chosen: dict[str, Any], how: ApplySet
         job = _Job(earlier, moves, writer, how, reading, partners, alone=not is_folder(path))
         runner.process(job, sources, 1 if earlier.is_stack else None)  # A stack's pages fill the cores.
         runner.finish(sources)
-        return _report(options.out, path, sources[0].root, reading, of_stacks=earlier.is_stack)
+        return _report(options.out, run, path, sources[0].root, reading, of_stacks=earlier.is_stack)
 
 
-def _report(out: Path, path: Path, folder: Path, reading: Reading, *, of_stacks: bool) -> Summary:
+def _report(out: Path, run: Path, path: Path, folder: Path, reading: Reading, *, of_stacks: bool) -> Summary:
     @cache
     def opened(name: str) -> list[Timeline]:
         return timelines_of(open_images(folder / name, reading))
@@ -90,7 +90,7 @@ def _report(out: Path, path: Path, folder: Path, reading: Reading, *, of_stacks:
                 )
         return LazyPicture.of_file(folder / record.file, record.series, replace(reading, labels=False))
 
-    return write_applied_report(out, path.resolve().name, picture_of)
+    return write_applied_report(out, run, path.resolve().name, picture_of)
 
 
 @dataclass(frozen=True)

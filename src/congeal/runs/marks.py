@@ -69,7 +69,7 @@ def carry_mask(
         writer = ImageWriter(options.out.absolute(), output)
         runner.process(_Job(mask, {record.file: record for record in records}, writer), sources)
         runner.finish(sources)
-        return write_marks_report(options.out, inputs, path.name)
+        return write_marks_report(options.out, run, inputs, path.name)
 
 
 @dataclass(frozen=True)

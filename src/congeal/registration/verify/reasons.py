@@ -1,5 +1,8 @@
 """Why a pair or a frame is rejected, and what to try."""
 
+from dataclasses import replace
+
+from congeal.geometry.families import FAMILIES, TransformChoice
 from congeal.geometry.mapping import Mapping
 from congeal.image.pyramid import SMALLEST_SIDE
 from congeal.verdict import Verdict
@@ -12,7 +15,7 @@ _REASONS = {
     "blank": ("the image shows nothing but noise", "average several frames, or choose a brighter --channel"),
     "no_match": (
         "no transform aligns it with the reference",
-        "check that both show the same place; if they do, try a freer --transform, or --mask what differs; "
+        "check that both show the same place; if they do, --mask what differs; "
         "if they are aligned already, give --max-shift 0",
     ),
     "camera_marks": (
@@ -21,14 +24,17 @@ _REASONS = {
     ),
     "partial_match": (
         "only part of it can be aligned with the reference",
-        "--mask what differs, or try a freer --transform, such as nonrigid",
+        "--mask what differs",
     ),
     "small_overlap": ("it barely overlaps the reference", "choose a reference that shows more of it"),
     "ambiguous": (
         "several different transforms fit equally well, as with a repeating or symmetric pattern",
         "if the motion is small, give --max-shift, --max-step or --max-angle, under half of the pattern's period",
     ),
-    "imprecise": ("what matches is too little or too faint to determine the transform", "try a simpler --transform"),
+    "imprecise": (
+        "what matches is too little or too faint to determine the transform",
+        "use images that show more detail",
+    ),
     "inconsistent": (
         "its matches with the neighbouring frames contradict each other",
         "give --max-shift, or --mask what moves by itself",
@@ -46,3 +52,18 @@ _REASONS = {
 
 def rejection(code: str, score: float = 0.0, best_guess: Mapping | None = None) -> Verdict:
     return Verdict.rejected(code, *_REASONS[code], score, best_guess)
+
+
+def with_other_transform(verdict: Verdict, used: TransformChoice) -> Verdict:
+    """A rejection whose remedy also names the transform that was used, and the next one that may do better."""
+    order = (*FAMILIES, "nonrigid")
+    step = {"no_match": 1, "partial_match": 1, "imprecise": -1}.get(verdict.code or "")
+    if (
+        step is None
+        or verdict.remedy != _REASONS[str(verdict.code)][1]
+        or not 0 <= order.index(used) + step < len(order)
+    ):
+        return verdict
+    others = order[order.index(used) + 1 :] if step > 0 else order[: order.index(used)][::-1]
+    choices = " or ".join(dict.fromkeys([others[0], others[-1]]))
+    return replace(verdict, remedy=f"{verdict.remedy}; or try --transform {choices} in place of {used}")

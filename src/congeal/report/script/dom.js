@@ -10,6 +10,20 @@ export function element(tag, attributes = {}, ...children) {
   return made;
 }
 
+/** The pieces of a text, in which no line breaks within a command's option. */
+export const prose = (text = "") =>
+  text.split(/(?<!\S)(--[a-z-]+)/).map((piece, index) => index % 2 ? element("code", {}, piece) : piece);
+
+/** A function that calls `work` only if its arguments differ from the last ones, and gives the latest result. */
+export function whenChanged(work) {
+  let last = [], result;
+  return (...values) => {
+    if (values.some((value, index) => value !== last[index])) result = work(...last = values);
+    return result;
+  };
+}
+
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
-export const fixed = (value, digits) => value?.toFixed(digits).replace(/^-(?=[0.]+$)/, "") ?? "";
+export const fixed = (value, digits) =>
+  (digits === null ? value?.toString() : value?.toFixed(digits).replace(/^-(?=[0.]+$)/, "")) ?? "";

@@ -1,6 +1,8 @@
-// Loads the records, and keeps the table and the viewer in sync with the address.
-import { address, replaceAddress } from "./address.js";
+// Loads the records, and draws the table and the viewer from the state.
 import { byId } from "./dom.js";
+import { Items } from "./items.js";
+import { connectPlots } from "./plots.js";
+import { CLOSED, follow, go, partsOf } from "./state.js";
 import { Table } from "./table.js";
 import { Viewer } from "./viewer.js";
 
@@ -11,39 +13,27 @@ async function loadedTable({ source, settings }) {
   return new Table(rows, columns, JSON.parse(settings));
 }
 
-/** An item for the pictures of a card that belongs to no record. */
-function figureNamed(name) {
-  const cards = document.querySelectorAll('.card[href^="#figure="]');
-  const card = [...cards].find((each) => each.querySelector("b").textContent === name);
-  const images = [...card?.querySelectorAll("img") ?? []];
-  if (!images.length) return null;
-  const beside = ["input", "aligned"].slice(-images.length);
-  const [inputSize, size] = [images[0], images.at(-1)].map((image) => [image.naturalWidth, image.naturalHeight]);
-  const byRole = (value) => Object.fromEntries(images.map((image, index) => [beside[index], value(image)]));
-  const scene = { size, inputSize, ...byRole((image) => ({ url: image.src })) };
-  const labels = byRole((image) => image.alt);
-  return { name, scene, note: card.lastElementChild.textContent, settings: { beside, labels } };
+function followLink(event) {
+  const link = event.target.closest('a[href^="#"]');
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const parts = partsOf(link.hash);
+  if ("show" in parts) {
+    go({ ...CLOSED, search: "", start: 0, ...parts });
+    byId("records").scrollIntoView();
+    byId("search").focus({ preventScroll: true });
+  } else viewer.open(parts);
 }
 
 const table = await loadedTable(byId("records").dataset);
-const viewer = new Viewer(table);
-
-function follow() {
-  const parts = address();
-  const item = "figure" in parts ? figureNamed(parts.figure) : table.rows.find((row) => row.name === parts.item);
-  if (item) return viewer.open(item, parts);
-  viewer.close();
-  if (parts.show || parts.search) {
-    table.filter(parts.search ?? "", parts.show ?? "");
-    byId("records").scrollIntoView();
-    byId("search").focus({ preventScroll: true });
-    replaceAddress({}); // So that the same link works again.
-  }
-}
-
-byId("close").onclick = viewer.dialog.oncancel = () => {
-  replaceAddress({});
-  viewer.close();
-};
-addEventListener("hashchange", follow);
-follow();
+const items = new Items(table);
+const viewer = new Viewer(table, items);
+connectPlots(viewer.player);
+addEventListener("click", followLink);
+follow((state) => {
+  const item = items.named(state);
+  const missing = !item && (state.item || state.figure);
+  byId("missing").textContent = missing ? `This report has no item named “${missing}”.` : "";
+  table.draw(state);
+  return viewer.draw(item, state);
+});

@@ -1,7 +1,7 @@
 // The large pictures. The browser moves each by its matrix, and the style sheet combines them.
 import { byId, element } from "./dom.js";
 import { drawShapes } from "./shapes.js";
-import { Zoom } from "./zoom.js";
+import { frameOf, Zoom } from "./zoom.js";
 
 const NO_PREVIEW = "This run has too many images to preview all of them. Open this file in an image viewer.";
 const NOT_FOUND =
@@ -11,10 +11,10 @@ export class Stage {
   #panes = [];
   #turn = 0;
   surface = byId("stage");
-  zoom = new Zoom(this.surface, (event) => this.#paneAt(event), () => this.#lay());
+  zoom = new Zoom(this.surface, (event) => this.#paneAt(event));
 
   constructor() {
-    new ResizeObserver(() => this.#lay()).observe(this.surface);
+    new ResizeObserver(() => this.lay()).observe(this.surface);
   }
 
   /** Each pane has a `size`, `shapes`, and `layers` with a `label`. All change at once, when they have loaded. */
@@ -25,11 +25,7 @@ export class Stage {
     this.#panes = ready;
     this.surface.dataset.view = view;
     this.surface.replaceChildren(...ready.map((pane) => pane.node));
-    this.#lay();
-  }
-
-  clear() {
-    this.show("beside", []);
+    this.lay();
   }
 
   #paneAt(event) {
@@ -38,29 +34,29 @@ export class Stage {
     return found ?? panes[0] ?? { box: this.surface.getBoundingClientRect(), size: [1, 1] };
   }
 
-  #lay() {
-    for (const { node, size, images, shapes } of this.#panes) {
+  lay() {
+    for (const { node, size, middle, images, shapes } of this.#panes) {
       const box = node.getBoundingClientRect();
-      const frame = this.zoom.frame({ box, size });
+      const frame = frameOf({ box, size, middle });
       const margins = [frame.top, box.width - frame.right, box.height - frame.bottom, frame.left];
       for (const canvas of node.querySelectorAll(".canvas")) {
         canvas.style.clipPath = `inset(${margins.map((margin) => `${Math.max(margin, 0)}px`).join(" ")})`;
       }
       for (const { image, matrix } of images) placeImage(image, matrix, frame);
-      drawShapes(node.querySelector("svg"), shapes, frame);
+      drawShapes(node.querySelector("svg"), shapes, frame, box);
     }
   }
 }
 
-function placeImage(image, [a, b, c, d, e, f, g, h, i] = [1, 0, 0, 0, 1, 0, 0, 0, 1], frame) {
+function placeImage(image, matrix, frame) {
   const placed = new DOMMatrix([frame.width, 0, 0, frame.height, frame.x, frame.y])
-    .multiply(new DOMMatrix([a, d, 0, g, b, e, 0, h, 0, 0, 1, 0, c, f, 0, i]))
+    .multiply(matrix)
     .scale(1 / image.naturalWidth, 1 / image.naturalHeight);
   image.style.transform = placed;
   image.style.imageRendering = Math.hypot(placed.a, placed.b) > 6 ? "pixelated" : "auto";
 }
 
-async function builtPane({ size, layers, shapes = [] }, view) {
+async function builtPane({ size, middle, layers, shapes }, view) {
   const built = await Promise.all(layers.map(builtLayer));
   const labels = layers.map(({ label }) => label);
   const tags = ["beside", "slider", "blink"].includes(view) ? labels : [labels.join(" and ")];
@@ -72,7 +68,7 @@ async function builtPane({ size, layers, shapes = [] }, view) {
     view === "slider" && element("div", { class: "divider" }),
     ...tags.map((tag) => element("span", { class: "tag" }, tag)),
   );
-  return { node, size, shapes, images: built.flatMap((layer) => layer.images) };
+  return { node, size, middle, shapes, images: built.flatMap((layer) => layer.images) };
 }
 
 async function builtLayer({ label, url, matrix, tint, message }) {
