@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from drawn import by_name, congeal_command, hook, records_of, refusal, save_all
 from faulty import drilled, empty, holds, hole_in, hooks
-from pages import listed, open_item, seen
+from pages import listed, open_item, opened, seen
 from PIL import Image
 from processes import written
-from trays import part_picture, scattered, tray
+from trays import PART_POSE, part_picture, scattered, tray
 
 import congeal
 
@@ -134,7 +134,10 @@ def test_several_parts_in_one_picture(tmp_path, open_report):
     (faulty,) = (each for each in records if each["verdict"] == "fail")
     assert holds(faulty["regions"][0], hole := hole_in(scattered(6, 6)[0]))
     assert np.asarray(Image.open(out / "maps/1.png.png"))[round(hole[1]), round(hole[0])] > 100
-    assert "2 of 3 pictures failed" in open_report(out).inner_text("header")
+    page = open_report(out)
+    assert "2 of 3 pictures failed" in page.inner_text("header")
+    page.get_by_role("link", name="5 parts · 6 expected").click()
+    opened(page, "2.png")
     congeal_command("find", part, tmp_path / "batch", "-o", tmp_path / "found")
     assert [each["position"] for each in records] == [each["position"] for each in records_of(tmp_path / "found")]
     inspector = congeal.Inspector.load(out / "model.safetensors")
@@ -149,3 +152,15 @@ def test_several_parts_in_one_picture(tmp_path, open_report):
     words = "inspect", tmp_path / "batch/2.png", "--model", out / "model.safetensors", "--fail-on-defect"
     assert congeal_command(*words, "--expect", 5, "-o", tmp_path / "five").exit_code == 0
     assert "--part" in refusal(congeal_command("inspect", good, "--expect", 6, "-o", tmp_path / "other"))
+
+
+def test_the_mask_of_a_part_hides_a_fault_on_each_copy():
+    mask, (x, y) = np.zeros((80, 110), bool), hole_in(PART_POSE).round().astype(int)
+    mask[y - 8 : y + 8, x - 8 : x + 8] = True
+    good = [tray([(hook, pose) for pose in scattered(8, seed)], seed=seed) for seed in range(2)]
+    scene, settings = tray([(drilled, scattered(1, 5)[0])], seed=5), {"features": "gradients", "resolution": 168}
+    plain, masked = (
+        congeal.Inspector.fit(good, part=part_picture(), mask=each, **settings).inspect_copies(scene)[0].anomaly
+        for each in (None, mask)
+    )
+    assert masked < 1.2 < 3 < plain

@@ -62,8 +62,9 @@ def test_the_keys_work_after_a_region_was_chosen_and_at_the_end_of_the_list(chan
 
 def test_a_reload_shows_the_same_item_view_zoom_and_table(changes, open_report):
     (page := open_report(changes)).get_by_role("button", name="Name").click()
-    open_item(page, "1.png", "Overlay")
-    page.keyboard.press("Escape")
+    for chosen in "Difference", "Overlay":
+        open_item(page, "1.png", chosen)
+        page.keyboard.press("Escape")
     open_item(page, "0.png")
     region_line(page).click()
     page.keyboard.press("+")

@@ -175,7 +175,7 @@ class Inspector:
         ignored, shown = None if mask is None else as_mask(mask), CallbackProgress(progress)
         if part is None:
             return cls(learn(examples, settings, ignored, rate, shown))
-        return cls(learn_from_scenes(part_views(part_source(part), ignored), examples, settings, rate, shown))
+        return cls(learn_from_scenes(part_views(part_source(part), ignored), examples, ignored, settings, rate, shown))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> Inspector:

@@ -33,7 +33,13 @@ _ANOMALY = Column("Anomaly", 2, lambda record: record.anomaly)
 
 
 def write_defects_report(
-    out: Path, folder: Path, name: str, model: InspectionModel, false_alarms: float | None, unit: str | None
+    out: Path,
+    folder: Path,
+    name: str,
+    model: InspectionModel,
+    false_alarms: float | None,
+    unit: str | None,
+    expect: int | None,
 ) -> Summary:
     """Each part is shown as it was judged, beside the good part that is most like it."""
     summary, viewer, limit = Summary.of(read_records(out)), model.viewer, model.limit(false_alarms)
@@ -66,6 +72,8 @@ def write_defects_report(
         (answer if judged else "No part passed.") + left_out(summary, "judged, and did not pass"),
         f"Open each failed part, and check its fault. The faults are measured in {REGIONS_FILE}."
         if summary.changed
+        else "Check the pictures that failed."
+        if summary.failed_scenes
         else "Check the closest passes.",
         scene,
         "The anomaly measures how much a part's worst place differs from the good parts, in structure, colour or "
@@ -80,9 +88,10 @@ def write_defects_report(
         order="highest",
     )
     failed = [each for each in summary.most_unusual[:_WORST] if each.verdict == "fail"]
+    expected = model.layout and model.layout.copies if expect is None else expect
     red = "Red shows where a part differs from the good ones."
     above = [
-        *([_pictures(out, folder, summary)] if summary.failed_scenes else []),
+        *([_pictures(out, folder, summary, expected)] if summary.failed_scenes else []),
         Section("The clearest faults", f"{red} A part fails if its anomaly is over 1.", _cards(report, failed)),
         Section(
             "The closest passes",
@@ -111,7 +120,7 @@ def _threshold(summary: Summary, model: InspectionModel, limit: Limit) -> Sectio
     return Section("How far the threshold can be trusted", f"{limit.promise()} {text}", charts=charts, wide=True)
 
 
-def _pictures(out: Path, folder: Path, summary: Summary) -> Section:
+def _pictures(out: Path, folder: Path, summary: Summary, expected: int | None) -> Section:
     """The first pictures that failed, with the frame of each part and the faults."""
     files, cards = {each.file for each in summary.first_failed[:_WORST]}, []
     for file, group in groupby(read_records(out), lambda record: record.file):
@@ -119,8 +128,15 @@ def _pictures(out: Path, folder: Path, summary: Summary) -> Section:
             shapes = [shape for record in records for shape in _shapes(record)]
             scene = Scene(size, Layer(LazyPicture.of_file(folder / file), size), shapes=shapes, shapes_on_input=True)
             failed = sum(record.verdict != "pass" for record in records if record.copies)
-            text = f"{counted(records[0].copies or 0, 'part')}, of which {failed:,} did not pass"
-            cards.append(Card(file, text, Drawing(scene, ["input"], FIGURE_SIDE), records[0]))
+            count, misses = records[0].copies or 0, len(records[0].near_misses or ())
+            facts = {
+                counted(count, "part"): True,
+                f"{expected} expected": expected not in (None, count),
+                f"{failed:,} did not pass": failed > 0,
+                counted(misses, "near miss"): misses > 0,
+            }
+            text = " · ".join(fact for fact, holds in facts.items() if holds)
+            cards.append(Card(file, text, Drawing(scene, ["input"], FIGURE_SIDE)))
     text = "A picture fails if a part fails, or if the count is wrong. Blue marks a part that passed."
     return Section("The pictures that failed", text, cards, wide=True)
 

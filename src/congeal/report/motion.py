@@ -31,6 +31,7 @@ class Motion:
         self, summary: Summary, counts: Sequence[int], anchors: Sequence[int | None], *, smoothed: bool
     ) -> None:
         self._summary, self._smoothed = summary, smoothed
+        self._unanchored = None in anchors
         self._starts = [0, *accumulate(counts)][:-1]
         shifts = np.split(np.c_[summary.line("shift_x"), summary.line("shift_y")], self._starts[1:])
         self._drift = np.vstack(
@@ -60,9 +61,13 @@ class Motion:
         if self._smoothed:
             typical = math.sqrt(np.nanmean(np.square(lengths)))
             return f"Smoothing removed {typical:.1f} px of shake (RMS), and {largest}."
-        right, down = self._drift[most]
-        across, along = "left" if right < 0 else "right", "up" if down < 0 else "down"
-        text = f"The scene drifted by {largest}: {abs(right):.1f} px {across} and {abs(down):.1f} px {along}."
+        ways = [
+            f"{abs(shift):.1f} px {words[int(shift > 0)]}"
+            for shift, words in zip(self._drift[most], (("left", "right"), ("up", "down")), strict=True)
+            if abs(shift) >= 0.05
+        ]
+        text = f"The scene drifted by {largest}: {' and '.join(ways)}." if ways else "The scene did not drift."
+        text += " The drift counts from the first aligned frame." * self._unanchored
         along_z = np.abs(self._summary.values("shift_z")).max()
         return text + f" Along Z, it drifted by up to {along_z:.1f} planes." * self._summary.moves_along_z
 

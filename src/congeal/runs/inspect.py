@@ -76,7 +76,7 @@ class InspectCommand:
             write_regions(out, self.unit)
             name = path.resolve().name
             return write_defects_report(
-                out, sources[0].root, name, model, self.judging.false_alarms, self.unit
+                out, sources[0].root, name, model, self.judging.false_alarms, self.unit, self.expect
             ), promise
 
     def _stored(self, path: Path, examples: Sequence[Source]) -> dict[str, object]:
@@ -111,7 +111,9 @@ class InspectCommand:
             names = [each.name for each in examples]
             training = TrainingSet(names, lambda index: read_picture(examples[index].path), self.good is not None)
             if part is not None:
-                return learn_from_scenes(part, training, self.learning, self.judging.false_alarms, runner.progress)
+                return learn_from_scenes(
+                    part, training, ignored, self.learning, self.judging.false_alarms, runner.progress
+                )
             return learn(training, self.learning, ignored, self.judging.false_alarms, runner.progress)
 
         load = partial(load_inspection_model, device=self.learning.device)

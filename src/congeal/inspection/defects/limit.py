@@ -15,13 +15,14 @@ _USUAL_RATE = 0.02
 _MOST_FAILED_EXAMPLES = 0.1  # A threshold from the log-normal tail never fails more than this share of the examples.
 _REACH = 2  # The default rate is at most this many times lower than the examples can guarantee.
 # Good parts' scores are roughly log-normal. The prior for their spread, typical of eight kinds of part, and its weight.
-_PRIOR_SPREAD, _PRIOR_WEIGHT = 0.18, 6
+_PRIOR_SPREAD, _PRIOR_WEIGHT = 0.17, 6
 # In standard deviations. Good parts' scores have a longer tail than a log-normal one. So an example past the first
 # value stays in the model, but does not set the threshold. One past the second is left out.
 _UNUSUAL, _UNLIKE = 3.5, 5.0
 _UNLIKE_UNLABELLED = 2.5  # Faults are expected among unlabelled parts.
 _CLIPPED = 1.5  # Corrects the spread after removing outliers, which also removes the good parts' own tail.
 _CLIPPINGS = 10
+_FEW = 10  # With fewer examples, the rate depends much on which parts they are.
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ class Limit:
             text = f"At most {_percent(promised)} of good parts are expected to fail, "
             text += f"based on {self.count} held-out good parts."
         else:
-            text = f"{aim}, but with {self.count} good parts the rate may be up to {_percent(promised)}."
+            text = f"{aim}, but with {self.count} good parts the rate may be up to {_percent(promised)}"
+            text += ", or more if they happen to be unusually alike." if self.count < _FEW else "."
             if (enough := math.ceil(1 / self.rate - 1 - 1e-9)) > self.count:
                 text += f" For {_percent(self.rate)} false alarms, give at least {enough:,} good images."
             else:
@@ -101,10 +103,7 @@ def widening_for(count: int) -> float:
 
 
 def _tail(scores: Array, rate: float) -> float:
-    """A prediction bound for a new good part. It allows for the errors of the fitted mean and spread."""
-    freedom = _PRIOR_WEIGHT + len(scores) - 1
-    widening = math.sqrt((1 + 1 / len(scores)) * freedom / (freedom - 2))
-    return max(_conformal(scores, _MOST_FAILED_EXAMPLES), lognormal_quantile(scores, rate, widening))
+    return max(_conformal(scores, _MOST_FAILED_EXAMPLES), lognormal_quantile(scores, rate))
 
 
 def _within(scores: Array, deviations: float, clippings: int) -> Mask:

@@ -38,9 +38,17 @@ class JudgedScene(NamedTuple):
 
 
 def learn_from_scenes(
-    views: PartViews, scenes: TrainingSet, settings: LearningSettings, false_alarms: float | None, progress: Progress
+    views: PartViews,
+    scenes: TrainingSet,
+    ignored: Mask | None,
+    settings: LearningSettings,
+    false_alarms: float | None,
+    progress: Progress,
 ) -> InspectionModel:
-    """Learn from the copies in some pictures. If all good pictures hold as many, later ones must too."""
+    """Learn from the copies in some pictures. If all good pictures hold as many, later ones must too.
+
+    `ignored` is a mask of the part's picture, at any scale.
+    """
     layout = Layout(*views, "rigid" if settings.transform == "rigid" else "similarity", settings.max_angle)
     part = layout.part
     cut_outs, counts = dict[str, Picture](), list[int]()
@@ -62,7 +70,7 @@ def learn_from_scenes(
     if not cut_outs:
         raise InputError("no copy of the part was found to learn from; check its picture with `congeal find`")
     examples = TrainingSet(list(cut_outs), list(cut_outs.values()).__getitem__, scenes.labelled, aligned=True)
-    model = learn(examples, settings, _beside(part), false_alarms, progress)
+    model = learn(examples, settings, _beside(part, ignored), false_alarms, progress)
     number = counts[0] if scenes.labelled and len(set(counts)) == 1 else None
     return replace(model, layout=replace(layout, copies=number))
 
@@ -101,12 +109,14 @@ def _cut_out(scene: Picture, copy: Verdict, size: Size) -> Picture:
     return scene.warped(copy.transform, size, "cubic", "edge")[0]
 
 
-def _beside(part: PreparedPart) -> Mask | None:
-    """The pixels of a cut-out that do not belong to the part."""
+def _beside(part: PreparedPart, ignored: Mask | None) -> Mask | None:
+    """The pixels of a cut-out that do not belong to the part, or are masked."""
     outline = np.vstack([part.outline(group) for _, group in part.frames])
     hull = cv2.convexHull(outline.round().astype(np.int32))
     outside = cv2.fillConvexPoly(np.ones(part.size[::-1], np.uint8), hull, 0)
     beside = cv2.distanceTransform(outside, cv2.DIST_L2, 3) > _MARGIN * np.ptp(outline, axis=0).max()
+    if ignored is not None:
+        beside |= cv2.resize(ignored.astype(np.uint8), part.size, interpolation=cv2.INTER_NEAREST) > 0
     return beside if beside.any() else None
 
 

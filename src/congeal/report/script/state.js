@@ -19,8 +19,8 @@ const DEFAULTS = {
 };
 const ADDRESS_MILLISECONDS = 120; // Browsers limit how often the address may change.
 
-export const WHOLE = { region: -1, zoom: 1, x: 0.5, y: 0.5 };
-export const CLOSED = { ...WHOLE, item: "", figure: "", unaligned: false, among: "", play: false };
+export const WHOLE = { zoom: 1, x: 0.5, y: 0.5 };
+export const CLOSED = { ...WHOLE, region: -1, item: "", figure: "", unaligned: false, among: "", play: false };
 export let state = { ...DEFAULTS, ...partsOf(location.hash) };
 
 let drawPage;
@@ -46,8 +46,10 @@ export function follow(draw) {
   addEventListener("popstate", () => {
     clearTimeout(addressTimer);
     addressTimer = null;
+    const kept = { view: state.view, unmarked: state.unmarked }; // They outlast the item for which they were chosen.
+    const closed = leaving;
     leaving = false;
-    change({ ...DEFAULTS, view: state.view, ...partsOf(location.hash) });
+    change({ ...DEFAULTS, ...kept, ...partsOf(location.hash), ...closed && kept });
   });
   draw(state);
 }

@@ -1,6 +1,6 @@
 // The table of all records. Only one page of it is in the document, so its length costs nothing.
 import { byId, clamp, element, fixed, prose, whenChanged } from "./dom.js";
-import { change, linkTo, state } from "./state.js";
+import { change, CLOSED, linkTo, state } from "./state.js";
 
 const PAGE = 50;
 const URGENCY = { error: 0, rejected: 0, flagged: 1, ok: 2 };
@@ -25,7 +25,7 @@ export class Table {
     this.#keys.push(...columns.map((_, index) => (row) => row.values[index]));
     this.headings = ["Name", "Result", ...columns.map(({ title }) => title)].map(heading);
     document.querySelector("thead").append(element("tr", {}, ...this.headings, element("th", {}, "Reason or note")));
-    byId("search").oninput = (event) => change({ search: event.target.value, start: 0 });
+    byId("search").oninput = (event) => change({ ...CLOSED, search: event.target.value, start: 0 });
     byId("show").onchange = (event) => change({ show: event.target.value, start: 0 });
     byId("show-all").onclick = () => {
       change({ show: "", start: 0 });

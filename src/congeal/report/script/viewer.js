@@ -107,7 +107,7 @@ export class Viewer {
       const chosen = shapes.find((shape) => shape.chosen);
       if (chosen) return { ...changes, ...zoomTo(chosen.outline, size) };
     }
-    return changes;
+    return after.region < 0 ? changes : { ...changes, ...WHOLE };
   }
 
   /** The frames of a sequence show one place, so a zoom that the user made stays. */
@@ -115,7 +115,7 @@ export class Viewer {
     const { stops, index } = this.items.around(state);
     const stop = index >= 0 && stops[index + direction];
     const zoom = this.player && state.region < 0 ? {} : WHOLE;
-    if (stop) change(this.#zoomed({ item: "", figure: "", play: false, ...zoom, ...stop }));
+    if (stop) change(this.#zoomed({ item: "", figure: "", region: -1, play: false, ...zoom, ...stop }));
   }
 
   #pressed(event) {
