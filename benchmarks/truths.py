@@ -1,5 +1,6 @@
 """Pairs and stacks whose true motion is known, and the error of a matrix on them."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,6 +44,21 @@ def stained_pair(folder: Path) -> Pair:
     paths = sorted(folder.glob("*.jpg"))
     marks = [np.loadtxt(path.with_suffix(".csv"), delimiter=",", skiprows=1, usecols=(1, 2)) for path in paths]
     return Pair(*paths, *(each[: min(map(len, marks))] for each in marks))
+
+
+def sensor_pairs(folder: Path, *, turned: bool) -> Iterator[tuple[Pair, float]]:
+    """RGB pairs with landmarks, and the error of each one's published matrix. A turned image lies on black."""
+    rng = np.random.default_rng(0)
+    for name, truth in json.loads((folder / "landmarks.json").read_text()).items():
+        fixed, moving = (
+            cv2.imread(str(folder / f"{name}-{role}.jpg"), cv2.IMREAD_COLOR_RGB) for role in ("fixed", "moving")
+        )
+        points = np.array(truth["moving"])
+        if turned:
+            side = round(np.hypot(*moving.shape[:2]))
+            pose = rigid(rng.uniform(30, 330), np.array(moving.shape[1::-1]) / 2, (side / 2, side / 2))
+            moving, points = cv2.warpPerspective(moving, pose, (side, side), flags=cv2.INTER_CUBIC), move(pose, points)
+        yield Pair(fixed, moving, np.array(truth["fixed"]), points), truth["floor_px"]
 
 
 def drifting_stack(photo: Matrix, count: int, side: int = 384) -> tuple[Matrix, Matrix]:

@@ -18,7 +18,7 @@ from congeal.nn.sampling import project, unit_grid
 from congeal.nn.training import Schedule, descend, seeded
 from experiments.matcher.scenes import SIDE, draw_pairs
 
-WEIGHTS = Path(__file__).parents[2] / "src/congeal/registration/proposals/matcher.safetensors"
+WEIGHTS = Path(__file__).parents[2] / "src/congeal/registration/propose/matcher.safetensors"
 _CORNERS = torch.tensor([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
 _SAVE_EVERY = 200
 

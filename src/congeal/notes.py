@@ -15,6 +15,7 @@ _TEXTS = {
         "the frame no longer matches the reference and was placed through its neighbours, so small errors may add up"
     ),
     "nearest_repeat": "the pattern repeats, so the frame was put on the repeat that is nearest to the frame before",
+    "sensors": "the intensities do not correspond, so it was matched by its edges, with a {family} transform",
     "simpler": "only a {family} transform could be verified, so any further motion is not corrected",
     "deformed": "the error that remains varies smoothly across the image; --transform nonrigid would correct it",
     "matrix_only": "no deformation could be verified, so it is moved by its matrix alone",

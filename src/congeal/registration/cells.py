@@ -11,6 +11,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from congeal.geometry.arrays import Mask, Matrix
@@ -19,6 +20,7 @@ from congeal.image.pyramid import Level, Pyramid
 from congeal.registration.overlap import Overlap
 
 BORDER = 2  # A level's outermost pixels are blurred with padding, which would bias the zoom.
+REACH = 6  # Pixels by which a cell is shifted in each direction, to see where it matches best.
 _VALID_SHARE = 0.9
 
 
@@ -107,6 +109,21 @@ def spread_out(cells: Cells, texture: Plane, most: int) -> NDArray[np.intp]:
 def structure(variances: Plane) -> Plane:
     """A texture weight for each cell: 0 if it is uniform, and near 1 if its variance is typical or higher."""
     return variances / (variances + 0.2 * variances.mean() + 1e-12)
+
+
+def correlations(patches: Plane, surroundings: Plane) -> Plane:
+    """The normalised correlations (N, shifts, shifts) of patches (channels, N, S, S) with their surroundings.
+
+    It uses a few products over all cells at once, since a call for each cell would block other threads.
+    """
+    leading, side, wide = patches.shape[:2], patches.shape[-1], surroundings.shape[-1]
+    shifts = wide - side + 1
+    patches = patches - patches.mean(axis=(2, 3), keepdims=True)
+    rows = sliding_window_view(surroundings, side, axis=3).reshape(*leading, wide * shifts, side) @ patches.mT
+    overlaps = np.einsum("cnyxii->nyx", sliding_window_view(rows.reshape(*leading, wide, shifts, side), side, axis=2))
+    box = np.tri(shifts, wide, side - 1, np.float32) - np.tri(shifts, wide, -1, np.float32)
+    spreads = (box @ np.square(surroundings) @ box.T - np.square(box @ surroundings @ box.T) / side**2).sum(0)
+    return overlaps / np.sqrt(np.abs(spreads) * np.square(patches).sum(axis=(0, 2, 3))[:, None, None] + 1e-16)
 
 
 @cache

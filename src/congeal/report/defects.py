@@ -88,7 +88,7 @@ def write_defects_report(
         order="highest",
     )
     failed = [each for each in summary.most_unusual[:_WORST] if each.verdict == "fail"]
-    expected = model.layout and model.layout.copies if expect is None else expect
+    expected = model.layout.copies if expect is None and model.layout else expect
     red = "Red shows where a part differs from the good ones."
     above = [
         *([_pictures(out, folder, summary, expected)] if summary.failed_scenes else []),

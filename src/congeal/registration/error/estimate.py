@@ -37,7 +37,7 @@ _VISIBLE = 0.0015  # Of the longer side, as a root mean square. A smaller deform
 
 def with_error(verdict: Verdict, reference: Pyramid, moving: Pyramid, family: Family) -> Verdict:
     """An ok verdict with its error, to which any that its fit has stated is added."""
-    if verdict.transform is None:
+    if verdict.transform is None or verdict.has_note("sensors"):  # Its edges have given the error.
         return verdict
     return stated(verdict, estimate(reference, moving, planar_part(verdict.transform), family), reference.size)
 

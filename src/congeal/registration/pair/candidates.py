@@ -11,6 +11,7 @@ import numpy as np
 
 from congeal.geometry.transform import Transform, global_part
 from congeal.image.pyramid import structure_energies
+from congeal.notes import Note
 from congeal.registration.problem import Pair
 from congeal.registration.refine.matrix import Fit, gap, refine, start
 from congeal.registration.verify.evidence import LEAST_EVIDENCE, NONE, Evidence, examine, levels_to_verify
@@ -32,6 +33,7 @@ class Candidate:
     evidence: Evidence
     claim: Claim
     fault: str | None
+    notes: tuple[Note, ...] = ()
 
     @classmethod
     def of(cls, pair: Pair, fit: Fit, evidence: Evidence, **against: Any) -> Candidate:

@@ -10,6 +10,7 @@ from congeal.geometry.transform import Transform, centre
 from congeal.image.pyramid import is_featureless
 from congeal.notes import OtherMotion
 from congeal.registration.pair.candidates import Candidate, evaluate, finished
+from congeal.registration.pair.sensors import by_edges, fits_edges_better
 from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal, Source
@@ -24,6 +25,8 @@ _WHOLE = 0.9  # If this share of the overlap agrees, there is no second motion.
 _LARGE = 0.4  # One that explains this much is enough if it is clear, or if two proposals end in it.
 _FLAWLESS = 0.95  # No wrong repeat of a real pattern scores this.
 _RIVAL = 0.6  # A transform with less than this share of the best merit fits a small part at most.
+_WEAK = 0.6  # A mean correlation of the cells.
+_AGAINST = "ambiguous", "camera_marks"
 _SURROUNDED = 0.8  # A background lies around this share of what moves in front of it.
 
 
@@ -51,7 +54,9 @@ class PairSearch:
             worthwhile = proposals.PLAIN if reference.cached(is_featureless) else proposals.QUICK
             if source not in worthwhile and not self._found() and moving.cached(is_featureless):
                 return rejection("blank")
-            self._consider(source(self.pair))
+            (self._consider_edges if source is proposals.by_orientations else self._consider)(source(self.pair))
+        if proposals.by_orientations in sources:
+            self._check_by_edges()
         return self._verdict()
 
     def _consider(self, proposed: Iterable[Proposal]) -> None:
@@ -67,6 +72,30 @@ class PairSearch:
             self.candidates.append(candidate)
             if not candidate.fault and candidate.evidence.share > _WHOLE and candidate.explained > _DECISIVE:
                 return
+
+    def _consider_edges(self, proposed: Iterable[Proposal]) -> None:
+        """Intensities are more exact than edges if they match clearly, and decide if they say more than no match."""
+        if (edges := by_edges(self.pair, (each.backward for each in proposed))) is None:
+            return
+        before = len(self.candidates)
+        self._consider([Proposal(edges.fit.backward, 2**edges.fit.index)])
+        alike = [each for each in self.candidates if self.pair.same(each.fit, edges.fit)]
+        if not edges.evidence.significant:  # The best of so many poses matches somewhat by chance.
+            self.candidates[before:] = [each for each in self.candidates[before:] if each.evidence.clear] or [edges]
+        elif edges.evidence.verified and not any(each.evidence.clear or each.fault in _AGAINST for each in alike):
+            self._replace_by(edges)
+
+    def _check_by_edges(self) -> None:
+        """Intensities that correlate only weakly may have led a fit astray."""
+        best = max(self._found(), key=lambda each: each.merit, default=None)
+        if best is None or best.fault or best.notes or best.evidence.clear or best.evidence.correlation > _WEAK:
+            return
+        edges = by_edges(self.pair, [best.fit.backward])
+        if edges is not None and not edges.fault and fits_edges_better(self.pair, edges.fit, best.fit):
+            self._replace_by(edges)
+
+    def _replace_by(self, edges: Candidate) -> None:
+        self.candidates = [edges, *(each for each in self.candidates if not self.pair.same(each.fit, edges.fit))]
 
     def _found(self) -> list[Candidate]:
         """The verified candidates. Those outside the user's limits count only if there is no other."""
@@ -112,7 +141,7 @@ class PairSearch:
             best = best if self.pair.same(best.fit, others[0].fit) else others[0]
         if not (verdict := judge(best.claim, self.pair.hints)).ok:
             return verdict
-        self.answer = best
+        self.answer, verdict = best, verdict.with_notes(best.notes)
         return (
             verdict if second_motion is None else with_other_motion(verdict, second_motion.transform, best.claim.size)
         )

@@ -1,6 +1,7 @@
 """Where starting points come from. Each source is tried only if those before it have not settled the pair."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,10 @@ from congeal.geometry.arrays import Matrix
 from congeal.registration.correlation import propose_shifts
 from congeal.registration.problem import Pair
 from congeal.registration.propose.keypoints import consistent_transforms, keypoints, tilted_keypoints
+from congeal.registration.propose.orientations import searched
 
 _SMALL, _LARGE = 512, 1400  # The longer sides of the levels for keypoints.
+_PEAKS = 3
 _CORRELATED, _FINELY_CORRELATED = 256, 1024  # The longer sides of the levels for correlation.
 
 
@@ -67,6 +70,11 @@ def by_tilts(pair: Pair) -> Iterator[Proposal]:
             yield from (Proposal(matrix, 6 * here.step) for matrix in consistent_transforms(here, there, pair.family))
 
 
+def by_orientations(pair: Pair) -> Iterator[Proposal]:
+    """For any angle, whatever the two sensors. The search refines these by their edges."""
+    yield from (Proposal(matrix, _roughly(pair)) for matrix in islice(searched(pair), _PEAKS))
+
+
 def by_network(pair: Pair) -> Iterator[Proposal]:
     """Proposals from the network, for a rotation or a zoom that keypoints miss."""
     from congeal.registration.propose.learned import propose  # Importing PyTorch takes longer than most pairs do.
@@ -90,9 +98,9 @@ QUICK: tuple[Source, ...] = (by_correlation,)
 PLAIN = (by_correlation, by_keypoints)
 # Cheapest first. Tilts cost less than the network only because it has to import PyTorch.
 ALL: tuple[Source, ...] = (
-    by_correlation, by_keypoints, unmoved, by_finer_correlation,
+    by_correlation, by_keypoints, unmoved, by_finer_correlation, by_orientations,
     by_inverted_keypoints, by_tilts, by_finer_keypoints, by_network,
 )  # fmt: skip
 WITHOUT_NETWORK = ALL[:-1]
 # Correlation tries every shift, with either contrast, so the slow sources add nothing to it.
-FOR_SHIFTS = (*PLAIN, unmoved, by_finer_correlation)
+FOR_SHIFTS = (*PLAIN, unmoved, by_finer_correlation, by_orientations)

@@ -13,23 +13,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from congeal.geometry.arrays import Matrix
 from congeal.image.filters import Plane
 from congeal.image.pyramid import Pyramid, detail
-from congeal.registration.cells import Cells, spread_out, structure, tiling_of
+from congeal.registration.cells import REACH, Cells, correlations, spread_out, structure, tiling_of
 from congeal.registration.overlap import Overlap
 from congeal.registration.refine.matrix import Fit
 from congeal.registration.verify.gate import Support
 
-_REACH = 6
 _MOST_CELLS = 128
 _FEWEST_CELLS = 12
 _COARSEST_AREA = 88**2  # A level with fewer shared pixels holds too few cells, and tolerates too much.
 _LEVELS = 4
 _AGREES = 0.06  # A cell agrees when at most this share of the shifts match it better.
-_OTHER_SHIFTS = np.flatnonzero(np.hypot(*(np.indices((2 * _REACH + 1,) * 2) - _REACH)) >= 3)  # Outside a sharp peak.
+_OTHER_SHIFTS = np.flatnonzero(np.hypot(*(np.indices((2 * REACH + 1,) * 2) - REACH)) >= 3)  # Outside a sharp peak.
 _DISTINCT = 0.2  # A cell that correlates this much better than at all those shifts shows texture, and not one edge.
 _ABSENT = 0.01  # The ratio of two variances below which one image shows nothing of the other's structure.
 
@@ -125,19 +123,26 @@ def evidence_of(
     if len(shared) < _FEWEST_CELLS:
         return NONE
     cells = shared[spread_out(shared, texture, _MOST_CELLS)]
-    ours, theirs = cells.patches(reference.cached(detail, index)), seen(cells, _REACH)
-    variances = np.array([ours.var(axis=(1, 2)), theirs[:, _REACH:-_REACH, _REACH:-_REACH].var(axis=(1, 2))])
+    ours, theirs = cells.patches(reference.cached(detail, index)), seen(cells, REACH)
+    variances = np.array([ours.var(axis=(1, 2)), theirs[:, REACH:-REACH, REACH:-REACH].var(axis=(1, 2))])
     weights = np.sqrt(structure(variances[0]) * structure(variances[1]))
     textured = weights > 0.25
     if textured.sum() < _FEWEST_CELLS // 2:
         return NONE
-    matches, weights = np.abs(_correlations(ours[textured], theirs[textured])), weights[textured]
-    here, others = matches[:, _REACH, _REACH], matches.reshape(len(matches), -1)[:, _OTHER_SHIFTS]
+    matches, weights = np.abs(correlations(ours[None, textured], theirs[None, textured])), weights[textured]
+    area = len(shared) * float(textured.mean()) * (cells.side * cells.level.step) ** 2
+    here, others = matches[:, REACH, REACH], matches.reshape(len(matches), -1)[:, _OTHER_SHIFTS]
+    distinct = float(weights @ (here > others.max(axis=1) + _DISTINCT))
+    return weighed(matches, weights, index, area, _missing(variances, textured, distinct))
+
+
+def weighed(matches: Plane, weights: Plane, index: int, area: float, missing: float = 0.0) -> Evidence:
+    """The evidence of cells' correlations (N, shifts, shifts), which cover an `area` of the reference."""
+    here, others = matches[:, REACH, REACH], matches.reshape(len(matches), -1)[:, _OTHER_SHIFTS]
     ranks = (matches >= here[:, None, None] - 1e-4).mean(axis=(1, 2))
     # Fisher's combination of the ranks, with Chernoff's bound on its tail.
     mean = max(float(-np.log(ranks).mean()), 1.0)
     share = float(weights @ (ranks <= _AGREES) / weights.sum())
-    distinct = float(weights @ (here > others.max(axis=1) + _DISTINCT))
     correlation, elsewhere = float(weights @ here / weights.sum()), float((weights @ others).max() / weights.sum())
     return Evidence(
         index,
@@ -145,15 +150,15 @@ def evidence_of(
         margin=_least_t(_fisher_z(here[:, None]) - _fisher_z(others), weights),
         drop=1 - elsewhere / (correlation + 1e-9),
         share=share,
-        missing=_missing(variances, textured, distinct),
+        missing=missing,
         correlation=correlation,
-        area=share * len(shared) * float(textured.mean()) * (cells.side * cells.level.step) ** 2,
+        area=share * area,
     )
 
 
-def _fisher_z(correlations: Plane) -> Plane:
+def _fisher_z(matches: Plane) -> Plane:
     """Fisher's z transform, which makes differences between correlations comparable."""
-    return np.arctanh(np.minimum(correlations, 0.99))
+    return np.arctanh(np.clip(matches, -0.99, 0.99))
 
 
 def _least_t(gains: Plane, weights: Plane) -> float:
@@ -175,18 +180,3 @@ def _missing(variances: Matrix, textured: Plane, distinct: float) -> float:
         weights = structure(own)
         shares.append((weights @ (other < _ABSENT * own) - 2 * distinct) / weights.sum())
     return float(max(*shares, 0))
-
-
-def _correlations(patches: Plane, surroundings: Plane) -> Plane:
-    """Each patch's normalised correlation with its surroundings at every shift; (N, shifts, shifts).
-
-    It uses a few products over all cells at once, since a call for each cell would block other threads.
-    """
-    count, side, wide = len(patches), patches.shape[1], surroundings.shape[1]
-    shifts = wide - side + 1
-    patches = patches - patches.mean(axis=(1, 2), keepdims=True)
-    rows = sliding_window_view(surroundings, side, axis=2).reshape(count, wide * shifts, side) @ patches.mT
-    overlaps = np.einsum("nyxii->nyx", sliding_window_view(rows.reshape(count, wide, shifts, side), side, axis=1))
-    box = np.tri(shifts, wide, side - 1, np.float32) - np.tri(shifts, wide, -1, np.float32)
-    spreads = box @ np.square(surroundings) @ box.T - np.square(box @ surroundings @ box.T) / side**2
-    return overlaps / np.sqrt(np.abs(spreads) * np.square(patches).sum(axis=(1, 2), keepdims=True) + 1e-16)
