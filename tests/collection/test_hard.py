@@ -99,28 +99,19 @@ def test_the_module_mirrors_when_the_mirror_image_matches(trained_model):
 
 
 @pytest.mark.usefixtures("dinov2")
-def test_a_subject_in_clutter_is_found_by_its_parts(stored):
-    images, poses = trucks_in_clutter(8)
-    aligner = stored(images[:6], features="dinov2")
-    assert spread([aligner.align(image).transform for image in images[5:]], poses[5:]) < 5
-    assert aligner.align(data.coffee(), fast=True).code == "no_match"
-    with pytest.raises(congeal.InputError, match="clutter"):
-        aligner.module()
-
-
-@pytest.mark.usefixtures("dinov2")
 def test_patches_of_one_texture_have_no_common_pose():
     with pytest.raises(congeal.AlignmentError, match="no common pose"):
         congeal.fit([clouds(seed) for seed in range(6)])
 
 
 @pytest.mark.usefixtures("dinov2")
-def test_a_subject_in_clutter_that_faces_the_other_way_is_mirrored(stored):
+def test_a_subject_in_clutter_is_found_by_its_parts_and_mirrored_if_it_faces_the_other_way(stored):
     images, poses = trucks_in_clutter(8, mirrored=(1, 4, 7))
     aligner = stored(images[:6], features="dinov2", flips=True)
     results = [aligner.align(image) for image in images[4:]]
     assert [result.mirrored for result in results] == [True, False, False, True]
     assert spread([result.transform for result in results], poses[4:]) < 5
+    assert aligner.align(data.coffee(), fast=True).code == "no_match"
     with pytest.raises(congeal.InputError, match="clutter"):
         aligner.module()
 

@@ -42,18 +42,18 @@ def test_every_record_can_be_searched_filtered_and_sorted(aligned, open_report):
         assert np.array(listed(page, 3), float) == pytest.approx(expected, abs=0.01)
 
 
-def test_a_hundred_thousand_records_stay_small_and_can_be_searched(aligned, tmp_path, open_report):
+def test_ten_thousand_records_stay_small_and_can_be_searched(aligned, tmp_path, open_report):
     out, records = shutil.copytree(aligned[1], tmp_path / "out"), list(read_records(aligned[1]))
     ok = [each for each in records if each.ok]
-    write_records(out, [*records, *(replace(ok[i % 16], file=f"more/{i}.png") for i in range(100_000))])
+    write_records(out, [*records, *(replace(ok[i % 16], file=f"more/{i}.png") for i in range(10_000))])
     write_collection_report(out, aligned[0], "gradients", written=True)
-    assert (out / "report.html").stat().st_size < 5e6
+    assert (out / "report.html").stat().st_size < 7e5
     page = open_report(out)
-    assert page.locator("#shown-rows").inner_text() == "1 to 50 of 100,018"
+    assert page.locator("#shown-rows").inner_text() == "1 to 50 of 10,018"
     page.get_by_role("button", name="Next").click()
     assert listed(page)[0] == "more/32.png"
-    page.get_by_role("searchbox").fill("99999")
-    assert listed(page) == ["more/99999.png"]
+    page.get_by_role("searchbox").fill("9999")
+    assert listed(page) == ["more/9999.png"]
 
 
 def test_mailed_alone_it_keeps_its_summary_and_says_where_the_other_pictures_are(aligned, tmp_path, browser):

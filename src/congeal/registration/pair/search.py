@@ -10,7 +10,7 @@ from congeal.geometry.transform import Transform, centre
 from congeal.image.pyramid import is_featureless
 from congeal.notes import OtherMotion
 from congeal.registration.pair.candidates import Candidate, evaluate, finished
-from congeal.registration.pair.sensors import by_edges, fits_edges_better
+from congeal.registration.pair.sensors import by_edges
 from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal, Source
@@ -25,7 +25,7 @@ _WHOLE = 0.9  # If this share of the overlap agrees, there is no second motion.
 _LARGE = 0.4  # One that explains this much is enough if it is clear, or if two proposals end in it.
 _FLAWLESS = 0.95  # No wrong repeat of a real pattern scores this.
 _RIVAL = 0.6  # A transform with less than this share of the best merit fits a small part at most.
-_WEAK = 0.6  # A mean correlation of the cells.
+_ONE_SENSOR = 0.8  # The correlation that the best cells of two images from one sensor reach.
 _AGAINST = "ambiguous", "camera_marks"
 _SURROUNDED = 0.8  # A background lies around this share of what moves in front of it.
 
@@ -74,7 +74,7 @@ class PairSearch:
                 return
 
     def _consider_edges(self, proposed: Iterable[Proposal]) -> None:
-        """Intensities are more exact than edges if they match clearly, and decide if they say more than no match."""
+        """Intensities that correspond are more exact than edges. Their finding of a repeat or of marks stands too."""
         if (edges := by_edges(self.pair, (each.backward for each in proposed))) is None:
             return
         before = len(self.candidates)
@@ -82,16 +82,16 @@ class PairSearch:
         alike = [each for each in self.candidates if self.pair.same(each.fit, edges.fit)]
         if not edges.evidence.significant:  # The best of so many poses matches somewhat by chance.
             self.candidates[before:] = [each for each in self.candidates[before:] if each.evidence.clear] or [edges]
-        elif edges.evidence.verified and not any(each.evidence.clear or each.fault in _AGAINST for each in alike):
+        elif edges.evidence.verified and not any(_is_strong(each) or each.fault in _AGAINST for each in alike):
             self._replace_by(edges)
 
     def _check_by_edges(self) -> None:
         """Intensities that correlate only weakly may have led a fit astray."""
         best = max(self._found(), key=lambda each: each.merit, default=None)
-        if best is None or best.fault or best.notes or best.evidence.clear or best.evidence.correlation > _WEAK:
+        if best is None or best.fault or best.notes or _is_strong(best):
             return
         edges = by_edges(self.pair, [best.fit.backward])
-        if edges is not None and not edges.fault and fits_edges_better(self.pair, edges.fit, best.fit):
+        if edges is not None and not edges.fault:
             self._replace_by(edges)
 
     def _replace_by(self, edges: Candidate) -> None:
@@ -162,6 +162,11 @@ def with_other_motion(verdict: Verdict, transform: Transform, size: Size) -> Ver
     local = transform @ Transform.translation(*centre(size))
     x, y = (local.shift - centre(size)).tolist()
     return verdict.noting("other_motion", motion=OtherMotion(x, y, local.angle))
+
+
+def _is_strong(candidate: Candidate) -> bool:
+    """Whether the intensities correspond, as those of one sensor do, even if a part is covered."""
+    return candidate.evidence.clear or (candidate.evidence.verified and candidate.evidence.upper > _ONE_SENSOR)
 
 
 def _surrounds(outer: Matrix, inner: Matrix) -> bool:

@@ -53,6 +53,7 @@ class Evidence:
     missing: float  # Of one image's structure, how much the other lacks and no matching texture makes up for.
     correlation: float  # The cells' mean, without sign.
     area: float  # Of the reference, in its pixels, that agrees.
+    upper: float = 0.0  # The correlation that a fifth of the cells reach.
 
     @property
     def significant(self) -> bool:
@@ -153,6 +154,7 @@ def weighed(matches: Plane, weights: Plane, index: int, area: float, missing: fl
         missing=missing,
         correlation=correlation,
         area=share * area,
+        upper=float(np.quantile(here, 0.8)),
     )
 
 
