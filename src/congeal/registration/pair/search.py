@@ -10,7 +10,7 @@ from congeal.geometry.transform import Transform, centre
 from congeal.image.pyramid import is_featureless
 from congeal.notes import OtherMotion
 from congeal.registration.pair.candidates import Candidate, evaluate, finished
-from congeal.registration.pair.sensors import by_edges
+from congeal.registration.pair.sensors import by_edges, fits_edges_better
 from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal, Source
@@ -74,7 +74,7 @@ class PairSearch:
                 return
 
     def _consider_edges(self, proposed: Iterable[Proposal]) -> None:
-        """Intensities that correspond are more exact than edges. Their finding of a repeat or of marks stands too."""
+        """Refine proposals by their edges, and then try the best one on the intensities too."""
         if (edges := by_edges(self.pair, (each.backward for each in proposed))) is None:
             return
         before = len(self.candidates)
@@ -82,7 +82,7 @@ class PairSearch:
         alike = [each for each in self.candidates if self.pair.same(each.fit, edges.fit)]
         if not edges.evidence.significant:  # The best of so many poses matches somewhat by chance.
             self.candidates[before:] = [each for each in self.candidates[before:] if each.evidence.clear] or [edges]
-        elif edges.evidence.verified and not any(_is_strong(each) or each.fault in _AGAINST for each in alike):
+        elif edges.evidence.verified and not any(self._stands(each, edges) for each in alike):
             self._replace_by(edges)
 
     def _check_by_edges(self) -> None:
@@ -91,8 +91,14 @@ class PairSearch:
         if best is None or best.fault or best.notes or _is_strong(best):
             return
         edges = by_edges(self.pair, [best.fit.backward])
-        if edges is not None and not edges.fault:
+        if edges is not None and not edges.fault and not self._stands(best, edges):
             self._replace_by(edges)
+
+    def _stands(self, own: Candidate, edges: Candidate) -> bool:
+        """Whether what the intensities say is kept: they are more exact, and they find repeats and marks."""
+        if own.fault:
+            return own.fault in _AGAINST or _is_strong(own)
+        return _is_strong(own) or not fits_edges_better(self.pair, edges.fit, own.fit)
 
     def _replace_by(self, edges: Candidate) -> None:
         self.candidates = [edges, *(each for each in self.candidates if not self.pair.same(each.fit, edges.fit))]

@@ -26,6 +26,7 @@ _ROUNDS = 3  # On one level.
 _SETTLED = 0.5  # Pixels of a level.
 _PROMISING = LEAST_EVIDENCE / 3  # After two levels.
 _RIVAL = 0.5  # Of the best significance.
+_BETTER = 1.2  # In significance. A fit gains less than this on the cells that it was fitted to.
 _REPEATS = 3
 
 
@@ -65,6 +66,14 @@ def by_edges(pair: Pair, proposals: Iterable[Matrix]) -> Candidate | None:
         errors=ErrorMap.uniform(error),
     )
     return replace(candidate, notes=(Note("sensors", {"family": family}),))
+
+
+def fits_edges_better(pair: Pair, edges: Fit, other: Fit) -> bool:
+    """Whether the edges clearly prefer their own fit to another."""
+    ours, theirs = (Surfaces.around(pair.reference, pair.moving, each, edges.index) for each in (edges, other))
+    if ours is None or theirs is None:
+        return False
+    return edge_evidence(ours).significance > _BETTER * edge_evidence(theirs).significance
 
 
 def _strength(reading: _Reading) -> float:
