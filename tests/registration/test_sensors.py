@@ -45,7 +45,7 @@ def test_radar_is_placed_on_a_map_by_the_simplest_transform_that_fits(outlines, 
     result = congeal.register(outlines, radar(fields(0, 2), truth))
     assert miss(result.transform, truth) < min(1.2, result.error_px) and result.error_px < 5
     assert f"by its edges, with a {family} transform" in result.note
-    assert result.unmatched == []
+    assert not result.unmatched
 
 
 def test_other_fields_are_rejected(outlines):
