@@ -13,6 +13,7 @@ import torch
 from torch.nn import functional
 
 from congeal.collection.features.dino import layer_tokens
+from congeal.collection.features.vit import PATCH
 
 _SIDE = 336
 _CORESET = 0.1
@@ -22,7 +23,7 @@ _PROJECTED = 64
 def patches(path: Path) -> torch.Tensor:
     image = cv2.resize(cv2.imread(str(path), cv2.IMREAD_COLOR_RGB), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     (tokens,) = torch.from_numpy(layer_tokens(image.astype(np.float32) / 255, "cpu", (9,)))
-    tokens = tokens.T.unflatten(1, (len(image) // 14, -1))
+    tokens = tokens.T.unflatten(1, (len(image) // PATCH, -1))
     return functional.avg_pool2d(tokens, 3, 1, 1, count_include_pad=False).flatten(1).T
 
 

@@ -72,6 +72,20 @@ def pieces(mask: NDArray[np.bool_]) -> NDArray[np.int32]:
     return np.asarray(cv2.connectedComponents(mask.view(np.uint8), connectivity=4)[1], np.int32)
 
 
+def border_of(shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """A mask of the outermost rows and columns."""
+    border = np.ones(shape, bool)
+    border[1:-1, 1:-1] = False
+    return border
+
+
+def filled_hull(mask: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    """1 inside the convex hull of a mask that is not empty, and 0 outside it."""
+    hull = np.zeros(mask.shape, np.uint8)
+    cv2.fillConvexPoly(hull, cv2.convexHull(cv2.findNonZero(mask.view(np.uint8))), 1)
+    return hull
+
+
 def sampled(plane: Plane) -> Plane:
     """Evenly spread pixels, enough for a statistic. The stride is odd, so that it cannot follow JPEG's blocks."""
     stride = int(np.sqrt(plane.size / _SAMPLES)) | 1

@@ -5,7 +5,7 @@ import numpy as np
 
 from congeal.geometry.arrays import Mask
 from congeal.geometry.units import Array
-from congeal.image.filters import pieces
+from congeal.image.filters import border_of, pieces
 
 SIDE = 256  # The mean image's longer side, in pixels.
 
@@ -19,7 +19,7 @@ def part_in(mean: Array, core: Mask) -> Mask:
     """A mask of all that is connected to `core` or enclosed by edges. Without a plain background, the whole image."""
     detail = cv2.GaussianBlur(mean, (0, 0), 1) - cv2.GaussianBlur(mean, (0, 0), 2)  # Soft shadows have none.
     slopes = cv2.dilate(np.hypot(*np.gradient(detail, axis=(0, 1))).max(2), _GAPS)
-    border = np.pad(np.zeros(np.subtract(slopes.shape, 2), bool), 1, constant_values=True)
+    border = border_of(slopes.shape)
     edges = np.quantile(slopes[core], 0.98)
     plain = slopes <= np.clip(_OVER_BORDER * np.median(slopes[border]), _FAINTEST * edges, _CLEAR * edges)
     if plain[border].mean() < _SURROUNDING:

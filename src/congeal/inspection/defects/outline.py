@@ -5,7 +5,7 @@ import numpy as np
 
 from congeal.geometry.arrays import Mask
 from congeal.geometry.units import Array
-from congeal.image.filters import pieces
+from congeal.image.filters import border_of, filled_hull, pieces
 
 _AVERAGED = 16  # Examples.
 _ROUNDS = 5
@@ -19,7 +19,7 @@ class Notches:
 
     def __init__(self, examples: Array) -> None:
         examples = examples[:_AVERAGED].astype(np.float32)
-        border = np.pad(np.zeros(np.subtract(examples.shape[1:3], 2), bool), 1, constant_values=True)
+        border = border_of(examples.shape[1:3])
         inside = np.broadcast_to(~border, examples.shape[:3])
         for _ in range(_ROUNDS):  # Two-means, which starts from the border and the rest.
             part, background = examples[inside].mean(0), examples[~inside].mean(0)
@@ -43,8 +43,5 @@ class Notches:
 def _depths_in_hull(part: Mask) -> Array:
     """Each pixel's distance from the outline of the hull, if it is connected to the outside. Holes do not count."""
     padded = np.pad(part, 1)
-    hull = cv2.fillConvexPoly(
-        np.zeros(padded.shape, np.uint8), cv2.convexHull(cv2.findNonZero(padded.view(np.uint8))), 1
-    )
     outside = (labels := pieces(~padded)) == labels[0, 0]
-    return (cv2.distanceTransform(hull, cv2.DIST_L2, 3) * outside)[1:-1, 1:-1]
+    return (cv2.distanceTransform(filled_hull(padded), cv2.DIST_L2, 3) * outside)[1:-1, 1:-1]

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from itertools import repeat
 from numbers import Integral
 from typing import NamedTuple, get_args
 
@@ -98,10 +97,10 @@ class PreparedPart:
         if np.ptp(grey := scene.grey()) == 0:
             return Found([BLANK])
         visible, light = scene.visible(), scene.light()
-        brightness = Scales(grey, visible)
+        brightness, angle = Scales(grey, visible), _radians(self.hints)
         finders = [
             PoseFinder(shape, brightness if hue is None else Scales(_mixed(light, hue), visible), self.family, angle)
-            for shape, hue, angle in zip(self.shapes, self.hues, repeat(_radians(self.hints)))
+            for shape, hue in zip(self.shapes, self.hues, strict=True)
             if hue is None or light.shape[2] == 3  # The shape that needs colour comes last.
         ]
         matches = find_matches(finders) if finders else []

@@ -9,7 +9,7 @@ from congeal.geometry.arrays import Mask
 from congeal.geometry.transform import fitted_within
 from congeal.geometry.units import Array
 from congeal.geometry.warp import resize
-from congeal.image.filters import blur, pieces
+from congeal.image.filters import blur, border_of, filled_hull, pieces
 from congeal.image.picture import to_grey
 
 _SIDE = 96  # At this size, the background's own texture is mostly averaged out.
@@ -25,7 +25,7 @@ _LEAST_HUE = 0.15  # The share of the colours' difference that no shadow could c
 def silhouette(image: Array) -> Mask | None:
     """The convex hull of the part in an image (H, W, C). None if the picture has no plain background."""
     small = blur(_reduced(image), 0.7)
-    small, border = np.atleast_3d(small), _border(small.shape[:2])
+    small, border = np.atleast_3d(small), border_of(small.shape[:2])
     contrast = np.linalg.norm(small - np.median(small[border], axis=0), axis=2)
     usual, strong = np.quantile(contrast[border], _PLAIN), np.quantile(contrast, 0.97)
     if _OVER_BORDER * usual >= strong / 2:
@@ -34,10 +34,7 @@ def silhouette(image: Array) -> Mask | None:
     if not (things := things & ~(slivers := _slivers(things, border))).any():
         return None
     # Some of the part may be as bright as the background, and its faint outline lies beside what differs clearly.
-    hull = cv2.fillConvexPoly(
-        np.zeros(things.shape, np.uint8), cv2.convexHull(cv2.findNonZero(things.view(np.uint8))), 1
-    )
-    widened = cv2.dilate(hull, _BESIDE) > cv2.dilate(slivers.view(np.uint8), _BESIDE)
+    widened = cv2.dilate(filled_hull(things), _BESIDE) > cv2.dilate(slivers.view(np.uint8), _BESIDE)
     return cv2.resize(widened.astype(np.float32), image.shape[1::-1]) > 0.25
 
 
@@ -47,7 +44,7 @@ def hue_axis(colours: Array) -> Array | None:
     None if the part has the background's hue. The part is bright in their sum if it is bright in grey.
     """
     small = _reduced(colours)
-    ground = np.median(small[_border(small.shape[:2])], axis=0)
+    ground = np.median(small[border_of(small.shape[:2])], axis=0)
     shade = ground / (np.linalg.norm(ground) + 1e-30)
     hues = small - (small @ shade)[..., None] * shade
     lengths = np.linalg.norm(hues, axis=2)
@@ -86,9 +83,3 @@ def _cut_off(labels: Array, border: Mask) -> Mask:
 def _reduced(image: Array) -> Array:
     size = image.shape[1], image.shape[0]
     return resize(image.astype(np.float32), fitted_within(size, min(_SIDE, max(size))))
-
-
-def _border(shape: tuple[int, ...]) -> Mask:
-    border = np.ones(shape, bool)
-    border[1:-1, 1:-1] = False
-    return border
