@@ -1,7 +1,6 @@
 """Work spread over every core, with a bounded amount in memory."""
 
 import os
-import signal
 import sys
 import threading
 from collections import deque
@@ -10,16 +9,13 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Protocol, TypeVar
 
-from congeal.cores import keep_freed_memory, usable_cores
-from congeal.errors import RunError
+from congeal.cores import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_WORKERS = 16  # Past this, threads mostly wait for each other and for the disk.
-_MOST_ON_WINDOWS = 61  # Processes. It can wait for no more at once.
 _PIXELS_AT_ONCE = 50_000_000  # Registering takes about 25 bytes a pixel.
-_LONGEST_TEMPORARY_FOLDER = 64  # Bytes. The fork server puts a socket in it, whose path may have 104 on macOS.
 _chosen: int | None = None
 
 
@@ -123,51 +119,3 @@ def in_pool(
             yield running.popleft().result()
     while running:
         yield running.popleft().result()
-
-
-@contextmanager
-def process_pool(preload: str) -> Iterator[Executor]:
-    """Worker processes, for work in steps so small that threads would spend their time passing the GIL.
-
-    They import the module `preload` at once, while the caller prepares their work.
-    """
-    import multiprocessing
-    import tempfile
-    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-
-    short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_FOLDER
-    served = short and "forkserver" in multiprocessing.get_all_start_methods()
-    context = multiprocessing.get_context("forkserver" if served else "spawn")
-    if served:
-        from multiprocessing import forkserver
-
-        context.set_forkserver_preload([preload])
-        forkserver.ensure_running()
-    pool = ProcessPoolExecutor(_process_count(), context, _become_worker)
-    try:
-        yield pool
-    except BrokenExecutor as error:
-        raise RunError("a worker process died, perhaps for lack of memory; give the same command again") from error
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _process_count() -> int:
-    return min(worker_count(), _MOST_ON_WINDOWS) if sys.platform == "win32" else worker_count()
-
-
-def _become_worker() -> None:
-    """Use one core, leave Ctrl-C to the parent, and do not outlive it."""
-    import multiprocessing
-
-    import cv2
-
-    def follow_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    cv2.setNumThreads(1)
-    keep_freed_memory()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow_parent, daemon=True).start()

@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -23,11 +22,12 @@ from congeal.io.listing import STATE_FOLDER, Source
 from congeal.io.results.journal import Checksum, Entry, stamp_of
 from congeal.io.results.layout import MODEL
 from congeal.io.results.records import Record
-from congeal.parallel import Item, ParallelMap, Result, in_parallel, in_pool, limited_to, process_pool, worker_count
+from congeal.parallel import Item, ParallelMap, Result, in_parallel, limited_to, worker_count
 from congeal.progress import SILENT, Progress
 from congeal.runs.cluster import connected
 from congeal.runs.fields import from_plan, to_plan, with_fields
 from congeal.runs.folder import CHECKPOINT, RunFolder, claim
+from congeal.runs.processes import ProcessPool, process_pool
 from congeal.runs.sharing import shared
 
 _PLAN = f"{STATE_FOLDER}/plan.json"
@@ -90,7 +90,7 @@ class Runner:
     def __init__(self, folder: RunFolder, progress: Progress, first_input: Path, cluster: ParallelMap | None) -> None:
         self.folder, self.progress = folder, progress
         self._input, self._cluster = first_input, cluster
-        self._pool: Executor | None = None
+        self._pool: ProcessPool | None = None
 
     def process(self, job: Job, sources: Sequence[Source], workers: int | None = None) -> None:
         """Do every input whose outputs the folder lacks, on at most `workers` threads."""
@@ -109,10 +109,11 @@ class Runner:
         self, work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
     ) -> Iterator[Result]:
         """A `ParallelMap` on the cluster, on worker processes or on threads."""
+        remote: Callable[[Callable[[Item], Result], Iterable[Item]], Iterator[Result]]
         if self._cluster is not None:
             remote = self._cluster
         elif self._pool is not None and (workers or worker_count()) >= worker_count():
-            remote = partial(in_pool, self._pool)
+            remote = self._pool.map
         else:
             yield from in_parallel(work, items, workers)
             return
