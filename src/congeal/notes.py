@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+ACROSS_SENSORS = "sensors", "blobs"  # The codes of results whose intensities do not correspond.
 _TEXTS = {
     # About the motion.
     "camera_marks": "a part of the image that stays still while the rest moves was ignored, as a mark of the camera",
@@ -15,7 +16,9 @@ _TEXTS = {
         "the frame no longer matches the reference and was placed through its neighbours, so small errors may add up"
     ),
     "nearest_repeat": "the pattern repeats, so the frame was put on the repeat that is nearest to the frame before",
-    "sensors": "the intensities do not correspond, so it was matched by its edges, with a {family} transform",
+    "sensors": "the intensities do not correspond, so it was matched by its edges, with the {family} transform",
+    "blobs": "one image shows only blobs, so it was matched by mutual information, with the {family} transform",
+    "simplest": "the {family} transform was chosen, since no freer one fits better than noise explains",
     "simpler": "only a {family} transform could be verified, so any further motion is not corrected",
     "deformed": "the error that remains varies smoothly across the image; --transform nonrigid would correct it",
     "matrix_only": "no deformation could be verified, so it is moved by its matrix alone",

@@ -12,7 +12,9 @@ from skimage import data
 
 from congeal.collection import learning
 from congeal.collection.upright import training
+from congeal.image import learned
 from experiments.matcher import train
+from experiments.matcher.network import Matcher
 from experiments.papers import ablation, grids, recurrence, relations, robustness, upright, vit
 
 
@@ -75,3 +77,14 @@ def test_the_matchers_training_carries_on_to_the_same_weights(tmp_path, monkeypa
         with pytest.raises(KeyboardInterrupt):
             run("stopped")
     torch.testing.assert_close(run("stopped"), whole)
+
+
+def test_the_matchers_features_are_the_same_in_numpy(monkeypatch):
+    torch.manual_seed(0)
+    network, image = Matcher(), torch.randn(1, 1, 44, 60)
+    network.describe(3 * torch.randn(2, 1, 44, 60))  # This gives the normalisation some statistics.
+    monkeypatch.setattr(
+        learned, "weights", {name: each.float().numpy() for name, each in network.exported().items()}.copy
+    )
+    expected = network.describe(image)[0].permute(1, 2, 0).detach()
+    np.testing.assert_allclose(learned.features(image[0, 0].numpy()), expected, atol=5e-3)

@@ -3,16 +3,11 @@ import pytest
 import torch
 from drawn import similarity
 from PIL import Image
-from scenes import about_centre, eight_bit, miss, scene, view
+from scenes import about_centre, eight_bit, miss, scene, spots, view
 from scipy import ndimage
 from skimage import data, transform
 
 import congeal
-from congeal.image.pyramid import Pyramid
-from congeal.io.arrays import as_picture
-from congeal.registration.pair.matrix import register_pair
-from congeal.registration.problem import Pair
-from congeal.registration.propose import sources as proposals
 
 LIGHT = scene()
 REFERENCE = view(LIGHT)
@@ -152,14 +147,6 @@ def test_an_image_comes_back_as_what_it_was(kind):
     assert np.abs(np.asarray(result.image) - REFERENCE)[result.valid].mean() < 1.5
 
 
-@pytest.mark.parametrize("degrees", [20, 160, -100])
-def test_the_network_alone_solves_a_noisy_inverted_pair(degrees):
-    truth = about_centre(degrees, 1.1, (8, -5))
-    pair = view(LIGHT, noise=20), 255 - view(LIGHT, truth, noise=20, seed=1)
-    verdict = register_pair(Pair(*(Pyramid.of(as_picture(each)) for each in pair), "affine"), [proposals.by_network])
-    assert miss(verdict.transform, truth) < 0.6
-
-
 def test_a_long_thin_image_is_not_turned_onto_a_square_of_its_length(monkeypatch):
     from congeal.registration.propose import keypoints
 
@@ -169,3 +156,17 @@ def test_a_long_thin_image_is_not_turned_onto_a_square_of_its_length(monkeypatch
     first, thin = (np.kron(rng.random(shape), np.ones((4, 4))) for shape in ((30, 30), (11, 750)))
     assert not congeal.register(first, thin).ok
     assert max(areas) <= thin.size
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_ten_stars_at_any_angle(seed):
+    truth, stars = about_centre(50 + 110 * seed, 1, (6, -4), (300, 300)), spots(seed, count=10, sigma=1.5)
+    pair = view(stars, None, (300, 300), noise=0.01), view(stars, truth, (300, 300), noise=0.01, seed=1)
+    assert miss(congeal.register(*pair).transform, truth, (300, 300)) < 0.3
+
+
+@pytest.mark.parametrize(("zoom", "family"), [(1, "rigid"), (1.1, "similarity")])
+def test_a_noisy_pair_gets_the_simplest_transform_that_fits(zoom, family):
+    truth = about_centre(17, zoom, (9.3, -6.6))
+    result = congeal.register(view(LIGHT, noise=20), view(LIGHT, truth, noise=20, seed=1))
+    assert f"the {family} transform was chosen" in result.note and miss(result.transform, truth) < 0.3

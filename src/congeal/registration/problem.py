@@ -22,6 +22,7 @@ class Pair:
     moving: Pyramid
     family: Family
     hints: Hints = NO_HINTS
+    simplest: bool = False  # Whether a simpler family may be chosen. All frames of a sequence keep theirs.
 
     def allows(self, fit: Fit, tolerance: float = 0.5) -> bool:
         return self.hints.allow(Transform(fit.backward).inverse(), self.moving.size, tolerance)

@@ -16,6 +16,7 @@ from congeal.geometry.mapping import Mapping, is_projective
 from congeal.geometry.transform import global_part
 from congeal.geometry.volume import planar_part
 from congeal.image.pyramid import Pyramid
+from congeal.notes import ACROSS_SENSORS
 from congeal.registration.error.agreement import Agreement
 from congeal.registration.error.bounds import Estimate
 from congeal.registration.error.misfit import local_shifts, misfit_variance
@@ -37,7 +38,7 @@ _VISIBLE = 0.0015  # Of the longer side, as a root mean square. A smaller deform
 
 def with_error(verdict: Verdict, reference: Pyramid, moving: Pyramid, family: Family) -> Verdict:
     """An ok verdict with its error, to which any that its fit has stated is added."""
-    if verdict.transform is None or verdict.has_note("sensors"):  # Its edges have given the error.
+    if verdict.transform is None or any(map(verdict.has_note, ACROSS_SENSORS)):  # Its edges have given the error.
         return verdict
     return stated(verdict, estimate(reference, moving, planar_part(verdict.transform), family), reference.size)
 
@@ -120,7 +121,8 @@ def _followed(readers: list[LevelReader], plain: Readings, grid: PlaceGrid, over
 def _summed(readings: Readings, agreement: Agreement, windows: Windows, family: Family, floor: float) -> Estimate:
     grid, state = windows.grid, agreement.states(readings, windows)
     matched = ~agreement.unlike & (grid.sampled(state & UNMATCHED > 0, readings.centres) < 0.5)
-    readings = readings.weighted(np.where(matched | (np.count_nonzero(matched) < FEWEST_CELLS), 1.0, 0.0))
+    too_few = np.count_nonzero(readings.strength[matched]) < 2 * FEWEST_CELLS  # Plain cells tell nothing.
+    readings = readings.weighted(np.where(matched | too_few, 1.0, 0.0))
     return summed(readings.calibrated(), state, windows, family, floor)
 
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from congeal.geometry.transform import Transform, global_part
 from congeal.image.pyramid import structure_energies
-from congeal.notes import Note
+from congeal.notes import ACROSS_SENSORS, Note
 from congeal.registration.problem import Pair
 from congeal.registration.refine.matrix import Fit, gap, refine, start
+from congeal.registration.refine.simplest import simplified
 from congeal.registration.verify.evidence import LEAST_EVIDENCE, NONE, Evidence, examine, levels_to_verify
 from congeal.registration.verify.gate import Claim, fault_of
 from congeal.registration.verify.rivals import preference, repeats
@@ -44,6 +45,10 @@ class Candidate:
     @property
     def transform(self) -> Transform:
         return global_part(self.claim.mapping)
+
+    @property
+    def by_edges(self) -> bool:
+        return any(note.code in ACROSS_SENSORS for note in self.notes)
 
     @property
     def explained(self) -> float:
@@ -84,8 +89,10 @@ def evaluate(pair: Pair, fit: Fit, *, unique: bool, switches: int = _MOST_SWITCH
 def finished(pair: Pair, fit: Fit, evidence: Evidence) -> Candidate:
     """The candidate, refined to full resolution and checked for camera marks, overlap and precision."""
     fit = refine(pair.reference, pair.moving, fit, pair.family)
+    fit, family = simplified(pair.reference, pair.moving, fit, pair.family) if pair.simplest else (fit, pair.family)
     on_marks, uncertainty = _follows_faint_marks(pair, fit, evidence), fit.uncertainty / max(pair.reference.size)
-    return Candidate.of(pair, fit, evidence, on_marks=on_marks, overlap=fit.overlap.share, uncertainty=uncertainty)
+    found = Candidate.of(pair, fit, evidence, on_marks=on_marks, overlap=fit.overlap.share, uncertainty=uncertainty)
+    return found if family == pair.family else replace(found, notes=(Note("simplest", {"family": family}),))
 
 
 def _follows_faint_marks(pair: Pair, fit: Fit, evidence: Evidence) -> bool:

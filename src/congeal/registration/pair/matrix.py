@@ -61,6 +61,9 @@ def register_with_marks(pair: Pair, marks: Marks, sources: Sequence[Source], gue
     if not (without.reference.uniform or without.moving.uniform):
         rest = PairSearch(without).run(sources if marks.doubted and not marks.in_place else plain, guesses)
     if rest.transform is None:
+        # What looks still may be the centre of a zoom, without which the rest has too little evidence.
+        if rest.code not in ("no_match", "blank") and proposals.by_orientations in sources:
+            plain.append(proposals.by_orientations)
         whole = PairSearch(pair).run(plain if marks.doubted else sources, guesses)
         return _unless_on_marks(whole, pair, marks, rest) if marks.doubted else whole
     motion = global_part(rest.transform)

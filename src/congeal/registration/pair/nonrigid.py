@@ -44,7 +44,7 @@ _SOURCES: tuple[tuple[Family, Source], ...] = (
     ("affine", proposals.unmoved),
     ("similarity", proposals.by_inverted_keypoints),
     ("affine", proposals.by_finer_keypoints),
-    ("affine", proposals.by_network),
+    ("affine", proposals.by_orientations),
 )
 _QUICK_SOURCES = 2  # After these, the search stops as soon as a deformation explains enough.
 _STARTS = 2  # From each source of proposals.
@@ -69,7 +69,7 @@ def register_nonrigid(reference: Pyramid, moving: Pyramid, stiffness: float | No
             return verdict
         return deformed_from(matrix, replace(pair, reference=reference.without(foreground)), stiffness)
     if not matrix.ok and verdict.code in TOO_LITTLE:
-        matrix = register_matrix(replace(pair, family="homography"), proposals.WITHOUT_NETWORK)
+        matrix = register_matrix(replace(pair, family="homography"))
     return deformed_from(matrix, pair, stiffness) if matrix.ok else verdict
 
 

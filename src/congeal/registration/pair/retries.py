@@ -22,6 +22,7 @@ TOO_LITTLE = ("no_match", "partial_match", "imprecise")  # The codes for too lit
 
 def register_matrix(pair: Pair, sources: Sequence[Source] = proposals.ALL) -> Verdict:
     """The transform from the moving image's pixels to the reference's, or why there is none."""
+    pair = replace(pair, simplest=True)
     if (verdict := register_pair(pair, sources)).code not in (*TOO_LITTLE, "ambiguous"):
         return verdict
     if (back := _in_other_order(pair, verdict)).ok:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import combinations, starmap
 
 from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.transform import Transform, centre
 from congeal.image.pyramid import is_featureless
 from congeal.notes import OtherMotion
+from congeal.registration.descriptions import LEARNED
+from congeal.registration.pair.blobs import by_blobs
 from congeal.registration.pair.candidates import Candidate, evaluate, finished
 from congeal.registration.pair.sensors import by_edges, fits_edges_better
 from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal, Source
-from congeal.registration.refine.matrix import start
+from congeal.registration.refine.matrix import gap, start
 from congeal.registration.verify.gate import judge
 from congeal.registration.verify.reasons import rejection
 from congeal.registration.verify.rivals import preference, share_within
@@ -28,6 +31,11 @@ _RIVAL = 0.6  # A transform with less than this share of the best merit fits a s
 _ONE_SENSOR = 0.8  # The correlation that the best cells of two images from one sensor reach.
 _AGAINST = "ambiguous", "camera_marks"
 _SURROUNDED = 0.8  # A background lies around this share of what moves in front of it.
+_ACROSS_SENSORS: dict[Source, Callable[[Pair, Iterable[Matrix]], Candidate | None]] = {
+    proposals.by_orientations: by_edges,
+    proposals.by_network: partial(by_edges, description=LEARNED),
+    proposals.by_information: by_blobs,
+}
 
 
 class PairSearch:
@@ -38,6 +46,7 @@ class PairSearch:
         self.candidates: list[Candidate] = []
         self.answer: Candidate | None = None  # After a run that ended ok.
         self._guided = False
+        self._confirmed = False  # Edges all over the images agree with what the intensities found.
 
     def run(self, sources: Sequence[Source], guesses: Iterable[Proposal] = ()) -> Verdict:
         reference, moving = self.pair.reference, self.pair.moving
@@ -54,8 +63,11 @@ class PairSearch:
             worthwhile = proposals.PLAIN if reference.cached(is_featureless) else proposals.QUICK
             if source not in worthwhile and not self._found() and moving.cached(is_featureless):
                 return rejection("blank")
-            (self._consider_edges if source is proposals.by_orientations else self._consider)(source(self.pair))
-        if proposals.by_orientations in sources:
+            if source in _ACROSS_SENSORS:
+                self._consider_edges(_ACROSS_SENSORS[source](self.pair, (each.backward for each in source(self.pair))))
+            else:
+                self._consider(source(self.pair))
+        if proposals.by_orientations in sources and not self._confirmed:
             self._check_by_edges()
         return self._verdict()
 
@@ -73,9 +85,9 @@ class PairSearch:
             if not candidate.fault and candidate.evidence.share > _WHOLE and candidate.explained > _DECISIVE:
                 return
 
-    def _consider_edges(self, proposed: Iterable[Proposal]) -> None:
-        """Refine proposals by their edges, and then try the best one on the intensities too."""
-        if (edges := by_edges(self.pair, (each.backward for each in proposed))) is None:
+    def _consider_edges(self, edges: Candidate | None) -> None:
+        """Try a candidate that did not use the intensities on those too."""
+        if edges is None:
             return
         before = len(self.candidates)
         self._consider([Proposal(edges.fit.backward, 2**edges.fit.index)])
@@ -84,11 +96,13 @@ class PairSearch:
             self.candidates[before:] = [each for each in self.candidates[before:] if each.evidence.clear] or [edges]
         elif edges.evidence.verified and not any(self._stands(each, edges) for each in alike):
             self._replace_by(edges)
+        elif not edges.fault and edges.explained > _DECISIVE:
+            self._confirmed |= any(not each.fault for each in alike)
 
     def _check_by_edges(self) -> None:
         """Intensities that correlate only weakly may have led a fit astray."""
         best = max(self._found(), key=lambda each: each.merit, default=None)
-        if best is None or best.fault or best.notes or _is_strong(best):
+        if best is None or best.fault or best.by_edges or _is_strong(best):
             return
         edges = by_edges(self.pair, [best.fit.backward])
         if edges is not None and not edges.fault and not self._stands(best, edges):
@@ -97,7 +111,9 @@ class PairSearch:
     def _stands(self, own: Candidate, edges: Candidate) -> bool:
         """Whether what the intensities say is kept: they are more exact, and they find repeats and marks."""
         if own.fault:
-            return own.fault in _AGAINST or _is_strong(own)
+            return own.fault in _AGAINST or _is_strong(own) or (own.evidence.only_rows and not own.by_edges)
+        if not own.evidence.clear and edges.claim.errors and gap(edges.fit, own.fit) > edges.claim.errors.rms:
+            return False
         return _is_strong(own) or not fits_edges_better(self.pair, edges.fit, own.fit)
 
     def _replace_by(self, edges: Candidate) -> None:
@@ -117,7 +133,7 @@ class PairSearch:
 
     def _is_explained(self) -> bool:
         """Whether a match, allowed or not, covers so much that the slow sources could only find it again."""
-        return any(each.explained > _DECISIVE for each in self._found())
+        return self._confirmed or any(each.explained > _DECISIVE for each in self._found())
 
     def _needs_another_source(self) -> bool:
         sure = self.pair.family == "translation" or self._guided

@@ -7,10 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from congeal.geometry.arrays import Matrix
+from congeal.geometry.families import Family
+from congeal.hints import Hints
+from congeal.image.pyramid import Pyramid
 from congeal.registration.correlation import propose_shifts
 from congeal.registration.problem import Pair
+from congeal.registration.propose.information import searched_by_information
 from congeal.registration.propose.keypoints import consistent_transforms, keypoints, tilted_keypoints
-from congeal.registration.propose.orientations import searched
+from congeal.registration.propose.orientations import searched_by_directions
+from congeal.registration.propose.spots import matching_similarities, spots
 
 _SMALL, _LARGE = 512, 1400  # The longer sides of the levels for keypoints.
 _PEAKS = 3
@@ -70,17 +75,32 @@ def by_tilts(pair: Pair) -> Iterator[Proposal]:
             yield from (Proposal(matrix, 6 * here.step) for matrix in consistent_transforms(here, there, pair.family))
 
 
+def by_spots(pair: Pair) -> Iterator[Proposal]:
+    """For a few stars or beads, at any angle."""
+    ours, theirs = (each.index_within(_LARGE) for each in (pair.reference, pair.moving))
+    here, there = pair.reference.levels[ours], pair.moving.levels[theirs]
+    for matrix in matching_similarities(pair.reference.cached(spots, ours), pair.moving.cached(spots, theirs)):
+        yield Proposal(there.to_full @ matrix @ here.from_full, here.step)
+
+
 def by_orientations(pair: Pair) -> Iterator[Proposal]:
     """For any angle, whatever the two sensors. The search refines these by their edges."""
-    yield from (Proposal(matrix, _roughly(pair)) for matrix in islice(searched(pair), _PEAKS))
+    for matrix in pair.moving.cached(_searched, pair.reference, pair.family, pair.hints):
+        yield Proposal(matrix, _roughly(pair))
 
 
 def by_network(pair: Pair) -> Iterator[Proposal]:
-    """Proposals from the network, for a rotation or a zoom that keypoints miss."""
-    from congeal.registration.propose.learned import propose  # Importing PyTorch takes longer than most pairs do.
+    """The same poses, for edges too faint or too few to verify them. The search refines these by learned features."""
+    return by_orientations(pair)
 
-    for matrix in propose(pair.reference, pair.moving, pair.family):
-        yield Proposal(matrix, max(pair.reference.size) / 50)
+
+def by_information(pair: Pair) -> Iterator[Proposal]:
+    """For an image of blobs. The search refines these by mutual information."""
+    yield from (Proposal(matrix, _roughly(pair)) for matrix in islice(searched_by_information(pair), 2 * _PEAKS))
+
+
+def _searched(moving: Pyramid, reference: Pyramid, family: Family, hints: Hints) -> list[Matrix]:
+    return list(islice(searched_by_directions(Pair(reference, moving, family, hints)), _PEAKS))
 
 
 def _roughly(pair: Pair) -> float:
@@ -96,11 +116,10 @@ def _matched(pair: Pair, side: int, *, inverted: bool = False) -> Iterator[Propo
 
 QUICK: tuple[Source, ...] = (by_correlation,)
 PLAIN = (by_correlation, by_keypoints)
-# Cheapest first. Tilts cost less than the network only because it has to import PyTorch.
+# Cheapest first.
 ALL: tuple[Source, ...] = (
-    by_correlation, by_keypoints, unmoved, by_finer_correlation, by_orientations,
-    by_inverted_keypoints, by_tilts, by_finer_keypoints, by_network,
+    by_correlation, by_keypoints, unmoved, by_finer_correlation, by_spots, by_orientations,
+    by_inverted_keypoints, by_tilts, by_finer_keypoints, by_network, by_information,
 )  # fmt: skip
-WITHOUT_NETWORK = ALL[:-1]
 # Correlation tries every shift, with either contrast, so the slow sources add nothing to it.
-FOR_SHIFTS = (*PLAIN, unmoved, by_finer_correlation, by_orientations)
+FOR_SHIFTS = (*PLAIN, unmoved, by_finer_correlation, by_orientations, by_network, by_information)

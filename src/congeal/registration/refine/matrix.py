@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.families import FREEDOMS, SMALL_MOVES, Family, flows, nearest_member, project
@@ -22,6 +23,7 @@ _LONGEST_STEP = 2  # Pixels. The linear model does not hold further than this.
 _SHORTEST_STEP = 0.05  # Pixels. A level ends after a shorter step, since the next would be a tenth of it or less.
 _SETTLED = 0.3  # A level also ends after a step of less than this share of the estimate's uncertainty.
 _LEAP = 0.15  # A fit with this uncertainty, in pixels of the level after next, skips the next level.
+_BACKGROUND = 0.05  # Of the strength that a few cells reach.
 _WORSE = 1.5  # A finer level whose estimate is this much less certain adds only noise.
 
 
@@ -75,10 +77,10 @@ def refine(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, finest
     finest = max(finest, reference.index_for(1 / fit.overlap.zoom))
     leap = fit.index - 2
     if leap >= finest and fit.uncertainty < _LEAP * 2**leap:
-        finer = _refine_level(reference, moving, fit, family, leap)
+        finer = refine_level(reference, moving, fit, family, leap)
         fit = finer if finer is not None and finer.uncertainty < fit.uncertainty else fit
     for index in range(max(fit.index - 1, finest if fit.uncertainty == np.inf else -1), finest - 1, -1):
-        finer = _refine_level(reference, moving, fit, family, index)
+        finer = refine_level(reference, moving, fit, family, index)
         if finer is not None:
             if finer.uncertainty > _WORSE * fit.uncertainty:
                 break
@@ -86,7 +88,7 @@ def refine(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, finest
     return fit
 
 
-def _refine_level(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, index: int) -> Fit | None:
+def refine_level(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, index: int) -> Fit | None:
     """Gauss-Newton steps on one level. None if it has too few cells, or the fit becomes degenerate."""
     level, overlap = reference.levels[index], fit.overlap
     other = moving.levels[moving.index_for(level.step * overlap.zoom)]
@@ -118,15 +120,21 @@ def _refine_level(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family,
     return None if landed is None else Fit(backward, landed, index, uncertainty * level.step)
 
 
+def sharpest(strength: Matrix) -> NDArray[np.intp]:
+    """The indices of the strongest two fifths of the cells, without those of a sparse image's empty background."""
+    order = np.argsort(strength)[3 * len(strength) // 5 :]
+    return order[strength[order] >= _BACKGROUND * strength[order[-FEWEST_CELLS:][0]]]
+
+
 def robust_step(information: Matrix, rhs: Matrix, at_cells: Matrix) -> tuple[Matrix, Matrix]:
     """The robust least-squares update in pixels, and its covariance from the scatter of the cells."""
-    count, _, freedoms = at_cells.shape
+    freedoms = at_cells.shape[-1]
     strength = information[:, 0, 0] + information[:, 1, 1] + 1e-12
     design = at_cells.reshape(-1, freedoms)
     weighted_shifts = (
         information[..., :1] * at_cells[:, None, 0] + information[..., 1:] * at_cells[:, None, 1]
     ).reshape(design.shape)
-    sure, pulled = np.argpartition(strength, 3 * count // 5)[3 * count // 5 :], rhs.ravel()
+    sure, pulled = sharpest(strength), rhs.ravel()
     left = pulled
     for _ in range(2):
         misfit = (left[::2] ** 2 + left[1::2] ** 2) / strength**2  # Roughly the squared shift that is left.

@@ -1,4 +1,4 @@
-"""Refining a matrix between two sensors, by each cell's correlation of edge directions at every nearby shift.
+"""Refining a matrix between two sensors, by each cell's correlation of a description at every nearby shift.
 
 Few cells have a clear peak, so none is matched by itself. The fit maximises the likelihood of all their surfaces
 together, and allows that any cell shows nothing in common.
@@ -11,17 +11,16 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from congeal.geometry.arrays import Mask, Matrix
-from congeal.geometry.families import FAMILIES, FREEDOMS, Family, nearest_member, project
+from congeal.geometry.families import FREEDOMS, Family, nearest_member, project
 from congeal.geometry.interpolation import interpolate
 from congeal.geometry.transform import Transform
 from congeal.geometry.units import invert
 from congeal.image.filters import Plane
-from congeal.image.orientation import orientations
-from congeal.image.pyramid import Pyramid
+from congeal.image.pyramid import Level, Pyramid
 from congeal.registration.cells import REACH, correlations, spread_out, structure, tiling_of
+from congeal.registration.descriptions import Description, described
 from congeal.registration.overlap import overlap_of
 from congeal.registration.refine.matrix import Fit, Increments
 
@@ -32,8 +31,6 @@ _MOST_CELLS, _FEWEST_CELLS = 400, 12
 _TEXTURED = 0.15
 _SHARPNESS = 2.0  # By how many standard deviations of a chance correlation a true match typically stands out.
 _UNRELATED = 1.0  # The odds that a cell shows nothing in common.
-_FOLDS = 4
-_BETTER = 2.0  # Standard errors by which a freer family must predict the held-out cells better.
 _STEPS = np.arange(-REACH, REACH + 1, dtype=np.float32)
 _SHIFTS = np.stack(np.meshgrid(_STEPS, _STEPS), -1).reshape(-1, 2)
 
@@ -49,6 +46,7 @@ class Surfaces:
     """Each cell's correlation (N, shifts, shifts) around a fit, on one level of the reference."""
 
     images: tuple[Pyramid, Pyramid]
+    description: Description
     fit: Fit
     index: int
     centres: Matrix  # In the reference's full pixels.
@@ -58,7 +56,9 @@ class Surfaces:
     area: float
 
     @classmethod
-    def around(cls, reference: Pyramid, moving: Pyramid, fit: Fit, index: int) -> Surfaces | None:
+    def around(
+        cls, reference: Pyramid, moving: Pyramid, description: Description, fit: Fit, index: int
+    ) -> Surfaces | None:
         """None if too few cells have edges in both images."""
         level = reference.levels[index]
         other = moving.levels[moving.index_for(level.step * fit.overlap.zoom)]
@@ -68,12 +68,9 @@ class Surfaces:
         if (count := np.count_nonzero(shared)) < _FEWEST_CELLS:
             return None
         cells = cells[shared][spread_out(cells[shared], texture[shared], _MOST_CELLS)]
-        seen, valid = (
-            interpolate(each, Transform(matrix).inverse(), level.size, cv2.INTER_LINEAR, cv2.BORDER_CONSTANT)
-            for each in (other.plane, np.ones_like(other.plane) if other.valid is None else other.valid)
-        )
-        ours = np.array([cells.patches(each) for each in reference.cached(_described, index)])
-        theirs = np.array([cells.patches(each, None, REACH) for each in orientations(seen, valid)])
+        seen = description.of(*_warped(moving, fit, reference.levels[index - description.halvings]))
+        ours = np.array([cells.patches(each) for each in reference.cached(described, index, description)])
+        theirs = np.array([cells.patches(each, None, REACH) for each in seen])
         weights = np.sqrt(structure(ours.var((2, 3)).sum(0)) * structure(theirs.var((2, 3)).sum(0)))
         if (textured := weights > _TEXTURED).sum() < _FEWEST_CELLS:
             return None
@@ -82,7 +79,7 @@ class Surfaces:
         odds = (odds / odds.mean(1, keepdims=True)).astype(np.float32)
         area = float(count * textured.mean() * (cells.side * level.step) ** 2)
         centres = cells.centres[textured] * level.step
-        return cls((reference, moving), fit, index, centres, matches, weights[textured], odds, area)
+        return cls((reference, moving), description, fit, index, centres, matches, weights[textured], odds, area)
 
     def fitted(self, family: Family, sigmas: tuple[float, ...]) -> Fit | None:
         """The most likely matrix of a family, by Newton's method. None if it is degenerate."""
@@ -102,17 +99,11 @@ class Surfaces:
         landed = overlap_of(self.images[0].size, self.images[1].size, backward)
         return None if landed is None else Fit(backward, landed, self.index, uncertainty)
 
-    def simplest_family(self, freest: Family) -> Family:
-        """The family with the fewest parameters that predicts held-out stripes of cells nearly as well as any."""
-        order = np.argsort(np.argsort(self.centres @ [1.0, 0.7]))
-        folds = (3 * _FOLDS * order // len(order)) % _FOLDS
-        scores = {family: self._held_out(family, folds) for family in FAMILIES[: FAMILIES.index(freest) + 1]}
-        best = max(scores.values(), key=np.sum)
-        return next(
-            family
-            for family, own in scores.items()
-            if (best - own).mean() <= _BETTER * (best - own).std() / np.sqrt(len(own))
-        )
+    def held_out(self, family: Family, cells: Mask) -> Matrix:
+        """The log likelihood of some cells, under the matrix of a family that fits the others."""
+        if (fit := self.of(~cells).fitted(family, NARROW)) is None:
+            return np.zeros(np.count_nonzero(cells))
+        return self.of(cells)._posterior(fit.backward, NARROW[-1]).likelihoods
 
     def of(self, cells: Mask) -> Surfaces:
         own = {name: getattr(self, name)[cells] for name in ("centres", "matches", "weights", "odds")}
@@ -126,13 +117,6 @@ class Surfaces:
             step = np.linalg.solve(information.sum(0) + 1e-6 * np.eye(2), rhs.sum(0))
             shift += 2**self.index * step.clip(-sigma, sigma)
         return shift
-
-    def _held_out(self, family: Family, folds: NDArray[np.intp]) -> Plane:
-        likelihoods = np.zeros(len(folds))
-        for fold in range(_FOLDS):
-            if (fit := self.of(folds != fold).fitted(family, NARROW)) is not None:
-                likelihoods[folds == fold] = self.of(folds == fold)._posterior(fit.backward, NARROW[-1]).likelihoods
-        return likelihoods
 
     def _posterior(self, backward: Matrix, sigma: float) -> _Posterior:
         """Each cell's likelihood under a matrix, and its derivatives by the cell's shift."""
@@ -152,5 +136,12 @@ class Surfaces:
         return _Posterior(likelihoods, information, (mean - expected) * (share / sigma**2)[:, None])
 
 
-def _described(pyramid: Pyramid, index: int) -> Plane:
-    return orientations(pyramid.levels[index].plane, pyramid.levels[index].valid)
+def _warped(moving: Pyramid, fit: Fit, level: Level) -> tuple[Plane, Plane]:
+    """The moving image and its valid pixels on a level of the reference. As in RATE, each round warps the original."""
+    other = moving.levels[moving.index_for(level.step * fit.overlap.zoom)]
+    forward = Transform(other.from_full @ fit.backward @ level.to_full).inverse()
+    plane, valid = (
+        interpolate(each, forward, level.size, cv2.INTER_LINEAR, cv2.BORDER_CONSTANT)
+        for each in (other.plane, np.ones_like(other.plane) if other.valid is None else other.valid)
+    )
+    return plane, valid

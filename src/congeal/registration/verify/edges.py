@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from congeal.geometry.arrays import Mask
+from congeal.registration.descriptions import Description
 from congeal.registration.refine.matrix import Fit
 from congeal.registration.refine.surfaces import Surfaces
 from congeal.registration.verify.evidence import Evidence, weighed
@@ -25,18 +26,27 @@ def edge_evidence(surfaces: Surfaces) -> Evidence:
     """Its `share` is that of the blocks of cells which agree, and the other blocks are `missing`."""
     whole = weighed(surfaces.matches, surfaces.weights, surfaces.index, surfaces.area)
     share = float(np.mean([_agrees(surfaces, block) for block in _blocks(surfaces)]))
-    return replace(whole, share=share, missing=1 - share, area=share * surfaces.area)
+    significance = whole.significance / surfaces.description.dependence
+    return replace(whole, significance=significance, share=share, missing=1 - share, area=share * surfaces.area)
 
 
-def after_search(levels: Sequence[Evidence]) -> Evidence:
+def after_search(levels: Sequence[Evidence], description: Description) -> Evidence:
     """The evidence of a fit's levels, less what the best of so many poses gains by chance.
 
     Parallax widens the peak on fine levels, and coarse ones have few cells to a block. So each counts at its best.
     """
-    share = max(levels, key=lambda each: each.significance).share
-    discounted = (replace(each, significance=max(each.significance - math.log(_POSES), 1e-3)) for each in levels)
+    strongest = max(levels, key=lambda each: each.significance)
+    if strongest.drop < description.least_drop:
+        return replace(strongest, drop=0.0)
+    share = strongest.share
+    discounted = (replace(each, significance=beyond_search(each)) for each in levels)
     best = max(discounted, key=lambda each: each.strength)
     return best if best.share >= share else replace(best, share=share, missing=1 - share)
+
+
+def beyond_search(evidence: Evidence) -> float:
+    """A significance, less what the best of all poses gains by chance."""
+    return max(evidence.significance - math.log(_POSES), 1e-3)
 
 
 def local_misfit(surfaces: Surfaces, fit: Fit) -> float:

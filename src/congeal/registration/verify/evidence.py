@@ -32,8 +32,8 @@ _DISTINCT = 0.2  # A cell that correlates this much better than at all those shi
 _ABSENT = 0.01  # The ratio of two variances below which one image shows nothing of the other's structure.
 
 FALSE_MATCHES = 1e-6  # The share of unrelated pairs that may be taken for a match.
-_TRIES = 500  # A search's proposals, times the levels and the refinement steps that each is given.
-LEAST_EVIDENCE = math.log(_TRIES / FALSE_MATCHES)
+TRIES = 500  # A search's proposals, times the levels and the refinement steps that each is given.
+LEAST_EVIDENCE = math.log(TRIES / FALSE_MATCHES)
 _LEAST_MARGIN = 4.0  # Standard errors.
 _LEAST_DROP = 0.06  # Rows of text that share only their spacing lose half of this or less along the rows.
 _LEAST_SHARE = 0.4
@@ -59,6 +59,11 @@ class Evidence:
     def significant(self) -> bool:
         """Whether some part of the images matches beyond chance."""
         return self.significance >= LEAST_EVIDENCE and self.margin >= _LEAST_MARGIN and self.drop >= _LEAST_DROP
+
+    @property
+    def only_rows(self) -> bool:
+        """Whether the images match well, but as well at a nearby shift."""
+        return self.significance >= LEAST_EVIDENCE and self.drop < _LEAST_DROP
 
     @property
     def verified(self) -> bool:
