@@ -18,7 +18,7 @@ from congeal.io.arrays import as_picture
 from congeal.registration import problem
 from congeal.registration.descriptions import LEARNED, ORIENTATIONS, Description
 from congeal.registration.pair.sensors import by_edges
-from congeal.registration.propose.sources import by_orientations
+from congeal.registration.propose.sources import by_network, by_orientations
 
 _ROWS = "Edge directions alone", "The network alone", "Both, as in congeal", "Both, with a plain correlation volume"
 
@@ -37,10 +37,10 @@ def errors(pair: Pair, other_weights: dict[str, np.ndarray]) -> list[float]:
         return problem.Pair(Pyramid.of(as_picture(pair.reference)), Pyramid.of(as_picture(pair.moving)), "homography")
 
     def error(description: Description) -> float:
-        found = by_edges(prepared(), poses, description)
+        own, source = prepared(), by_network if description is LEARNED else by_orientations
+        found = by_edges(own, (each.backward for each in source(own)), description)
         return pair.error(None if found is None or found.fault else found.transform.matrix)
 
-    poses = [each.backward for each in by_orientations(prepared())]
     directions, network = error(ORIENTATIONS), error(LEARNED)
     if directions < np.inf:
         return [directions, network, directions, directions]

@@ -18,7 +18,7 @@ _TREND = 7, 7  # A feature that a whole square of this size shares does not loca
 _MARGIN = 6  # Features. Without it, the layers' padding would draw the same frame around any two images.
 _PLAIN = 0.03  # Of the energy of a textured area.
 _ROWS_AT_ONCE = 2048  # Of a convolution's matrix product, so that they stay in the cache.
-_INSIDE = np.ones((5, 5), np.uint8)
+_INSIDE = np.ones((21, 21), np.uint8)  # Nearer to a mask, the features show its outline, which both images may have.
 
 
 def learned(plane: Plane, valid: Plane | None = None) -> Plane:

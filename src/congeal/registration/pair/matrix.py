@@ -14,7 +14,8 @@ from congeal.geometry.warp import warp
 from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
 from congeal.registration.overlap import overlap_of
 from congeal.registration.pair.search import PairSearch, with_other_motion
-from congeal.registration.problem import Pair
+from congeal.registration.pair.sensors import by_edges
+from congeal.registration.problem import SAME, Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal, Source
 from congeal.registration.refine.grid import ControlGrid, Field
@@ -126,7 +127,17 @@ def _unless_on_marks(whole: Verdict, pair: Pair, marks: Marks, rest: Verdict) ->
     beaten = ours and rival and marks.rest_matches(*images, rival) > marks.rest_matches(*images, ours) + _BETTER
     if ours and marks.rest_agrees(*images, ours) and not beaten:
         return whole
+    if whole.ok and ours and _edges_agree(pair.without(marks.at_full_size(pair.moving.size)), global_part(ours)):
+        return whole
     if rest.code not in ("no_match", "blank"):
         return rest
     claim = Claim(Transform.identity(), pair.moving.size, rest.score, on_marks=True)
     return replace(judge(claim, pair.hints), best_guess=rival or claim.mapping)
+
+
+def _edges_agree(pair: Pair, motion: Transform) -> bool:
+    """Whether the edges verify a motion. Between two sensors, the intensities of the rest need not correlate."""
+    edges = by_edges(pair, [motion.inverse().matrix])
+    if edges is None or edges.fault:
+        return False
+    return largest_move(edges.transform.inverse() @ motion, pair.moving.size) < SAME * max(pair.moving.size)

@@ -130,7 +130,7 @@ def _has_rival(pair: Pair, readings: list[_Reading], others: list[_Reading], fam
     for own in readings:
         if own is not readings[0]:
             if not own.evidence.significant:
-                break
+                continue
             finer = (_readings(pair, description, each.fit, family, [own.fit.index], NARROW) for each in others)
             others = list(chain.from_iterable(finer))
         close = (each for each in others if beyond_search(each.evidence) > _RIVAL * beyond_search(own.evidence))

@@ -18,7 +18,7 @@ SIDE = 80  # The smaller image is searched at the area of a square with this sid
 
 _ANGLES = 72
 _ZOOM_STEP, _MOST_ZOOM = 1.08, 1.5  # The latter is beyond equal pixels, and beyond equal sizes of the two images.
-_LARGEST = 3.0  # Times `SIDE`: the largest size of either image.
+_LARGEST = 3.0  # Times that side: the largest size of either image.
 _SAME = 0.08  # Of the longer side. Peaks that place the corners nearer than this to each other are one.
 
 
@@ -31,13 +31,13 @@ class Measure(NamedTuple):
     scores: Callable[[list[Plane], list[Plane]], Plane]  # At every shift, from the scene's and the template's spectra.
 
 
-def peaks(pair: Pair, measure: Measure, *, template_moves: bool) -> Iterator[Matrix]:
+def peaks(pair: Pair, measure: Measure, *, template_moves: bool, size: int = SIDE) -> Iterator[Matrix]:
     """Backward matrices at the distinct peaks, highest first. Either image may be the template."""
     own, other = (pair.moving, pair.reference) if template_moves else (pair.reference, pair.moving)
     smaller = min(own.size, other.size, key=math.prod)
-    scale = min(SIDE / math.sqrt(math.prod(smaller)), 2 * SIDE / max(smaller))
-    zooms = _zooms(pair, own.size, other.size, scale)
-    if not zooms or max(own.size) * scale > _LARGEST * SIDE:
+    scale = min(size / math.sqrt(math.prod(smaller)), 2 * size / max(smaller))
+    zooms = _zooms(pair, own.size, other.size, scale / size)
+    if not zooms or max(own.size) * scale > _LARGEST * size:
         return
     template, scenes = measure.template(own, scale), [measure.scene(other, scale / zoom) for zoom in zooms]
     length = max(template.size)
@@ -71,14 +71,14 @@ def _angles(pair: Pair) -> list[float]:
     return angles[np.abs(angles) <= most + 180 / _ANGLES].tolist()
 
 
-def _zooms(pair: Pair, template: Size, scene: Size, scale: float) -> list[float]:
+def _zooms(pair: Pair, template: Size, scene: Size, relative_scale: float) -> list[float]:
     """How many of the scene's pixels one of the template's may span, in ascending order."""
     steps = [0]
     if pair.family not in ("translation", "rigid"):
         ratio = math.log(math.prod(scene) / math.prod(template), _ZOOM_STEP) / 2
         beyond = math.log(_MOST_ZOOM, _ZOOM_STEP)
         steps = list(range(round(min(ratio, 0) - beyond), round(max(ratio, 0) + beyond) + 1))
-    return [_ZOOM_STEP**step for step in steps if max(scene) * scale / _ZOOM_STEP**step <= _LARGEST * SIDE]
+    return [_ZOOM_STEP**step for step in steps if max(scene) * relative_scale / _ZOOM_STEP**step <= _LARGEST]
 
 
 def _spectra(planes: Plane, side: int) -> list[Plane]:

@@ -15,11 +15,11 @@ from congeal.registration.problem import Pair
 from congeal.registration.propose.exhaustive import Measure, peaks
 
 
-def searched_by_directions(pair: Pair) -> Iterator[Matrix]:
+def searched_by_directions(pair: Pair, size: int) -> Iterator[Matrix]:
     """Backward matrices at the distinct peaks, highest first."""
     moving_is_smaller = math.prod(pair.moving.size) < math.prod(pair.reference.size)
     measure = Measure(_directions, _directions, _rotated, _correlation)
-    return peaks(pair, measure, template_moves=moving_is_smaller)
+    return peaks(pair, measure, template_moves=moving_is_smaller, size=size)
 
 
 def _directions(pyramid: Pyramid, scale: float) -> Reduced:

@@ -7,11 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from congeal.geometry.arrays import Matrix
-from congeal.geometry.families import Family
-from congeal.hints import Hints
-from congeal.image.pyramid import Pyramid
 from congeal.registration.correlation import propose_shifts
 from congeal.registration.problem import Pair
+from congeal.registration.propose.exhaustive import SIDE
 from congeal.registration.propose.information import searched_by_information
 from congeal.registration.propose.keypoints import consistent_transforms, keypoints, tilted_keypoints
 from congeal.registration.propose.orientations import searched_by_directions
@@ -19,6 +17,7 @@ from congeal.registration.propose.spots import matching_similarities, spots
 
 _SMALL, _LARGE = 512, 1400  # The longer sides of the levels for keypoints.
 _PEAKS = 3
+_FINELY_SEARCHED = 112  # Twice the area of the first search.
 _CORRELATED, _FINELY_CORRELATED = 256, 1024  # The longer sides of the levels for correlation.
 
 
@@ -85,22 +84,18 @@ def by_spots(pair: Pair) -> Iterator[Proposal]:
 
 def by_orientations(pair: Pair) -> Iterator[Proposal]:
     """For any angle, whatever the two sensors. The search refines these by their edges."""
-    for matrix in pair.moving.cached(_searched, pair.reference, pair.family, pair.hints):
-        yield Proposal(matrix, _roughly(pair))
+    yield from (Proposal(matrix, _roughly(pair)) for matrix in islice(searched_by_directions(pair, SIDE), _PEAKS))
 
 
 def by_network(pair: Pair) -> Iterator[Proposal]:
-    """The same poses, for edges too faint or too few to verify them. The search refines these by learned features."""
-    return by_orientations(pair)
+    """For edges that are fine, faint or few. The search refines these by the network's features."""
+    found = searched_by_directions(pair, _FINELY_SEARCHED)
+    yield from (Proposal(matrix, _roughly(pair)) for matrix in islice(found, _PEAKS))
 
 
 def by_information(pair: Pair) -> Iterator[Proposal]:
     """For an image of blobs. The search refines these by mutual information."""
     yield from (Proposal(matrix, _roughly(pair)) for matrix in islice(searched_by_information(pair), 2 * _PEAKS))
-
-
-def _searched(moving: Pyramid, reference: Pyramid, family: Family, hints: Hints) -> list[Matrix]:
-    return list(islice(searched_by_directions(Pair(reference, moving, family, hints)), _PEAKS))
 
 
 def _roughly(pair: Pair) -> float:
