@@ -112,3 +112,11 @@ def test_blobs_are_placed_by_mutual_information(swapped):
 @pytest.mark.parametrize("seed", [1, 2])
 def test_other_blobs_are_rejected(seed):
     assert not congeal.register(view(fields(0, 1), None, SIZE), tracer(seed, None)).ok
+
+
+@pytest.mark.parametrize(
+    "shapes", [((44, 50), (44, 50)), ((48, 48), (300, 280)), ((300, 280), (48, 48)), ((42, 400), (400, 42))]
+)
+def test_unrelated_soft_images_of_any_shape_are_rejected(shapes):
+    rng = np.random.default_rng(0)
+    assert not congeal.register(*(ndimage.gaussian_filter(rng.normal(size=each), 3) for each in shapes)).ok

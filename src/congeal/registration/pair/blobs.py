@@ -45,11 +45,11 @@ def by_blobs(pair: Pair, proposals: Iterable[Matrix]) -> Candidate | None:
     if family != "translation" and best.gap(best.moved("rigid")) < best.pixel * _FINE / SIDE:
         family = "rigid"
     for fit, tones in _ranked(pair, [_oriented(pair, best.moved(family))], family, _FINE):
-        index = levels_for(pair, LEARNED, fit)[0]
-        fit = replace(fit, index=index, uncertainty=tones.uncertainty(family))
-        if (surfaces := Surfaces.around(pair.reference, pair.moving, LEARNED, fit, index)) is not None:
-            evidence = blob_evidence(surfaces, _on_blobs(pair, surfaces))
-            return across_sensors(pair, surfaces, evidence, family, "blobs", rival=rival)
+        for index in levels_for(pair, LEARNED, fit)[:1]:
+            placed = replace(fit, index=index, uncertainty=tones.uncertainty(family))
+            if (surfaces := Surfaces.around(pair.reference, pair.moving, LEARNED, placed, index)) is not None:
+                evidence = blob_evidence(surfaces, _on_blobs(pair, surfaces))
+                return across_sensors(pair, surfaces, evidence, family, "blobs", rival=rival)
     return None
 
 
