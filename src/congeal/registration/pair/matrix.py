@@ -76,9 +76,14 @@ def register_with_marks(pair: Pair, marks: Marks, sources: Sequence[Source], gue
         still = PairSearch(pair.without(~hidden)).run((), [Proposal(np.eye(3), marks.step, unique=True)])
         if still.ok:
             return with_other_motion(still, motion, size)
-    unaware = PairSearch(pair).run(plain, guesses).transform
-    changed = unaware is None or marks.apart(unaware, motion, marks.rest) > CHANGED
-    return rest.noting("camera_marks") if changed else rest
+    if (unaware := (whole := PairSearch(pair).run(plain, guesses)).transform) is None:
+        return rest.noting("camera_marks")
+    if marks.apart(unaware, motion, marks.rest) <= CHANGED:
+        return rest
+    # What looked still may have moved along its own edges, and hiding it may have left only a smaller part.
+    ours, theirs = (marks.rest_matches(pair.reference, pair.moving, each) for each in (motion, unaware))
+    follows_marks = marks.apart(unaware, Transform.identity(), marks.still) <= APART
+    return whole if theirs > ours + _BETTER and not follows_marks else rest.noting("camera_marks")
 
 
 def _inside_border(verdict: Verdict, pair: Pair) -> Verdict:
