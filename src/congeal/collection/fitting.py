@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from congeal.nn.distributed import ProcessGroup
 
 _CHECKPOINT_LAYOUT = 3  # Raise this when the stored state changes, so that an older checkpoint is not used.
+_ENCODER_PAYS = 2000  # Images. Training takes as long as its better guesses save on so many.
 _PINNING_SAMPLE = 512
 _UNMOVED = 0.015  # Units. Images whose poses differ by less than this were aligned before the fit.
 
@@ -59,8 +60,13 @@ def fit_model(
     progress: Progress,
     checkpoint_file: Path | None = None,
     processes: ProcessGroup | None = None,
+    *,
+    fast: bool = False,
 ) -> Model:
-    """Learn the common pose of `count` images. `load` may raise ImageError, which skips that image."""
+    """Learn the common pose of `count` images. `load` may raise ImageError, which skips that image.
+
+    `fast` says that the model's fast variant will be used.
+    """
     reference, ignored, datum = guides.reference, guides.ignored, guides.datum
     if datum is not None and (settings.groups > 1 or settings.fixed_camera or settings.method == "rate"):
         raise InputError("a datum marks one kind of part, so it cannot be used with groups, a fixed camera or rate")
@@ -69,7 +75,7 @@ def fit_model(
     if reference is not None and settings.groups > 1:
         raise InputError("a reference shows the pose of one kind only, so it cannot be used with groups")
     sample = Sample.draw(count, load, settings, ignored, progress)
-    fit = _Fit(sample, settings, progress, checkpoint_file, processes)
+    fit = _Fit(sample, settings, progress, checkpoint_file, processes, fast or count >= _ENCODER_PAYS)
     members, embeddings = ([], None) if settings.method == "rate" else fit.selected()
     groups = [fit.of_group(each, number) for number, each in enumerate(members)] or [fit.without_template()]
     widest, tallest = (max(group.canvas.size[axis] for group in groups) for axis in (0, 1))
@@ -102,6 +108,7 @@ class _Fit:
     progress: Progress
     checkpoint_file: Path | None
     processes: ProcessGroup | None  # Those of `torchrun`, which is only worth using to train encoders.
+    for_many: bool
 
     def selected(self) -> tuple[list[Group], Array | None]:
         """The sample's groups with their poses, and the groups' embeddings if images are assigned by those."""
@@ -146,7 +153,7 @@ class _Fit:
 
     def _select(self) -> tuple[list[Group], Array | None]:
         generator = np.random.default_rng(self.settings.seed)
-        return MethodSelection(self.sample, self.settings, generator, self.progress).groups()
+        return MethodSelection(self.sample, self.settings, generator, self.progress, self.for_many).groups()
 
     def _unpacked(self, state: State) -> tuple[list[Group], Array | None]:
         family, device = self.settings.transform, self.settings.device
@@ -155,8 +162,8 @@ class _Fit:
         return [Group(**group | {"estimator": estimator}) for group, estimator in pairs], state["embeddings"]
 
     def _needs_encoder(self, group: Group) -> bool:
-        """With DINOv2, an encoder's guess saves most of the search's time."""
-        wanted = group.estimator.features == DINOV2 or self.processes is not None
+        """With DINOv2, an encoder's guess needs a search less often, and its fast variant needs no DINOv2."""
+        wanted = (group.estimator.features == DINOV2 and self.for_many) or self.processes is not None
         return wanted and isinstance(group.estimator, TemplateEstimator)
 
     def _common_pose(self, estimator: PoseEstimator, shown: list[Thumbnail], poses: Matrix) -> CommonPose:

@@ -28,6 +28,7 @@ from congeal.progress import Progress, log
 # Shares of the held-out views that must align to their pose. Gradients give a repeatable pose for almost anything,
 # so nearly all must. With DINOv2, two kinds of feature must agree, so half is enough: in clutter only a third do.
 _SURE, _MOST = 0.9, 0.5
+_MOST_DESCRIBED = 64  # Images of a group. DINOv2 is slow, and its template gains little from more.
 _MOST_ACCEPTED = 0.8  # With fewer of the images, a stable template may still have missed the subject.
 
 
@@ -77,8 +78,9 @@ class _Attempt:
 
 
 def _merit(attempts: list[_Attempt]) -> float:
-    """An estimate of how many images get a stable pose."""
-    return sum(each.count * each.accepted * each.stability.close for each in attempts)
+    """An estimate of the share of the images that get a stable pose."""
+    shares = [each.accepted * each.stability.close for each in attempts]
+    return float(np.average(shares, weights=[each.count for each in attempts]))
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ class MethodSelection:
     settings: FitSettings
     generator: np.random.Generator
     progress: Progress
+    thorough: bool = False  # Describe the whole sample with DINOv2, as the training of an encoder needs.
 
     def groups(self) -> tuple[list[Group], Array | None]:
         """The groups, and their embeddings if images are assigned by those. Raises if there is no common pose."""
@@ -146,6 +149,8 @@ class MethodSelection:
         elif count > 1:
             labels = self._by_embedding[0]
         groups = [np.flatnonzero(labels == group) for group in range(count)]
+        if features is not GRADIENTS and not (self.thorough or self.settings.deforms):
+            groups = [np.sort(self.generator.permutation(members)[:_MOST_DESCRIBED]) for members in groups]
         return [self._attempt(members, features) for members in groups if min(map(len, groups)) >= FEWEST_IMAGES]
 
     def _attempt(self, members: Array, features: Features, kinds: tuple[int, ...] = ()) -> _Attempt:
@@ -158,7 +163,7 @@ class MethodSelection:
         # The tests have their own random generator, so that they do not change what is fitted after them.
         generator = np.random.default_rng(self.settings.seed)
         if self.settings.groups == 1 and not (kinds or self.settings.fixed_camera) and found.members.any():
-            maps = found.coarse.view.extract(thumbnails[found.members], found.poses[found.members])
+            maps = found.coarse_maps[found.members]
             sets, closest = kinds_among(maps, generator)
             if len(sets) > 1:
                 largest = members[found.members][sets[0]]

@@ -93,7 +93,7 @@ class AlignCommand:
         if given is not None:
             runner.folder.begin()
             return given
-        learn = partial(self.fit.fit, sources, runner.progress, runner.folder.path / CHECKPOINT)
+        learn = partial(self.fit.fit, sources, runner.progress, runner.folder.path / CHECKPOINT, fast=self.fast)
         return runner.begin_with_model(learn, save_model, partial(load_model, device=self.fit.settings.device))
 
 

@@ -39,7 +39,13 @@ class FitOptions:
     datum: Path | None = None
 
     def fit(
-        self, sources: Sequence[Source], progress: Progress, checkpoint: Path, processes: ProcessGroup | None = None
+        self,
+        sources: Sequence[Source],
+        progress: Progress,
+        checkpoint: Path,
+        processes: ProcessGroup | None = None,
+        *,
+        fast: bool = False,
     ) -> Model:
         """A stopped fit carries on from `checkpoint`. The caller removes that once the model is safe."""
         guides = Guides(
@@ -55,6 +61,7 @@ class FitOptions:
             progress,
             checkpoint,
             processes,
+            fast=fast,
         )
 
 

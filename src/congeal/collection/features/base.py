@@ -26,6 +26,7 @@ class Features(ABC):
     coarse_side: int  # The width of a view for the search, in pixels.
     fine_side: int  # The width of a view for refinement.
     iterations: int  # How often refinement warps the image and computes its features again, at most.
+    converged: float  # Refinement ends once an iteration moves a pose by fewer pixels of a view than this.
     chance: float  # Most unrelated photos score less than this, even after congealing.
 
     @abstractmethod

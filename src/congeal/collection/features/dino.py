@@ -32,7 +32,7 @@ _WEIGHTS = "model.safetensors"
 _MIDDLE = 9  # Layers, of 12. Later layers recognise objects better, but locate their parts less exactly.
 _COMPONENTS = 32
 _POSITION_COMPONENTS = 6
-_CALIBRATION_VIEWS = 128
+_CALIBRATION_VIEWS = 48
 _EMBEDDING_SIDE = 12 * PATCH
 _PIXELS_AT_ONCE = 400_000
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -54,6 +54,7 @@ class Dino(Features):
     coarse_side = 8 * PATCH
     fine_side = 12 * PATCH
     iterations = 2
+    converged = PATCH / 3
     chance = 0.4
 
     @classmethod

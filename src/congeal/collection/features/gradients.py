@@ -38,6 +38,7 @@ class Gradients(Features):
     coarse_side = 48
     fine_side = 96
     iterations = 4
+    converged = 0.25
     chance = 0.47
 
     def describe(self, views: Array) -> Array:

@@ -51,8 +51,7 @@ def calibrate(found: Congealed, thumbnails: Thumbnails, *, deformable: bool) -> 
     varied = (
         found.fine.view.features is not GRADIENTS and found.outlier_share == OUTLIER and kept.sum() >= FEWEST_MEMBERS
     )
-    aligned = (each.view.extract(thumbnails[kept], found.poses[kept]) for each in (found.coarse, found.fine))
-    variants = Variants.of(*aligned) if varied else None
+    variants = Variants.of(found.coarse_maps[kept], found.fine_maps[kept]) if varied else None
     wrong_poses = decoys(quick.maps) if symmetry is None else quick.maps[:0]
     examples = Examples.of(thumbnails[kept].each, poses[kept])
     templates = found.coarse, found.fine, outline, quick

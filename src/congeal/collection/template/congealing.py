@@ -42,6 +42,8 @@ class Congealed:
     margins: Array  # The share of its score by which each image's pose beat any other.
     coarse: Template
     fine: Template
+    coarse_maps: Array  # Of each image, at its pose.
+    fine_maps: Array
     outlier_share: float = OUTLIER  # Higher where another kind is known to be similar.
 
     @property
@@ -74,15 +76,21 @@ def congeal(
     template, others = Template(view, average(maps, weights)), average_of_others(maps, weights)
     chosen, scores, margins = choose_peak(template, thumbnails, peaks, heights, match(maps, others), None, others)
     progress.advance()
-    poses, _, weights = refine_jointly(view, thumbnails, chosen, _weights(scores), iterations=1)
-    maps = view.extract(thumbnails, poses)
+    if features is GRADIENTS:
+        poses, _, weights = refine_jointly(view, thumbnails, chosen, _weights(scores), iterations=1)
+        maps = view.extract(thumbnails, poses)
+    else:  # Each pass is slow, and the poses hardly move any more.
+        poses, maps, weights = chosen, view.extract(thumbnails, chosen), _weights(scores)
+    coarse = FeatureView(features, features.coarse_side)
     progress.advance()
     return Congealed(
         poses,
         match_with_others(maps, weights),
         margins,
-        Template(FeatureView(features, features.coarse_side), average(rotated.at(poses), weights)),
+        Template(coarse, average(rotated.at(poses), weights)),
         Template(view, average(maps, weights)),
+        coarse.extract(thumbnails, poses),
+        maps,
     )
 
 

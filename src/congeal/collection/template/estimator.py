@@ -14,13 +14,13 @@ from congeal.collection.features.gradients import GRADIENTS
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.features.thumbnails import QUICK_THUMBNAIL_SIDE, THUMBNAIL_SIDE, Thumbnails
 from congeal.collection.template.examples import Examples
-from congeal.collection.template.matching import energy_of
+from congeal.collection.template.matching import energy_of, match
 from congeal.collection.template.peaks import Choice, best_peak
 from congeal.collection.template.search import ANGLES, RotatedMaps, TemplateSearch, zooms_for
 from congeal.collection.template.variants import Variants
 from congeal.collection.template.view import FeatureView, Template
 from congeal.geometry.arrays import Matrix
-from congeal.geometry.units import Array, angle_of, unit_grid
+from congeal.geometry.units import Array, angle_of, similarity, unit_grid
 
 if TYPE_CHECKING:
     from congeal.collection.template.network import TemplateNetwork
@@ -53,7 +53,7 @@ class Thresholds:
 class TemplateEstimator:
     """A `PoseEstimator` that searches for each pose, and refines it against templates.
 
-    Where the features are slow, or the model is older than format 4, it first tries an encoder's guess.
+    Where the features are slow, it first tries a guess: an encoder's, or else that of a search by gradients.
     """
 
     coarse: Template  # For the search.
@@ -76,15 +76,19 @@ class TemplateEstimator:
 
     @property
     def thumbnail_side(self) -> int:
-        return QUICK_THUMBNAIL_SIDE if self.fast else THUMBNAIL_SIDE
+        return QUICK_THUMBNAIL_SIDE if self.fast and not self._guesses_by_gradients else THUMBNAIL_SIDE
+
+    @property
+    def _guesses_by_gradients(self) -> bool:
+        return self.features == DINOV2 and self.examples is not None
 
     def estimate(self, thumbnails: Thumbnails) -> Estimates:
         if self.fast:
             return self._estimate_quickly(thumbnails)
-        if self.examples is None:
+        if self.examples is None or self._guesses_by_gradients:
             poses, scores, margins = self._from_guesses(thumbnails)
         else:
-            poses, scores, margins = best_peak(self.fine, thumbnails, *self._search(thumbnails))
+            poses, scores, margins = best_peak(self.fine, thumbnails, *_searched(self.coarse, thumbnails))
         if self.outline is not None:
             poses, _ = self.outline.refine(thumbnails, poses)
         codes = [self.thresholds.code(*pair) for pair in zip(scores.tolist(), margins.tolist(), strict=True)]
@@ -165,33 +169,39 @@ class TemplateEstimator:
             examples=Examples(**examples) if (examples := under(arrays, "examples.")) else None,
         )
 
-    def _search(self, thumbnails: Thumbnails, zooms: Matrix | None = None) -> tuple[Matrix, Array]:
-        """Search at the given `zooms`, or by default at all. For rigid poses, the images' sizes set the zooms."""
-        features, fixed = self.coarse.view.features, thumbnails.limits.zooms
-        search = self.coarse.prepared(TemplateSearch.of, features, zooms_for(zooms if fixed is None else fixed))
-        peaks, heights = search.peaks(rotated := RotatedMaps.of(thumbnails, features))
-        if features is GRADIENTS:  # The coarse maps are good enough for the first steps, which saves an iteration.
-            limits = thumbnails.limits.without_stretch()
-            peaks[:, 0] = self.coarse.improve(rotated.at(best := limits.nearest(peaks[:, 0])), best, limits)
-        return peaks, heights
-
     def _estimate_quickly(self, thumbnails: Thumbnails) -> Estimates:
         """An encoder's guess, or else a search at the sample's usual zooms that is refined at low resolution."""
         if self.examples is None:
             return Estimates.checked(*self.network().on_arrays(thumbnails), "unconfirmed")
-        poses, scores, margins = best_peak(self.quick, thumbnails, *self._search(thumbnails, self.examples.zooms))
+        if self._guesses_by_gradients:  # Their own score cannot check a pose that it has chosen.
+            poses = self._guesses(thumbnails)
+            scores = match(self.fine.view.extract(thumbnails, poses), self.fine.maps)
+            return Estimates.checked(poses, scores, scores >= self.thresholds.trusted_score, "unconfirmed")
+        poses, scores, margins = best_peak(
+            self.quick, thumbnails, *_searched(self.coarse, thumbnails, self.examples.zooms)
+        )
         good = (scores >= self.thresholds.least_quick_score) & (margins >= self.thresholds.least_margin)
         return Estimates.checked(poses, scores, good, "unconfirmed")
 
+    def _guesses(self, thumbnails: Thumbnails) -> Matrix:
+        if self.examples is None:
+            return self.network().on_arrays(thumbnails, checked=False)[0]
+        # The quick template covers only the subject, and a search needs one that covers the base.
+        whole = self.quick.prepared(_over_the_base, self.quick.view.reach)
+        peaks, heights = _searched(whole, thumbnails, self.examples.zooms)
+        return best_peak(self.quick, thumbnails, peaks, heights).poses
+
     def _from_guesses(self, thumbnails: Thumbnails) -> Choice:
-        """Refine the encoder's poses, and search only for those that then match poorly."""
-        poses, scores = self.fine.refine(thumbnails, self.network().on_arrays(thumbnails, checked=False)[0])
+        """Refine the guesses, and search only for those that then match poorly."""
+        poses, scores = self.fine.refine(thumbnails, self._guesses(thumbnails))
         if (allowed := thumbnails.limits.angles) is not None:  # A guess outside the range must not compete.
             scores = scores * allowed.allow(angle_of(poses), math.pi / ANGLES)
         margins = np.ones_like(scores)
         if (doubted := scores < self.thresholds.trusted_score).any():
             some, guess = thumbnails[doubted], (poses[doubted], scores[doubted])
-            poses[doubted], scores[doubted], margins[doubted] = best_peak(self.fine, some, *self._search(some), guess)
+            poses[doubted], scores[doubted], margins[doubted] = best_peak(
+                self.fine, some, *_searched(self.coarse, some), guess
+            )
         return Choice(poses, scores, margins)
 
     def _with_variants(self, thumbnails: Thumbnails, found: Estimates) -> Estimates:
@@ -203,3 +213,18 @@ class TemplateEstimator:
                 if score >= _UNUSUAL * self.thresholds.least_score and margin >= self.thresholds.least_margin:
                     found.poses[index], found.scores[index], found.codes[index] = pose, score, None
         return found
+
+
+def _searched(template: Template, thumbnails: Thumbnails, zooms: Matrix | None = None) -> tuple[Matrix, Array]:
+    """Search at the given `zooms`, or by default at all. For rigid poses, the images' sizes set the zooms."""
+    features, fixed = template.view.features, thumbnails.limits.zooms
+    search = template.prepared(TemplateSearch.of, features, zooms_for(zooms if fixed is None else fixed))
+    peaks, heights = search.peaks(rotated := RotatedMaps.of(thumbnails, features))
+    if features is GRADIENTS:  # The coarse maps are good enough for the first steps, which saves an iteration.
+        limits = thumbnails.limits.without_stretch()
+        peaks[:, 0] = template.improve(rotated.at(best := limits.nearest(peaks[:, 0])), best, limits)
+    return peaks, heights
+
+
+def _over_the_base(maps: Array, reach: float) -> Template:
+    return Template(FeatureView(GRADIENTS, GRADIENTS.coarse_side), GRADIENTS.moved(maps, similarity([0.0], 1 / reach)))

@@ -24,9 +24,10 @@ from congeal.collection.template.peaks import best_peak
 from congeal.collection.template.search import RotatedMaps, search
 from congeal.collection.template.view import FeatureView, Template
 from congeal.geometry.arrays import Mask, Matrix
-from congeal.geometry.units import distance, invert, similarity
+from congeal.geometry.units import Array, distance, invert, similarity
 
 _VIEWS = 24
+_STAGES = 3  # With slow features the views are tried in stages, until all so far have passed.
 _IMAGES = 48  # For the templates.
 _FOLDS = 3
 _ZOOM, _SHIFT = 0.15, 0.15  # A view's largest logarithmic zoom, and its shift in units.
@@ -55,29 +56,38 @@ def stability(
         return Stability(0.0, 0.0)
     accepted = generator.permutation(accepted)[:_IMAGES]
     thumbnails, poses = thumbnails[accepted], found.poses[accepted]
-    shown = np.arange(_VIEWS) % len(accepted)
-    views, through = _random_views(thumbnails[shown], poses[shown], generator, colour=found.coarse.view.features.colour)
-    rotated = RotatedMaps.of(views, found.coarse.view.features)
-    # Gradients are cheap, and their fine template tells a part's poses apart. DINOv2's would add nothing.
-    view = found.fine.view if rotated.features is GRADIENTS else found.coarse.view
-    coarse, maps = (each.extract(thumbnails, poses) for each in (found.coarse.view, view))
-    folds, again = np.arange(len(accepted)) % _FOLDS, np.empty_like(through)
-    for fold in range(min(_FOLDS, len(accepted))):
+    shown, features = np.arange(_VIEWS) % len(accepted), found.coarse.view.features
+    views, through = _random_views(thumbnails[shown], poses[shown], generator, colour=features.colour)
+    confirmed = np.ones(_VIEWS, bool) if features is GRADIENTS else _edges_agree(found, thumbnails, poses)[shown]
+    gaps = np.zeros(0)
+    for part in np.array_split(np.arange(_VIEWS), 1 if features is GRADIENTS else _STAGES):
+        again = _aligned_again(found, accepted, shown[part], views[part], pairwise=pairwise)
+        gaps = np.r_[gaps, _gaps(found, poses[shown[part]], through[part] @ again)]
+        close, rough = (gaps < _CLOSE) & confirmed[: len(gaps)], gaps < _ROUGH
+        if close.all():  # A template that suits only half of the views would seldom get this far.
+            break
+    return Stability(float(close.mean()), float(rough.mean()))
+
+
+def _aligned_again(found: Congealed, accepted: Array, shown: Array, views: Thumbnails, *, pairwise: bool) -> Matrix:
+    """The poses of views of the `shown` ones of the accepted images, each against the other folds."""
+    rotated, coarse = RotatedMaps.of(views, found.coarse.view.features), found.coarse_maps[accepted]
+    folds, again = np.arange(len(accepted)) % _FOLDS, np.empty((len(shown), 3, 3))
+    for fold in np.unique(folds[shown]):
         own, others = folds[shown] == fold, folds != fold
         others = others & (others.cumsum() == 1) if pairwise else others
-        template = Template(view, average(maps, others))
-        peaks, heights = search(rotated[own], average(coarse, others))
+        template = Template(found.coarse.view, average(coarse, others))
+        peaks, heights = search(rotated[own], template.maps)
+        # Gradients are cheap, and their fine template tells a part's poses apart. DINOv2's would add nothing.
         if rotated.features is GRADIENTS:
+            template = Template(found.fine.view, average(found.fine_maps[accepted], others))
             again[own] = best_peak(template, views[own], peaks, heights).poses
         else:
             best = views.limits[own].nearest(peaks[:, 0])
             for _ in range(2):
                 best = template.improve(rotated[own].at(best), best, views.limits[own])
             again[own] = best
-
-    gaps = _gaps(found, poses[shown], through @ again)
-    confirmed = True if rotated.features is GRADIENTS else _edges_agree(found, thumbnails, poses)[shown]
-    return Stability(*(float(each.mean()) for each in ((gaps < _CLOSE) & confirmed, gaps < _ROUGH)))
+    return again
 
 
 def _random_views(

@@ -18,7 +18,6 @@ from congeal.geometry.units import Array, distance, invert, similarity
 Prepared = TypeVar("Prepared")
 
 _BATCH = 32
-_CONVERGED = 0.25  # Pixels of a view. Refinement has converged once an iteration moves a pose less than this.
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class FeatureView:
 
     def converged(self, poses: Matrix, others: Matrix) -> Array:
         """Which poses (N,) are so near the others that a further iteration is not worth its time."""
-        return distance(self.change(poses, others), np.eye(3)) * self.side / 2 < _CONVERGED
+        return distance(self.change(poses, others), np.eye(3)) * self.side / 2 < self.features.converged
 
 
 @dataclass(frozen=True)
