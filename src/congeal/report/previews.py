@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -46,10 +47,18 @@ class Levels(NamedTuple):
         return cls(low, high, max(math.log(_MEDIAN_GREY) / math.log(share), _LEAST_GAMMA))
 
     def applied(self, light: Pixels) -> Preview:
+        if light.dtype.kind == "u" and light.itemsize == 2:
+            return _table(self).take(light)
         if self != Levels() or light.dtype != np.uint8:
             shares = ((light.astype(np.float32) - self.low) / max(self.high - self.low, 1e-30)).clip(0, 1)
             light = 255 * (shares if self.gamma == 1 else shares**self.gamma) + 0.5
         return light.astype(np.uint8, copy=False)
+
+
+@lru_cache(8)
+def _table(levels: Levels) -> Preview:
+    """What some levels show for each 16-bit value. A sequence's frames share it."""
+    return levels.applied(np.arange(2**16, dtype=np.float32))
 
 
 def reduced(picture: Picture, side: int) -> Pixels:

@@ -25,6 +25,7 @@ class RecentError:
     def __init__(self, reference: Pyramid, family: Family) -> None:
         self._reference, self._family = reference, family
         self._last, self._uncertainty, self._left = Verdict(0.0), 0.0, 0
+        self.is_noise = False  # Whether the last error that was measured is only that of noise.
 
     def added(self, verdict: Verdict, frame: Pyramid, uncertainty: float) -> Verdict:
         """An ok verdict with its error. `uncertainty` is the refiner's own standard error."""
@@ -36,7 +37,8 @@ class RecentError:
             return replace(verdict, errors=self._last.errors)
         found = estimate(self._reference, frame, verdict.transform, self._family)
         self._last, self._uncertainty = stated(verdict, found, self._reference.size), uncertainty
-        self._left = _MOST_REUSED if found and found.is_noise and uncertainty < math.inf else 0
+        self.is_noise = bool(found and found.is_noise and uncertainty < math.inf)
+        self._left = _MOST_REUSED * self.is_noise
         return self._last
 
 

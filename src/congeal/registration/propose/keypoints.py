@@ -58,8 +58,8 @@ def tilted_keypoints(pyramid: Pyramid, index: int) -> Keypoints:
     return Keypoints(places, descriptors, level.step)
 
 
-def consistent_transforms(reference: Keypoints, moving: Keypoints, family: Family) -> Iterator[Matrix]:
-    """Backward matrices that many matched keypoints agree on, best first."""
+def consistent_transforms(reference: Keypoints, moving: Keypoints, family: Family, fewest: int = 0) -> Iterator[Matrix]:
+    """Backward matrices that many matched keypoints agree on, best first. None unless the best has the `fewest`."""
     here, there = _matches(reference, moving)
     tolerance = _TOLERANCE * moving.step
     for _ in range(_MODELS):
@@ -69,6 +69,9 @@ def consistent_transforms(reference: Keypoints, moving: Keypoints, family: Famil
         if matrix is None:
             return
         misses = np.linalg.norm(project(matrix, here) - there, axis=1)
+        if np.count_nonzero(misses < tolerance) < fewest:
+            return
+        fewest = 0
         if len(np.unique(there[misses < tolerance] // tolerance, axis=0)) >= _FEWEST_MATCHES:
             yield matrix
         here, there = here[misses > 3 * tolerance], there[misses > 3 * tolerance]

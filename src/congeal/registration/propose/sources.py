@@ -17,6 +17,7 @@ from congeal.registration.propose.spots import matching_similarities, spots
 
 _SMALL, _LARGE = 512, 1400  # The longer sides of the levels for keypoints.
 _PEAKS = 3
+_MANY_MATCHES = 40
 _FINELY_SEARCHED = 112  # Twice the area of the first search.
 _CORRELATED, _FINELY_CORRELATED = 256, 1024  # The longer sides of the levels for correlation.
 
@@ -50,7 +51,11 @@ def unmoved(pair: Pair) -> Iterator[Proposal]:
 
 
 def by_keypoints(pair: Pair) -> Iterator[Proposal]:
-    yield from _matched(pair, _SMALL)
+    """A pair with many matches at half the size needs no more, and those take a fifth of the time."""
+    found = []
+    if all(image.index_within(_SMALL // 2) != image.index_within(_SMALL) for image in (pair.reference, pair.moving)):
+        found = list(_matched(pair, _SMALL // 2, fewest=_MANY_MATCHES))
+    yield from found or _matched(pair, _SMALL)
 
 
 def by_inverted_keypoints(pair: Pair) -> Iterator[Proposal]:
@@ -103,10 +108,11 @@ def _roughly(pair: Pair) -> float:
     return min(max(pair.reference.size), max(pair.moving.size)) / 25
 
 
-def _matched(pair: Pair, side: int, *, inverted: bool = False) -> Iterator[Proposal]:
+def _matched(pair: Pair, side: int, *, inverted: bool = False, fewest: int = 0) -> Iterator[Proposal]:
     here = pair.reference.cached(keypoints, pair.reference.index_within(side))
     there = pair.moving.cached(keypoints, pair.moving.index_within(side), *([True] if inverted else []))
-    yield from (Proposal(matrix, 3 * here.step) for matrix in consistent_transforms(here, there, pair.family))
+    for matrix in consistent_transforms(here, there, pair.family, fewest):
+        yield Proposal(matrix, 3 * here.step)
 
 
 QUICK: tuple[Source, ...] = (by_correlation,)

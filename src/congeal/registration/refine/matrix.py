@@ -7,7 +7,7 @@ counts by how well the model fits it, so one that is covered or has changed coun
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from congeal.geometry.arrays import Matrix
 from congeal.geometry.families import FREEDOMS, SMALL_MOVES, Family, flows, nearest_member, project
 from congeal.image.pyramid import Pyramid
 from congeal.registration.overlap import Overlap, overlap_of
-from congeal.registration.refine.patterns import FEWEST_CELLS, patterns_for, read_cells
+from congeal.registration.refine.patterns import FEWEST_CELLS, CellFits, patterns_for, read_cells
 
 _MOST_STEPS = 12
 _LONGEST_STEP = 2  # Pixels. The linear model does not hold further than this.
@@ -35,6 +35,7 @@ class Fit:
     overlap: Overlap
     index: int
     uncertainty: float = np.inf  # A standard error in the reference's pixels, at the overlap's worst corner.
+    cells: CellFits | None = field(default=None, compare=False, repr=False)  # As the last step read them.
 
 
 def gap(first: Fit, second: Fit) -> float:
@@ -117,7 +118,7 @@ def refine_level(reference: Pyramid, moving: Pyramid, fit: Fit, family: Family, 
             break
     backward = nearest_member(other.to_full @ matrix @ level.from_full, family, overlap.points)
     landed = overlap_of(reference.size, moving.size, backward)
-    return None if landed is None else Fit(backward, landed, index, uncertainty * level.step)
+    return None if landed is None else Fit(backward, landed, index, uncertainty * level.step, read)
 
 
 def sharpest(strength: Matrix) -> NDArray[np.intp]:

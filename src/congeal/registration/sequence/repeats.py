@@ -18,8 +18,9 @@ from congeal.registration.problem import Pair
 from congeal.registration.propose.sources import Proposal
 from congeal.registration.refine.matrix import Fit
 from congeal.registration.sequence.frames import Frames
+from congeal.registration.sequence.steady import STEP
 from congeal.registration.sequence.steps import step_between
-from congeal.registration.sequence.tracking import NEIGHBOURS, STEP, Outcome, tracked
+from congeal.registration.sequence.tracking import NEIGHBOURS, Outcome, tracked
 from congeal.registration.verify.evidence import levels_to_verify
 from congeal.registration.verify.reasons import rejection
 from congeal.registration.verify.rivals import repeats

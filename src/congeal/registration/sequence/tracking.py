@@ -18,14 +18,15 @@ from congeal.registration.pair.search import PairSearch
 from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal
+from congeal.registration.refine.matrix import Fit
 from congeal.registration.sequence.coherence import Grid, Spectrum, correlated, spectrum
 from congeal.registration.sequence.frames import Frames
 from congeal.registration.sequence.links import REFERENCE, Link, Motion, motion_between, verified_motion
+from congeal.registration.sequence.steady import STEP, Steady
 from congeal.registration.verify.marks import followed_marks
 from congeal.verdict import BLANK, Verdict
 
 NEIGHBOURS = 3
-STEP = 3  # Pixels that a frame is expected to have moved since the one before.
 
 _SURE = 0.2  # Pixels. Links to its neighbours would add little to a verified frame with a smaller standard error.
 _RUNNING = 0.9  # The weight that a running mean keeps from one frame to the next.
@@ -53,27 +54,40 @@ class Outcome:
 def on_reference(frames: Frames, reference: Pyramid, indices: Sequence[int]) -> list[Outcome]:
     """Register frames quickly, each starting from where the one before was found."""
     outcomes, before, errors = [], BLANK, RecentError(reference, frames.family)
+    steady: Steady | None = None
     for index in indices:
         try:
             frame = frames(index)
         except ImageError as error:
             outcomes.append(Outcome(Verdict.failed(error)))
             continue
-        outcome = tracked(Pair(reference, frame, frames.family, frames.hints), before.transform)
-        outcomes.append(replace(outcome, verdict=errors.added(outcome.verdict, frame, outcome.uncertainty)))
+        pair = Pair(reference, frame, frames.family, frames.hints)
+        if steady and frame.size == outcomes[-1].size and (followed := steady.followed(pair)):
+            verdict, steady = followed
+            outcomes.append(Outcome(verdict, frame.size, uncertainty=steady.newest.uncertainty))
+        else:
+            outcome, fit = _tracked(pair, before.transform)
+            verdict = errors.added(outcome.verdict, frame, outcome.uncertainty)
+            steady = Steady(fit, verdict, fit) if fit and errors.is_noise and not verdict.notes else None
+            outcomes.append(replace(outcome, verdict=verdict))
         before = outcomes[-1].verdict if outcomes[-1].verdict.ok else before
     return outcomes
 
 
 def tracked(pair: Pair, before: Mapping | None) -> Outcome:
     """Register one frame as a pair would be, but with the quick sources and the transform of the frame `before`."""
+    return _tracked(pair, before)[0]
+
+
+def _tracked(pair: Pair, before: Mapping | None) -> tuple[Outcome, Fit | None]:
+    """Also gives the fit, if it is clear and no marks are in question."""
     frame = pair.moving
     if frame.uniform or min(frame.size) < SMALLEST_SIDE or pair.hints.already_aligned:
-        return Outcome(register_pair(pair), frame.size)
+        return Outcome(register_pair(pair), frame.size), None
     guesses = [] if before is None else [Proposal(before.inverse().matrix, STEP, unique=True)]
     verdict = (search := PairSearch(pair)).run(proposals.QUICK, guesses)
     if (answer := search.answer) is None:
-        return Outcome(verdict, frame.size)
+        return Outcome(verdict, frame.size), None
     # Looking for marks takes as long as the search, so it is done only for an answer that may have followed them.
     if (marks := followed_marks(pair.reference, frame, answer.transform)) is not None:
         verdict = register_with_marks(pair, marks, proposals.QUICK, guesses)
@@ -81,12 +95,13 @@ def tracked(pair: Pair, before: Mapping | None) -> Outcome:
         verdict.transform is not None and largest_move(verdict.transform.inverse() @ answer.transform, frame.size) < 1
     )
     unsure = unchanged and not answer.evidence.clear and answer.fit.uncertainty > _SURE
-    return Outcome(
+    outcome = Outcome(
         verdict,
         frame.size,
         verified_motion(search) if unsure else None,
         answer.fit.uncertainty if unchanged else math.inf,
     )
+    return outcome, answer.fit if marks is None and answer.evidence.clear else None
 
 
 def among_neighbours(frames: Frames, reference: Pyramid, run: tuple[range, frozenset[int]]) -> list[Link]:

@@ -203,7 +203,10 @@ def _hull(mask: Mask) -> Plane:
     order = np.argsort(masses)
     kept = np.zeros(len(masses), bool)
     kept[order[np.cumsum(masses[order]) > 0.1 * masses.sum()]] = True
-    return cv2.convexHull(cv2.findNonZero(kept[labels].view(np.uint8)))
+    shown = kept[labels]
+    rows = np.flatnonzero(shown.any(1))  # Only the ends of each row can be corners.
+    left, right = shown[rows].argmax(1), shown.shape[1] - 1 - shown[rows, ::-1].argmax(1)
+    return cv2.convexHull(np.c_[np.r_[left, right], np.r_[rows, rows]].astype(np.int32))
 
 
 def _is_outline(rest: Mask, near_still: Mask, maps: _Maps) -> bool:
