@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from congeal.geometry.arrays import Matrix, Pixels, Size
+from congeal.geometry.arrays import Mask, Matrix, Pixels, Size
 from congeal.geometry.mapping import Grid, Mapping, as_shift, is_affine, is_projective
 
 EDGE_ONLY = -1
@@ -23,8 +23,13 @@ _POSITION_ERROR = 0.0476  # Pixels. The error is nearly a sine of the position, 
 _STRIP_PIXELS = 2**15  # So that a sampling grid stays in the cache. With several threads, strips are longer.
 
 
-def interpolate(image: Pixels, mapping: Mapping, size: Size, method: int, border: int) -> Pixels:
-    """An image of up to four channels on a canvas of `size`, by OpenCV's interpolation `method` and `border` mode."""
+def interpolate(
+    image: Pixels, mapping: Mapping, size: Size, method: int, border: int, inside: Mask | None = None
+) -> Pixels:
+    """An image of up to four channels on a canvas of `size`, by OpenCV's interpolation `method` and `border` mode.
+
+    For a deformation, whose grid is slow to compute, `inside` can be filled with where the canvas shows the image.
+    """
     affine = is_affine(mapping)
     padded = border == EDGE_ONLY and method == cv2.INTER_CUBIC and affine and image.nbytes <= _MOST_TO_PAD
     border = cv2.BORDER_REPLICATE if border == EDGE_ONLY else border
@@ -44,6 +49,7 @@ def interpolate(image: Pixels, mapping: Mapping, size: Size, method: int, border
     step = max(_STRIP_PIXELS * min(cv2.getNumThreads(), 4) ** 2 // width, 1)
     if affine:
         down, across = _corrected_affine_grid(np.linalg.inv(mapping.matrix), size, _PADDING * padded)
+    ones = np.ones(image.shape[:2] if inside is not None else (1, 1), np.uint8)
     for top in range(0, height, step):
         strip = moved[top : top + step]
         if affine:
@@ -52,6 +58,8 @@ def interpolate(image: Pixels, mapping: Mapping, size: Size, method: int, border
         else:
             grid = mapping.sampling_grid(np.arange(width), np.arange(top, top + len(strip)))
             strip[:] = remap(image, grid, method, border).reshape(strip.shape)
+            if inside is not None:
+                inside[top : top + step] = remap(ones, grid, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT)
     return moved
 
 

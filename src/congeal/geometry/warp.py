@@ -10,7 +10,7 @@ import numpy as np
 from congeal.errors import ImageError, InputError, require_choice
 from congeal.geometry.arrays import Mask, Matrix, Pixels, Size
 from congeal.geometry.interpolation import EDGE_ONLY, interpolate
-from congeal.geometry.mapping import Mapping
+from congeal.geometry.mapping import Mapping, is_projective
 
 Interpolation = Literal["nearest", "linear", "cubic", "lanczos"]
 Fill = float | Literal["auto", "edge", "mirror"]
@@ -84,6 +84,7 @@ def warp(
     check_size((pixels.shape[1], pixels.shape[0]))
     check_resampling(interpolation, fill)
     border = cv2.BORDER_REFLECT if fill == "mirror" else cv2.BORDER_REPLICATE if fill == "edge" else EDGE_ONLY
+    valid = None
     if interpolation == "nearest":
         moved = _pick(pixels, output_from_input, size, border)
     elif alpha:
@@ -92,11 +93,12 @@ def warp(
         native = pixels if pixels.dtype in _OPENCV_TYPES else pixels.astype(np.float64)
         if _channel_bytes(native, size) > _OPENCV_BYTES:
             native = native.astype(np.float32)
-        moved = cast(_blend(native, output_from_input, size, _FILTERS[interpolation], border), pixels.dtype)
+        valid = None if is_projective(output_from_input) else np.empty(size[::-1], bool)
+        moved = cast(_blend(native, output_from_input, size, _FILTERS[interpolation], border, valid), pixels.dtype)
     if interpolation in ("cubic", "lanczos"):
         without_overshoot(moved, pixels)
     # Filling afterwards, not through the filter, keeps the fill from bleeding into the image's edge.
-    valid = coverage((pixels.shape[1], pixels.shape[0]), output_from_input, size)
+    valid = coverage((pixels.shape[1], pixels.shape[0]), output_from_input, size) if valid is None else valid
     moved = fill_outside(moved, valid, fill, alpha=alpha)
     if alpha:
         valid &= moved[..., -1] > 0
@@ -183,13 +185,15 @@ def _pick(pixels: Pixels, mapping: Mapping, size: Size, border: int) -> Pixels:
     return moved.view(pixels.dtype)
 
 
-def _blend(pixels: Pixels, mapping: Mapping, size: Size, method: int, border: int) -> Pixels:
+def _blend(
+    pixels: Pixels, mapping: Mapping, size: Size, method: int, border: int, inside: Mask | None = None
+) -> Pixels:
     sigma_x, sigma_y = _antialiasing(mapping.matrix, (pixels.shape[1], pixels.shape[0]))
 
     def move(part: Pixels) -> Pixels:
         if sigma_x or sigma_y:
             part = cv2.GaussianBlur(part, (int(not sigma_x), int(not sigma_y)), sigma_x, sigmaY=sigma_y)
-        return interpolate(part, mapping, size, method, border)
+        return interpolate(part, mapping, size, method, border, inside)
 
     return _by_channels(pixels, size, move)
 
