@@ -133,3 +133,16 @@ def test_unrelated_photos_have_no_common_pose_although_they_share_their_bars():
     photos = [Image.fromarray(getattr(data, name)()).convert("RGB").resize((256, 170)) for name in names]
     with pytest.raises(congeal.AlignmentError, match="no common pose"):
         congeal.fit([np.pad(photo, ((43, 43), (0, 0), (0, 0))) for photo in photos])
+
+
+@pytest.mark.usefixtures("dinov2")
+def test_a_template_of_dinov2_needs_no_encoder_and_its_module_asks_for_images(stored):
+    images, poses = parts(10)
+    aligner = stored(images[:6], features="dinov2")
+    assert aligner._model.groups[0].estimator.encoder is None
+    assert spread([aligner.align(image).transform for image in images[6:]], poses[6:]) < 5
+    fast = [(aligner.align(image, fast=True), pose) for image, pose in zip(images, poses, strict=True)]
+    assert spread(*zip(*((result.transform, pose) for result, pose in fast if result.ok), strict=True)) < 5
+    assert not aligner.align(data.coffee(), fast=True).ok
+    with pytest.raises(congeal.InputError, match="give images"):
+        aligner.module()

@@ -45,3 +45,18 @@ def test_the_reference_frame_and_the_channel_can_be_chosen():
 def test_frames_that_are_too_small_are_each_rejected():
     frames = np.random.default_rng(0).random((3, 31, 38))
     assert [each.code for each in congeal.stabilize(frames)] == ["too_small"] * 3
+
+
+def test_a_steady_run_skips_the_verifier_but_not_for_a_frame_that_differs(monkeypatch):
+    from congeal.registration.sequence import tracking
+
+    frames, shifts = drifting(24, (160, 144), noise=4)
+    frames[19, 30:90, 40:110] = view(scene(9), size=(70, 60))
+    frames[21] = view(scene(9), size=(160, 144))
+    searched, search = [], tracking._tracked
+    monkeypatch.setattr(tracking, "_tracked", lambda pair, before: searched.append(before) or search(pair, before))
+    results = congeal.stabilize(frames, reference=view(LIGHT, size=(160, 144)), transform="translation")
+    assert len(searched) < 12
+    assert [index for index, result in enumerate(results) if not result.ok] == [21]
+    assert [index for index, result in enumerate(results) if result.ok and result.unmatched] == [19]
+    assert max(np.hypot(*(r.transform.shift - shift)) for r, shift in zip(results, shifts, strict=True) if r) < 0.1

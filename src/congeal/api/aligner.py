@@ -90,13 +90,15 @@ class Aligner:
 
         Args:
             images: Images to train a new encoder on, as `fit` takes them. By default it is trained on those of the
-                fit, or on their mean if the model came from a file, which holds no copies of them.
+                fit, or on their mean if the model came from a file, which holds no copies of them. A mean is not
+                enough for a model that uses DINOv2.
 
         Returns:
             A frozen, differentiable module that takes and gives float images (N, C, H, W). It rejects nothing.
 
         Raises:
             InputError: The model is non-rigid, or has a datum, a fixed camera or matched parts, so is not one network.
+                Or it needs `images`.
 
         Examples:
             >>> module = congeal.load("parts.safetensors").module()

@@ -15,6 +15,7 @@ from torch import Tensor
 from congeal.collection.encoder.checkpoint import Checkpoint
 from congeal.collection.encoder.estimator import EncoderEstimator
 from congeal.collection.encoder.training import TrainingConfig, rate_config, template_config, train_encoder
+from congeal.collection.features.base import DINOV2
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.features.tensors import ThumbnailTensors, on
 from congeal.collection.features.thumbnails import THUMBNAIL_SIDE, Thumbnail, Thumbnails, make_thumbnail
@@ -123,6 +124,11 @@ def _examples_of(model: Model, count: int, load: Callable[[int], Picture], progr
 
 def _mean_example(group: CommonPose) -> Examples:
     assert group.mean is not None
+    if group.estimator.features == DINOV2:
+        raise InputError(
+            "this model has no encoder yet, and its subjects differ too much to train one on their mean; "
+            "give images of them, with --images or as the argument of module()"
+        )
     return _joined([_example(Picture(group.mean.levels.astype(np.float32)[..., None]), group.mean.from_base)])
 
 
