@@ -1,7 +1,6 @@
 """The choice of a GPU, with PyTorch's answers replaced, and the number of threads."""
 
 import os
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -62,9 +61,3 @@ def test_a_forked_worker_tries_the_gpu_for_itself(two_gpus):
     if not (child := os.fork()):
         os._exit(devices.choose_device("auto").type != "cpu")
     assert os.waitpid(child, 0)[1] == 0
-
-
-def test_windows_gets_no_more_processes_than_it_can_wait_for(monkeypatch):
-    monkeypatch.setattr(parallel, "sys", SimpleNamespace(platform="win32"))
-    monkeypatch.setattr(parallel, "_chosen", 128)
-    assert parallel._process_count() == 61

@@ -1,5 +1,7 @@
 """Pairs whose intensities have nothing in common."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scenes import about_centre, miss, view
@@ -120,3 +122,10 @@ def test_other_blobs_are_rejected(seed):
 def test_unrelated_soft_images_of_any_shape_are_rejected(shapes):
     rng = np.random.default_rng(0)
     assert not congeal.register(*(ndimage.gaussian_filter(rng.normal(size=each), 3) for each in shapes)).ok
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_soft_stripes_are_not_placed(seed):
+    profile, (y, x) = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=400), 4), np.indices((200, 200))
+    first, second = (np.interp(y + 0.4 * x + shift, np.arange(400), profile / profile.std()) for shift in (0, 4))
+    assert not register_pair(replace(pair_of(first, np.cos(1.5 * second)), family="rigid"), [sources.by_information]).ok

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from congeal.geometry.arrays import Colour, Pixels
 from congeal.geometry.transform import Transform, fitted_within
 from congeal.parallel import in_parallel
@@ -37,8 +39,12 @@ def means(scenes: Sequence[Scene], images: Mapping[LazyPicture, Pixels]) -> Mean
     def moved(layer: Layer) -> tuple[Pixels, Pixels]:
         return warped_layer(images[layer.image], layer, Transform.resizing(scenes[0].size, size), size, "edge")
 
-    after, shown = zip(*in_parallel(moved, layers), strict=True)
-    return Means(mean_of(before), mean_of(after, shown), len(layers))
+    total, counts = np.zeros((*size[::-1], max(each.shape[2] for each in before)), np.float32), np.zeros(size[::-1])
+    for pixels, shown in in_parallel(moved, layers):
+        total += pixels * shown[..., None]
+        counts += shown
+    after = total / counts.clip(min=1)[..., None].astype(np.float32)
+    return Means(mean_of(before), mean_of([after], [counts > 0]), len(layers))
 
 
 def weakest(report: Report) -> Section:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -134,7 +134,7 @@ def _without_hot_pixels(frames: dict[LazyPicture, Pixels]) -> dict[LazyPicture, 
     """Replace the specks that the inputs' mean shows. Alignment would draw each as a trail."""
     if len({each.shape for each in frames.values()}) != 1:
         return frames
-    mean = np.mean(list(frames.values()), axis=0)
+    mean = reduce(np.add, frames.values()) / len(frames)
     hot = np.dstack([despeckled(plane) != plane for plane in cv2.split(mean)])
     if not hot.any():
         return frames

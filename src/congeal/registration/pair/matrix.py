@@ -83,7 +83,8 @@ def register_with_marks(pair: Pair, marks: Marks, sources: Sequence[Source], gue
     # What looked still may have moved along its own edges, and hiding it may have left only a smaller part.
     ours, theirs = (marks.rest_matches(pair.reference, pair.moving, each) for each in (motion, unaware))
     follows_marks = marks.apart(unaware, Transform.identity(), marks.still) <= APART
-    return whole if theirs > ours + _BETTER and not follows_marks else rest.noting("camera_marks")
+    overlooked = theirs > ours + _BETTER and not (follows_marks or rest.has_note("other_motion"))
+    return whole if overlooked else rest.noting("camera_marks")
 
 
 def _inside_border(verdict: Verdict, pair: Pair) -> Verdict:

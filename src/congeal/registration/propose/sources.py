@@ -51,11 +51,10 @@ def unmoved(pair: Pair) -> Iterator[Proposal]:
 
 
 def by_keypoints(pair: Pair) -> Iterator[Proposal]:
-    """A pair with many matches at half the size needs no more, and those take a fifth of the time."""
-    found = []
+    """Matches at half the size take a fifth of the time, and often explain the whole pair."""
     if all(image.index_within(_SMALL // 2) != image.index_within(_SMALL) for image in (pair.reference, pair.moving)):
-        found = list(_matched(pair, _SMALL // 2, fewest=_MANY_MATCHES))
-    yield from found or _matched(pair, _SMALL)
+        yield from _matched(pair, _SMALL // 2, fewest=_MANY_MATCHES)
+    yield from _matched(pair, _SMALL)
 
 
 def by_inverted_keypoints(pair: Pair) -> Iterator[Proposal]:

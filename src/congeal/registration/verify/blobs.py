@@ -20,14 +20,16 @@ _NEAR_SHARE = 1 / 500  # Of the poses that the search tries.
 def blob_evidence(surfaces: Surfaces, on_blobs: Mask) -> Evidence:
     """The evidence of the cells `on_blobs`. The others would only repeat that two outlines are alike.
 
-    Blobs match at nearby shifts too. So the margin over those is left to the fit's own uncertainty.
+    Too few cells show blobs for a margin over nearby shifts, which is left to the fit's own uncertainty. But those
+    shifts must lose as much of the correlation as for any pair, which rules out stripes.
     """
     if np.count_nonzero(on_blobs) < _FEWEST_CELLS:
         return NONE
     evidence = edge_evidence(surfaces.of(on_blobs))
     # Only one pose is tested, where the least significance allows for many.
     significance = evidence.significance + math.log(TRIES) - _is_nearly_aligned(surfaces) * math.log(_NEAR_SHARE)
-    return replace(evidence, significance=significance, margin=math.inf, drop=1.0)
+    margin = math.inf if evidence.drop >= surfaces.description.least_drop else 0.0
+    return replace(evidence, significance=significance, margin=margin)
 
 
 def _is_nearly_aligned(surfaces: Surfaces) -> bool:
