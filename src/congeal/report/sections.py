@@ -37,7 +37,9 @@ def means(scenes: Sequence[Scene], images: Mapping[LazyPicture, Pixels]) -> Mean
     size = fitted_within(scenes[0].size, max(size_of(before[0])))
 
     def moved(layer: Layer) -> tuple[Pixels, Pixels]:
-        return warped_layer(images[layer.image], layer, Transform.resizing(scenes[0].size, size), size, "edge")
+        return warped_layer(
+            images[layer.image].astype(np.float32), layer, Transform.resizing(scenes[0].size, size), size, "edge"
+        )
 
     total, counts = np.zeros((*size[::-1], max(each.shape[2] for each in before)), np.float32), np.zeros(size[::-1])
     for pixels, shown in in_parallel(moved, layers):

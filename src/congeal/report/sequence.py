@@ -110,7 +110,7 @@ def _mean_cards(report: Report) -> list[Card]:
 
     def read(image: LazyPicture) -> Pixels | None:
         with suppress(ImageError):
-            return reduced(image.read(FIGURE_SIDE), FIGURE_SIDE).astype(np.float32)
+            return reduced(image.read(FIGURE_SIDE), FIGURE_SIDE)
         return None
 
     images = [scene.input.image for scene in scenes if scene.input]
@@ -134,7 +134,7 @@ def _without_hot_pixels(frames: dict[LazyPicture, Pixels]) -> dict[LazyPicture, 
     """Replace the specks that the inputs' mean shows. Alignment would draw each as a trail."""
     if len({each.shape for each in frames.values()}) != 1:
         return frames
-    mean = reduce(np.add, frames.values()) / len(frames)
+    mean = reduce(np.add, (each.astype(np.float32) for each in frames.values())) / len(frames)
     hot = np.dstack([despeckled(plane) != plane for plane in cv2.split(mean)])
     if not hot.any():
         return frames
