@@ -98,7 +98,7 @@ class Aligner:
 
         Raises:
             InputError: The model is non-rigid, or has a datum, a fixed camera or matched parts, so is not one network.
-                Or it needs `images`.
+                Or it uses DINOv2 and came from a file without an encoder, and no `images` were given.
 
         Examples:
             >>> module = congeal.load("parts.safetensors").module()

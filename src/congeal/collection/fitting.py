@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from congeal.nn.distributed import ProcessGroup
 
 _CHECKPOINT_LAYOUT = 3  # Raise this when the stored state changes, so that an older checkpoint is not used.
-_ENCODER_PAYS = 2000  # Images. Training takes as long as its better guesses save on so many.
+_ENCODER_PAYS = 2000  # Images. By a rough estimate, its better guesses then save as much time as training takes.
 _PINNING_SAMPLE = 512
 _UNMOVED = 0.015  # Units. Images whose poses differ by less than this were aligned before the fit.
 

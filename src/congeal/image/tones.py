@@ -1,7 +1,7 @@
 """A soft image as a blurred function of a sharp one's grey values, as PET is of the tissues that MRI shows.
 
-The share of the soft image that the best such function explains is the correlation ratio (Roche and others, 1998),
-which gives their mutual information if the rest is Gaussian. With the blur in the model, it does not bias the zoom.
+The share of the soft image that the best such function explains is the correlation ratio, which gives their
+mutual information if the rest is Gaussian.
 """
 
 import math

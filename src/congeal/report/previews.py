@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from congeal.geometry.arrays import Mask, Pixels, Size
+from congeal.geometry.arrays import Pixels, Size
 from congeal.geometry.transform import fitted_within
 from congeal.geometry.warp import resize
 from congeal.image.picture import Picture
@@ -80,16 +80,15 @@ def preview(picture: Picture, side: int, levels: Levels | None = None) -> Previe
     return (128 + (image.astype(np.float32) - 128) * opacity).astype(np.uint8)
 
 
-def mean_of(images: Sequence[Pixels], shown: Sequence[Mask] | None = None) -> Pixels:
-    """The mean of images, centred and scaled to one longer side, each counted only where it is `shown`."""
+def mean_of(images: Sequence[Pixels]) -> Pixels:
+    """The mean of images, centred and scaled to one longer side."""
     side, channels = max(max(size_of(image)) for image in images), max(image.shape[2] for image in images)
     total, weight = np.zeros((side, side, channels), np.float32), np.zeros((side, side, 1), np.float32)
-    for index, image in enumerate(images):
+    for image in images:
         width, height = size = fitted_within(size_of(image), side)
         top, left = (side - height) // 2, (side - width) // 2
-        counts = np.float32(1) if shown is None else resize(shown[index].astype(np.float32), size)[..., None]
-        total[top : top + height, left : left + width] += resize(image, size) * counts
-        weight[top : top + height, left : left + width] += counts
+        total[top : top + height, left : left + width] += resize(image, size)
+        weight[top : top + height, left : left + width] += 1
     return (total / weight.clip(min=1e-6))[weight.any(axis=(1, 2))][:, weight.any(axis=(0, 2))]
 
 

@@ -46,7 +46,7 @@ def means(scenes: Sequence[Scene], images: Mapping[LazyPicture, Pixels]) -> Mean
         total += pixels * shown[..., None]
         counts += shown
     after = total / counts.clip(min=1)[..., None].astype(np.float32)
-    return Means(mean_of(before), mean_of([after], [counts > 0]), len(layers))
+    return Means(mean_of(before), after[counts.any(1)][:, counts.any(0)], len(layers))
 
 
 def weakest(report: Report) -> Section:

@@ -149,5 +149,5 @@ class LevelReader:
             crossed * (fits.weight / (2 * step**2))[:, None, None],
             patterns.norms**2,
             fits.energy,
-            fits.explained / (fits.energy + 1e-9 * fits.energy.mean() + 1e-30),
+            fits.r_squared,
         )[inside]

@@ -94,6 +94,10 @@ class CellFits(NamedTuple):
     energy: Matrix  # Of the moving image, without its shading.
     explained: Matrix  # The part of that energy which the reference accounts for.
 
+    @property
+    def r_squared(self) -> Matrix:
+        return self.explained / (self.energy + 1e-9 * self.energy.mean() + 1e-30)
+
 
 def read_cells(patterns: Patterns, patches: Plane, shown: Mask) -> CellFits:
     """Fit the model to the moving image's `patches`, which are overwritten."""

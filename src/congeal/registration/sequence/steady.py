@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from congeal.geometry.arrays import Matrix
 from congeal.geometry.transform import Transform
 from congeal.registration.problem import Pair
 from congeal.registration.refine.matrix import Fit, gap, refine_level
-from congeal.registration.refine.patterns import CellFits
 from congeal.registration.verify.gate import Claim, judge
 from congeal.verdict import Verdict
 
@@ -39,7 +37,7 @@ class Steady:
         if gap(self.newest, fit) > STEP or not 1 / _AS_SURE < fit.uncertainty / before.uncertainty < _AS_SURE:
             return None
         both = (fit.cells.weight != 0) & (before.cells.weight != 0)
-        now, then = _r_squared(fit.cells)[both], _r_squared(before.cells)[both]
+        now, then = fit.cells.r_squared[both], before.cells.r_squared[both]
         ratio = float(np.sqrt(now).sum() / (np.sqrt(then).sum() + 1e-12))
         lost = np.count_nonzero((then > _MATCHED) & (now < _LOST * then))
         if lost >= _FEWEST_LOST or not _AS_WELL < ratio < 1 / _AS_WELL:
@@ -47,7 +45,3 @@ class Steady:
         motion, score = Transform(fit.backward).inverse(), min(self.verdict.score * ratio, 1)
         claim = Claim(motion, pair.moving.size, score, overlap=fit.overlap.share, errors=self.verdict.errors)
         return (verdict, replace(self, newest=fit)) if (verdict := judge(claim, pair.hints)).ok else None
-
-
-def _r_squared(cells: CellFits) -> Matrix:
-    return cells.explained / (cells.energy + 1e-12)
