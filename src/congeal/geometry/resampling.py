@@ -61,7 +61,7 @@ def resample(
     holes, sparse = nodata.holes(pixels, alpha=alpha), not alpha and interpolation != "nearest" and is_sparse(pixels)
     if holes is None and not sparse:
         moved, valid = warp(pixels, output_from_input, size, interpolation, fill, alpha=alpha)
-        if interpolation != "nearest":
+        if interpolation != "nearest" and nodata.value is not None:
             nodata.avoid(moved[..., : moved.shape[2] - alpha], valid[..., None] | isinstance(fill, str))
         return moved, valid
     values = pixels.astype(np.result_type(pixels, np.float32))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,8 @@ class SplineMap:
     def on_lattice(self, columns: Matrix, rows: Matrix) -> Matrix:
         """The displacement (2, H, W), as float32 pixels, at every crossing of some columns and rows."""
         (scale_x, _, left), (_, scale_y, top) = self.to_grid.matrix[:2].tolist()
-        across = splines.basis(scale_x * columns + left, self.controls.shape[1]).astype(np.float32)
-        down = splines.basis(scale_y * rows + top, len(self.controls)).astype(np.float32)
+        across = _basis((scale_x * columns + left).tobytes(), self.controls.shape[1])
+        down = _basis((scale_y * rows + top).tobytes(), len(self.controls))
         return down @ (np.moveaxis(self.controls / (scale_x, scale_y), 2, 0).astype(np.float32) @ across.T)
 
     def inverse(self) -> SplineMap:
@@ -46,3 +47,9 @@ class SplineMap:
     def carried(self, motion: Transform) -> SplineMap:
         """This spline, expressed in the coordinates that `motion` maps to."""
         return replace(self, to_grid=self.to_grid @ motion.inverse())
+
+
+@lru_cache(16)
+def _basis(positions: bytes, count: int) -> NDArray[np.float32]:
+    """The weights at some float64 positions. A sequence's frames, and an image's strips, ask for the same ones."""
+    return splines.basis(np.frombuffer(positions), count).astype(np.float32)

@@ -51,19 +51,23 @@ def origins(controls: Matrix, points: Matrix) -> Matrix:
 
 def may_fold(controls: Matrix) -> bool:
     """Whether the map may fold. False guarantees that it is one to one."""
-    return bool(not np.isfinite(controls).all() or _cramped(controls, _LEAST_ROOM / 2).any())
+    return bool(not np.isfinite(controls).all() or _least_room(controls) < _LEAST_ROOM / 2)
 
 
 def unfolded(controls: Matrix) -> Matrix:
     """The control points, smoothed where they could fold the map, and unchanged elsewhere."""
     for _ in range(_MOST_RELAXATIONS):
-        if not (cramped := _cramped(controls, _LEAST_ROOM)).any():
+        if _least_room(controls) >= _LEAST_ROOM:
             return controls
+        cramped = _cramped(controls, _LEAST_ROOM)
         padded = np.pad(controls, ((1, 1), (1, 1), (0, 0)), mode="edge")
         around = (padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]) / 4
         controls = np.where(cramped[..., None], (controls + around) / 2, controls)
-    least = min(room.min() for room in _room(controls))
-    return controls * min((1 - _LEAST_ROOM) / (1 - least), 1)
+    return controls * min((1 - _LEAST_ROOM) / (1 - _least_room(controls)), 1)
+
+
+def _least_room(controls: Matrix) -> float:
+    return float(min(room.min() for room in _room(controls)))
 
 
 def _room(controls: Matrix) -> tuple[Matrix, Matrix]:
@@ -71,7 +75,7 @@ def _room(controls: Matrix) -> tuple[Matrix, Matrix]:
 
     The Jacobian's columns are weighted means of those steps, so positive margins make it diagonally dominant.
     """
-    across, down = np.diff(controls, axis=1), np.diff(controls, axis=0)
+    across, down = controls[:, 1:] - controls[:, :-1], controls[1:] - controls[:-1]
     return 1 + across[..., 0] - np.abs(across[..., 1]), 1 + down[..., 1] - np.abs(down[..., 0])
 
 

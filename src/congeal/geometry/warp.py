@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Literal, get_args
 
 import cv2
@@ -111,14 +112,17 @@ def fill_outside(moved: Pixels, inside: Mask, fill: Fill, *, alpha: bool = False
     """Set what is not `inside` to the fill, if that is a number. `moved` may be changed."""
     if isinstance(fill, str):
         return moved
-    value = cast(np.full(moved.shape[2], fill, np.float64), moved.dtype)
-    if alpha:
-        value[-1] = 0
+    value = _pixel(fill, moved.shape[2], moved.dtype, alpha=alpha)
     # As one element a pixel, which is several times as fast as a mask broadcast over channels.
     whole = f"u{value.nbytes}" if value.nbytes in (1, 2, 4, 8) else f"V{value.nbytes}"
     moved = np.ascontiguousarray(moved)
     np.copyto(moved.view(whole)[..., 0], value.view(whole)[0], where=~inside)
     return moved
+
+
+@lru_cache(16)
+def _pixel(fill: float, channels: int, dtype: np.dtype[Any], *, alpha: bool) -> Pixels:
+    return cast(np.array([fill] * (channels - alpha) + [0] * alpha, np.float64), dtype)
 
 
 def highest_value(pixels: Pixels) -> int:

@@ -1,5 +1,7 @@
 """The size and a picture of a record's deformation."""
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 
@@ -55,10 +57,11 @@ def _displacements(record: Record) -> Pixels | None:
 
 def _lengths(record: Record, displacements: Pixels) -> Pixels:
     assert record.size
-    x, y = np.moveaxis(displacements / np.diag(_to_small(record.size).matrix)[:2], 2, 0)
-    return np.hypot(x, y)
+    across, down, _ = np.diag(_to_small(record.size).matrix).tolist()
+    return cv2.magnitude(displacements[..., 0] / across, displacements[..., 1] / down)
 
 
+@lru_cache(8)
 def _to_small(size: Size) -> Transform:
     scales = np.maximum(np.subtract(fitted_within(size, _POINTS), 1), 1) / np.maximum(np.subtract(size, 1), 1)
     return Transform(np.diag([*scales, 1]))

@@ -17,7 +17,7 @@ from congeal.registration.pair.sensors import by_edges, fits_edges_better
 from congeal.registration.problem import Pair
 from congeal.registration.propose import sources as proposals
 from congeal.registration.propose.sources import Proposal, Source
-from congeal.registration.refine.matrix import gap, start
+from congeal.registration.refine.matrix import Fit, gap, start
 from congeal.registration.verify.gate import judge
 from congeal.registration.verify.reasons import rejection
 from congeal.registration.verify.rivals import preference, share_within
@@ -45,6 +45,7 @@ class PairSearch:
         self.pair = pair
         self.candidates: list[Candidate] = []
         self.answer: Candidate | None = None  # After a run that ended ok.
+        self._starts: list[tuple[Fit, Candidate]] = []  # Guesses that led to an answer. Correlation often repeats them.
         self._guided = False
         self._confirmed = False  # Edges all over the images agree with what the intensities found.
 
@@ -77,9 +78,10 @@ class PairSearch:
             fit = start(pair.reference, pair.moving, proposal.backward, pair.family, proposal.within)
             if fit is None:
                 continue
-            known = (each for each in self.candidates if each.evidence.clear and not each.fault)
-            candidate = next((each for each in known if pair.same(each.fit, fit)), None)
+            known = [(each.fit, each) for each in self.candidates if each.evidence.clear and not each.fault]
+            candidate = next((each for place, each in known + self._starts if pair.same(place, fit)), None)
             candidate = candidate or evaluate(pair, fit, unique=proposal.unique)
+            self._starts += [(fit, candidate)] * (proposal.unique and not candidate.fault)
             self._guided |= proposal.unique and candidate.evidence.verified
             self.candidates.append(candidate)
             if not candidate.fault and candidate.evidence.share > _WHOLE and candidate.explained > _DECISIVE:

@@ -16,6 +16,7 @@ from congeal.image.filters import Plane, flatten
 from congeal.image.pyramid import Pyramid
 
 _MOST_POINTS = 6000
+_PIXELS_A_POINT = 80  # Denser points describe the same places again, and matching takes the square of their number.
 _MOST_TILTED_POINTS = 500  # In each direction.
 _ROWS_AT_ONCE = 256  # So that their similarities stay in the cache.
 _DISTINCT = 0.85  # Lowe's ratio test: the distance to the nearest descriptor over that to the second nearest.
@@ -38,7 +39,8 @@ class Keypoints:
 def keypoints(pyramid: Pyramid, index: int, inverted: bool = False) -> Keypoints:
     level = pyramid.levels[index]
     image = pyramid.cached(_contrast, index)
-    places, descriptors = _sift(~image if inverted else image, _MOST_POINTS)
+    most = min(max(image.size // _PIXELS_A_POINT, _MOST_POINTS // 4), _MOST_POINTS)
+    places, descriptors = _sift(~image if inverted else image, most)
     return Keypoints(places * level.step, descriptors, level.step)
 
 

@@ -44,6 +44,7 @@ class Shifts:
     best_r_squared: float = 1.0  # Their mean squared correlation, weighted by their information.
     local_r_squared: Matrix | float = 1.0  # Of each block's window.
     by_noise: Matrix | float = 0.0  # The most information along one axis that the reference's noise may have faked.
+    residual: Matrix | float = 0.0  # The variance of each block's window that the reference does not explain.
 
     @property
     def strength(self) -> Matrix:
@@ -195,7 +196,7 @@ def measure(reference: Pyramid, moving: Pyramid, field: Field, index: int) -> Sh
     rhs = trust / step * (gain * target.slopes - np.array([along_x, along_y]))
     best = float(np.average(explained / theirs, weights=information[0] + information[2] + 1e-20))
     by_noise = _NOISE_SLOPE * (block**2 / _PIXELS_A_SAMPLE) / step**2 * explained / theirs
-    found = Shifts(columns, rows, information, rhs, r_squared, best, explained / theirs, by_noise)
+    found = Shifts(columns, rows, information, rhs, r_squared, best, explained / theirs, by_noise, theirs - explained)
     return found.plus(field.at(columns, rows))
 
 

@@ -15,9 +15,7 @@ from congeal.geometry.transform import global_part
 from congeal.image.pyramid import SMALLEST_SIDE, Level, Pyramid
 from congeal.parallel import ParallelMap, in_parallel, workers_for
 from congeal.progress import Progress
-from congeal.registration.error.estimate import with_error
 from congeal.registration.error.recent import RecentSpline
-from congeal.registration.overlap import overlap_of
 from congeal.registration.pair.nonrigid import register_nonrigid_near, without_deformation
 from congeal.registration.pair.retries import TOO_LITTLE
 from congeal.registration.problem import Pair
@@ -132,7 +130,7 @@ class _Fitter:
         """Fit frames quickly, each starting from the one before. None for a frame that needs more care."""
         outcomes: list[Outcome | None] = []
         before: Field | None = None
-        recent = RecentSpline(self.template.stiffness) if self.template.stiffness and self.template.deformed else None
+        recent = RecentSpline(self.template)
         for index in indices:
             frame, found = self.frames.usable(index), None
             if (
@@ -156,7 +154,7 @@ class _Fitter:
             verdict = without_deformation(matrix, self.template.mean.size) if matrix.ok else matrix
         return replace(outcome, verdict=verdict)
 
-    def _from_matrix(self, frame: Pyramid, recent: RecentSpline | None) -> tuple[Field, Outcome] | None:
+    def _from_matrix(self, frame: Pyramid, recent: RecentSpline) -> tuple[Field, Outcome] | None:
         """Fit a frame that has no predecessor, from a matrix that was checked for repeats of a pattern."""
         matrix = tracked(self._pair(frame), None).verdict
         if matrix.code in TOO_LITTLE:
@@ -166,20 +164,19 @@ class _Fitter:
         start = Field.flat(global_part(matrix.transform).inverse().matrix, self.template.grid)
         return self._fitted(frame, start, recent)
 
-    def _fitted(self, frame: Pyramid, start: Field, recent: RecentSpline | None) -> tuple[Field, Outcome] | None:
+    def _fitted(self, frame: Pyramid, start: Field, recent: RecentSpline) -> tuple[Field, Outcome] | None:
         """The field and the outcome, if the frame then matches as frames usually do."""
         mean, hints = self.template.mean, self.frames.hints
         field, measured = self.template.fit_fully(frame, start)
         if (shifts := measured[-1]).r_squared < self.least_r_squared:
             return None
-        overlap = overlap_of(mean.size, frame.size, field.backward)
-        errors = recent.errors(field, measured, overlap) if recent and overlap else None
+        errors, steady = recent.errors(field, measured, frame.size)
         if not hints.already_aligned:
             field = field.shifted_to_mean(shifts.columns, shifts.rows, shifts.strength)
         deformation = (field if self.template.deformed else field.matrix_only()).deformation()
-        on_marks = not hints.already_aligned and followed_marks(mean, frame, deformation) is not None
+        on_marks = not (steady or hints.already_aligned) and followed_marks(mean, frame, deformation) is not None
         claim = Claim(deformation, frame.size, math.sqrt(shifts.r_squared), on_marks=on_marks, errors=errors)
-        verdict = with_error(judge(claim, hints), mean, frame, "translation")
+        verdict = judge(claim, hints) if steady else recent.examined(judge(claim, hints), frame, shifts)
         return (field, Outcome(verdict, frame.size)) if verdict.ok else None
 
     def _pair(self, frame: Pyramid) -> Pair:

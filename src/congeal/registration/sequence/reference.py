@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import cv2
@@ -28,18 +28,22 @@ _SWEEPS = 2
 _STEADY = 0.7  # In a scene that does not change, distant frames keep this share of the coherence of neighbours,
 _DIM = 0.1  # unless that is too low to be measured well.
 
+_Placed = tuple[Pyramid, Transform]
+
 
 def choose_anchor(frames: Frames) -> int:
-    """The index of an early frame that the next ones match. Frames 0, 1, 2, 4, 8 and so on are tried."""
+    """The index of an early frame that most of the next ones can be traced back to, among frames 0, 1, 2, 4, 8..."""
     merits: dict[int, tuple[int, bool]] = {}
     for index in sorted({0, *(2**power for power in range(frames.count.bit_length()))} - {frames.count}):
         if (candidate := frames.usable(index)) is None:
             continue
-        neighbours = filter(None, map(frames.usable, frames.nearest(index, _NEIGHBOURS)))
-        votes = [_resemble(frames, candidate, each) for each in neighbours]
-        merits[index] = sum(votes), not candidate.cached(is_featureless)
-        if 2 * merits[index][0] >= max(len(votes), 1):
-            return index
+        neighbours = list(filter(None, map(frames.usable, frames.nearest(index, _NEIGHBOURS))))
+        reached = [candidate]  # In a scene that changes, a frame may resemble only the one before it.
+        for each in neighbours:
+            reached += [each] * _resemble(frames, reached[-1], each)
+            if 2 * (len(reached) - 1) >= len(neighbours):
+                return index
+        merits[index] = len(reached), not candidate.cached(is_featureless)
     if not merits:
         raise BlankReferenceError("no frame that was tried can serve as the reference: they are blank or unreadable")
     return max(merits, key=lambda index: merits[index])
@@ -56,7 +60,7 @@ def steady_reference(frames: Frames, anchor: Pyramid, index: int) -> Pyramid:
     """The mean of the anchor, which is frame `index`, and of the nearby frames that can be registered to it."""
     most = _AVERAGED_PIXELS // anchor.levels[0].plane.size
 
-    def placed(other: int) -> tuple[Pyramid, Transform] | None:
+    def placed(other: int) -> _Placed | None:
         if (frame := frames.usable(other)) is None or frame.size != anchor.size:
             return None
         # Start from the identity. A match with the wrong repeat of a pattern does not harm the mean.
@@ -64,12 +68,22 @@ def steady_reference(frames: Frames, anchor: Pyramid, index: int) -> Pyramid:
         return None if found is None else (frame, global_part(found))
 
     others = frames.nearest(index, min(_AVERAGED - 1, most))
-    mean, count = _mean(anchor, filter(None, in_parallel(placed, others, workers_for(anchor.size))))
+    mean, count = _mean(anchor, _until_lost(in_parallel(placed, others, workers_for(anchor.size))))
     if 2 * count >= len(others) or frames.family != "translation":
         return mean
     shifts = _dim_placements(frames, anchor, frames.nearest(index, min(_AVERAGED_WHEN_DIM - 1, most)))
     dim = ((frames(other), shift) for other, shift in shifts.items())
     return _mean(anchor, (each for each in dim if followed_marks(anchor, *each) is None))[0] if shifts else mean
+
+
+def _until_lost(placed: Iterable[_Placed | None]) -> Iterator[_Placed]:
+    """The frames that were placed, until so many in a row were not that the scene must have changed."""
+    lost = 0
+    for each in placed:
+        if (lost := 0 if each else lost + 1) > _NEIGHBOURS:
+            return
+        if each:
+            yield each
 
 
 def _dim_placements(frames: Frames, anchor: Pyramid, others: list[int]) -> dict[int, Transform]:
@@ -105,7 +119,7 @@ def _dim_placements(frames: Frames, anchor: Pyramid, others: list[int]) -> dict[
     return {index: Transform.translation(*shift.pixels - origin) for index, shift in found.items()}
 
 
-def _mean(anchor: Pyramid, placed: Iterable[tuple[Pyramid, Transform]]) -> tuple[Pyramid, int]:
+def _mean(anchor: Pyramid, placed: Iterable[_Placed]) -> tuple[Pyramid, int]:
     """The mean of the aligned frames, level by level. Also gives how many were added to the anchor."""
     sums, count = [(level.plane.copy(), np.ones_like(level.plane)) for level in anchor.levels], 0
     for frame, transform in placed:

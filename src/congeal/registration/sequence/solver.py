@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -30,7 +31,7 @@ from congeal.registration.verify.gate import Claim, judge
 from congeal.registration.verify.reasons import rejection
 from congeal.verdict import Verdict
 
-_RUN = 24  # Frames that one worker takes in a row. Fixed, so that the cores do not change the result.
+_RUN = 24  # The most frames that one worker takes in a row. Fixed, so that the cores do not change the result.
 _SEARCHES = 3  # Full searches that may fail in a row before only quick ones are tried.
 _SEARCH_ERROR = 0.5  # Pixels. It only weighs a link that no other competes with.
 _CURABLE = (*TOO_LITTLE, "blank")  # A frame that seems to be noise may still correlate.
@@ -232,8 +233,9 @@ def _matches_elsewhere(outcome: Outcome, placement: Transform) -> bool:
 
 
 def runs_of(count: int) -> list[range]:
-    """The stretches of frames that workers take."""
-    return [range(count)[start : start + _RUN] for start in range(0, count, _RUN)]
+    """The stretches of frames that workers take. Several are of one length and even in number, so no core waits."""
+    runs = 1 if 2 * count <= _RUN else 2 * math.ceil(count / (2 * _RUN))
+    return [range(count * each // runs, count * (each + 1) // runs) for each in range(runs if count else 0)]
 
 
 def _reachable(start: set[int], neighbours: dict[int, list[int]]) -> set[int]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from congeal.geometry.transform import Transform
+from congeal.registration.error.recent import count_lost
 from congeal.registration.problem import Pair
 from congeal.registration.refine.matrix import Fit, gap, refine_level
 from congeal.registration.verify.gate import Claim, judge
@@ -16,7 +17,6 @@ STEP = 3  # Pixels that a frame is expected to have moved since the one before.
 
 _AS_WELL = 0.97  # The ratio of two mean correlations, either way.
 _AS_SURE = 1.3  # The same for two standard errors.
-_MATCHED, _LOST = 0.5, 0.4  # An R squared, and the share of it under which a cell no longer matches.
 _FEWEST_LOST = 3  # Cells. Fewer could not form an unmatched region.
 
 
@@ -39,8 +39,7 @@ class Steady:
         both = (fit.cells.weight != 0) & (before.cells.weight != 0)
         now, then = fit.cells.r_squared[both], before.cells.r_squared[both]
         ratio = float(np.sqrt(now).sum() / (np.sqrt(then).sum() + 1e-12))
-        lost = np.count_nonzero((then > _MATCHED) & (now < _LOST * then))
-        if lost >= _FEWEST_LOST or not _AS_WELL < ratio < 1 / _AS_WELL:
+        if count_lost(now, then) >= _FEWEST_LOST or not _AS_WELL < ratio < 1 / _AS_WELL:
             return None
         motion, score = Transform(fit.backward).inverse(), min(self.verdict.score * ratio, 1)
         claim = Claim(motion, pair.moving.size, score, overlap=fit.overlap.share, errors=self.verdict.errors)

@@ -113,20 +113,31 @@ def among_neighbours(frames: Frames, reference: Pyramid, run: tuple[range, froze
         near_loose = not loose.isdisjoint(range(index - NEIGHBOURS, index + NEIGHBOURS + 1))
         if not near_loose or (frame := frames.usable(index)) is None:
             continue
-        found = []
-        for other, earlier in recent:
-            if index in indices and (index in loose or other in loose):
-                sources = proposals.PLAIN if other == recent[-1][0] else proposals.QUICK
-                if motion := motion_between(earlier, frame, frames.family, frames.most_between(other, index), sources):
-                    found.append(Link(other, index, motion))
+        earlier = [each for each in recent if index in indices and (index in loose or each[0] in loose)]
+        found = _to_earlier(frames, index, frame, earlier, recent[-1][0] if recent else None)
         if frames.family == "translation":
             found += mean.add(index, frame, found, frames.most_between(index - NEIGHBOURS, index))
         if index in indices and index in loose:
-            motion = motion_between(reference, frame, frames.family, frames.hints.max_shift, proposals.QUICK)
+            # The first pass has tried the quick sources. What is new here is the start from the coherent bands.
+            motion = motion_between(reference, frame, frames.family, frames.hints.max_shift, ())
             if motion is not None:
                 found.append(Link(REFERENCE, index, motion))
         links += found if index in indices else []
         recent.append((index, frame))
+    return links
+
+
+def _to_earlier(
+    frames: Frames, index: int, frame: Pyramid, earlier: Sequence[tuple[int, Pyramid]], last: int | None
+) -> list[Link]:
+    """Links to some earlier frames, of which only the `last` is worth a search by keypoints."""
+    links: list[Link] = []
+    for other, target in reversed(earlier):
+        sources = proposals.PLAIN if other == last else proposals.QUICK
+        if motion := motion_between(target, frame, frames.family, frames.most_between(other, index), sources):
+            links.insert(0, Link(other, index, motion))
+        elif links and frames.family != "translation":
+            break  # The scene has changed, so frames further back would only cost more failed searches.
     return links
 
 
