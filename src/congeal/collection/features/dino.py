@@ -23,6 +23,7 @@ from congeal.errors import InputError
 from congeal.geometry.units import Array, similarity
 from congeal.nn import hub
 from congeal.nn.devices import choose_device, has_bfloat16
+from congeal.parallel import in_parallel, one_torch_thread
 from congeal.progress import log
 
 BACKBONE = "facebook/dinov2-small"
@@ -34,7 +35,7 @@ _COMPONENTS = 32
 _POSITION_COMPONENTS = 6
 _CALIBRATION_VIEWS = 48
 _EMBEDDING_SIDE = 12 * PATCH
-_PIXELS_AT_ONCE = 400_000
+_PIXELS_AT_ONCE, _PIXELS_ON_A_GPU = 120_000, 2_000_000
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _loading = threading.Lock()
 
@@ -138,11 +139,16 @@ def _layers(views: Tensor, depths: tuple[int, ...]) -> Tensor:
     with _loading:
         network = _backbone(views.device)
     mean, spread = (views.new_tensor(values)[:, None, None] for values in (_IMAGENET_MEAN, _IMAGENET_SPREAD))
-    batches = [
-        torch.stack(list(network.layers((batch[:, :3] - mean) / spread, depths)))
-        for batch in views.split(max(1, _PIXELS_AT_ONCE // views.shape[-1] ** 2))
-    ]
-    return torch.cat(batches, dim=1)
+    batches = views.split(max(1, (_PIXELS_AT_ONCE if views.is_cpu else _PIXELS_ON_A_GPU) // views.shape[-1] ** 2))
+    # On a CPU, a thread for each batch is half as fast again as all threads on one batch.
+    workers = threads if views.is_cpu and len(batches) >= (threads := torch.get_num_threads()) else 1
+
+    def layers(batch: Tensor) -> Tensor:
+        if workers > 1:
+            one_torch_thread()
+        return torch.stack(list(network.layers((batch[:, :3].detach() - mean) / spread, depths)))
+
+    return torch.cat(list(in_parallel(layers, batches, workers)), dim=1)
 
 
 @cache
