@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("data", type=Path, help="a folder that holds screws, parts, oxford, modalities and willow")
+parser.add_argument("data", type=Path, help="a folder that holds the sets that docs/figures.md lists")
 data = parser.parse_args().data
 for name, *folders in [
     ("align", "screws"),
@@ -15,6 +15,7 @@ for name, *folders in [
     ("defects", "parts"),
     ("scale", "screws"),
     ("register", "oxford"),
+    ("sections", "microscopy/serial"),
     ("sensors", "modalities"),
     ("errors", "oxford/boat"),
     ("large",),

@@ -86,7 +86,7 @@ def pystackreg(reference: Image, family: str) -> Estimator:
     """TurboReg's pyramid. It has no homography, and needs images of one size."""
     from pystackreg import StackReg
 
-    model = StackReg.TRANSLATION if family == "translation" else StackReg.AFFINE
+    model = {"translation": StackReg.TRANSLATION, "rigid": StackReg.RIGID_BODY}.get(family, StackReg.AFFINE)
 
     def estimate(moving: Image) -> Matrix:
         padded = np.pad(moving, [(0, max(side, 0)) for side in np.subtract(reference.shape, moving.shape)], "edge")
@@ -103,21 +103,25 @@ def main() -> None:
     parser.add_argument("peer", choices=PEERS)
     parser.add_argument("paths", type=Path, nargs="+", help="a reference and moving images, or one TIFF stack")
     parser.add_argument("-o", type=Path, required=True)
-    parser.add_argument("--transform", choices=_ECC, default="homography")
+    parser.add_argument("--transform", choices=[*_ECC, "rigid"], default="homography", help="rigid: only pystackreg")
+    parser.add_argument("--previous", action="store_true", help="register each frame to the one before it")
     args = parser.parse_args()
     args.o.mkdir(parents=True)
     stack = tifffile.imread(args.paths[0]) if len(args.paths) == 1 else None
     images = (cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) for path in args.paths)
     reference = next(images) if stack is None else stack[0]
     estimate, records = PEERS[args.peer](reference.astype(np.float32), args.transform), []
+    before = np.eye(3)
     for index, image in enumerate(images if stack is None else stack):
         name = args.paths[index + 1 if stack is None else 0].name
         try:
-            matrix = estimate(image.astype(np.float32))
+            matrix = before @ estimate(image.astype(np.float32))
         except (cv2.error, ValueError, RuntimeError, AttributeError, IndexError):
             records.append({"file": name, "status": "rejected"})
             continue
         records.append({"file": name, "status": "ok", "matrix": matrix.tolist()})
+        if args.previous:
+            before, estimate = matrix, PEERS[args.peer](image.astype(np.float32), args.transform)
         laid = cv2.warpPerspective(image, matrix, reference.shape[::-1], flags=cv2.INTER_CUBIC)
         if stack is None:
             cv2.imwrite(str(args.o / name), laid)
