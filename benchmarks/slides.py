@@ -57,7 +57,7 @@ def measure(folder: Path, side: int) -> None:
         write_slide(moving := folder / "moving.tif", side, motion)
         cost = run_module("congeal", "register", fixed, moving, "--transform", name, "-o", out := folder / name)
         run_module("congeal", "apply", out, folder / "points.csv", "-o", table := folder / f"{name}.csv")
-        left = np.loadtxt(table, delimiter=",", skiprows=1, encoding="utf-8-sig") - motion(points)
+        left = np.loadtxt(table, delimiter=",", skiprows=1, usecols=(0, 1), encoding="utf-8-sig") - motion(points)
         print_row([size, f"`{name}`", f"{np.median(np.hypot(*left.T)):.3f} px", *cost.beside(copy)])
 
 

@@ -139,7 +139,8 @@ def _layers(views: Tensor, depths: tuple[int, ...]) -> Tensor:
     with _loading:
         network = _backbone(views.device)
     mean, spread = (views.new_tensor(values)[:, None, None] for values in (_IMAGENET_MEAN, _IMAGENET_SPREAD))
-    batches = views.split(max(1, (_PIXELS_AT_ONCE if views.is_cpu else _PIXELS_ON_A_GPU) // views.shape[-1] ** 2))
+    pairs = math.ceil(views[:, 0].numel() / (2 * (_PIXELS_AT_ONCE if views.is_cpu else _PIXELS_ON_A_GPU)))
+    batches = views.tensor_split(min(2 * pairs, len(views)))  # Equal, and even in number, so that no core waits.
     # On a CPU, a thread for each batch is half as fast again as all threads on one batch.
     workers = threads if views.is_cpu and len(batches) >= (threads := torch.get_num_threads()) else 1
 
