@@ -62,6 +62,7 @@ MODELS = {
         {"method": "rate", "max_angle": 180},
     ),
 }
+MODELS["polar"] = MODELS["upright"]
 
 # Each is run in the samples' folder. `output-1` itself is of `align`.
 RUNS = {
@@ -77,7 +78,7 @@ RUNS = {
 
 
 def model_name(kind):
-    versions = {"exact": 4, "datum": 4, "pixels": 6, "tokens": 6, "upright": 6, "plain": 7}
+    versions = {"exact": 4, "datum": 4, "pixels": 6, "tokens": 6, "upright": 6, "plain": 7, "polar": 7}
     return f"model-{versions.get(kind, 2)}-{kind}"
 
 

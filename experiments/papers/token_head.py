@@ -8,15 +8,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from congeal.collection.features.dino import PATCH, all_tokens
-from congeal.collection.upright.network import BINS, RESIDUALS, likeliest, pose_in, within
-from congeal.collection.upright.training import binned_loss
-from congeal.nn.sampling import sample_on_background
+from congeal.collection.polar.network import BIN_WIDTH, BINS, likeliest, within
+from congeal.collection.upright.network import RESIDUALS, pose_in
+from congeal.nn.sampling import angle_of, distance, sample_on_background
 from experiments.papers.distortions import Distortion
 from experiments.papers.encoders import moved
 from experiments.papers.harness import in_batches, train
 
 _PATCHES, _BATCH, _HIDDEN = 8, 256, 256
 _COPIES = (180, 180, 20)  # The largest angle of each distorted copy of the training images.
+_DISTANCE_WEIGHT = 8.0  # Relative to the cross-entropy of the bins.
 
 
 def trained_token_aligner(images: Tensor, steps: int) -> Callable[[float, Tensor], Tensor]:
@@ -28,7 +29,7 @@ def trained_token_aligner(images: Tensor, steps: int) -> Callable[[float, Tensor
 
     def loss() -> Tensor:
         outputs = head(seen[which := torch.randint(len(seen), (_BATCH,))])
-        return binned_loss(outputs[..., 0], outputs[..., 1:], truth[which])
+        return _binned_loss(outputs[..., 0], outputs[..., 1:], truth[which])
 
     def aligned(limit: float, batch: Tensor) -> Tensor:
         outputs = head(_described(batch))
@@ -45,3 +46,16 @@ def _described(images: Tensor) -> Tensor:
     tokens = all_tokens(functional.pad(light, (0, 0, 0, 0, 0, 1), value=1.0))
     quarters = functional.avg_pool2d(tokens[0].mT.unflatten(2, (_PATCHES, _PATCHES)), _PATCHES // 2)
     return torch.cat([tokens.embedding, quarters.flatten(1)], dim=1)
+
+
+def _binned_loss(logits: Tensor, residuals: Tensor, truth: Tensor) -> Tensor:
+    """Cross-entropy plus pose error for the two bins around the true angle, weighted by how near each is."""
+    place, cross_entropy = angle_of(truth) / BIN_WIDTH, -logits.log_softmax(1)
+    total = logits.new_zeros(())
+    for nearest in place.floor(), place.floor() + 1:
+        bins = nearest.long() % BINS
+        errors = cross_entropy.gather(1, bins[:, None])[:, 0] + _DISTANCE_WEIGHT * distance(
+            pose_in(bins, residuals), truth
+        )
+        total = total + ((1 - (place - nearest).abs()) * errors).mean()
+    return total

@@ -5,7 +5,7 @@ from drawn import LANDMARKS, clouds, draw, move, nut, parts, similarity, spread,
 from skimage import data
 
 import congeal
-from congeal.collection import learning, sample, selection
+from congeal.collection import sample, selection
 from congeal.collection.features import dino
 from congeal.errors import UnavailableError
 
@@ -164,8 +164,7 @@ def test_without_the_backbone_a_weak_match_of_gradients_must_be_asked_for(monkey
 
 
 def test_rate_alone_straightens_two_kinds_of_subject(monkeypatch):
-    config = learning.rate_config(0, 64)
-    monkeypatch.setattr(learning, "rate_config", lambda *_: type(config)(**vars(config) | {"steps": 250}))
+    monkeypatch.setattr("congeal.collection.polar.training.steps_for", lambda _: 300)
 
     def bar(x, y):
         return np.maximum(abs(x) - 10, abs(y) - 36)

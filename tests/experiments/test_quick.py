@@ -1,7 +1,6 @@
 """Every experiment at its `--quick` size, on the faces and non-faces that scikit-image ships."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +9,7 @@ from drawn import save_all
 from safetensors.torch import load_file
 from skimage import data
 
-from congeal.collection import learning
-from congeal.collection.upright import training
+from congeal.collection.polar import training
 from congeal.image import learned
 from experiments.matcher import train
 from experiments.matcher.network import Matcher
@@ -36,8 +34,6 @@ def rows_of(experiment, faces, out, *words):
     ("experiment", "count"), [(robustness, 8), (ablation, 9), (grids, 3), (recurrence, 2), (relations, 17)]
 )
 def test_it_runs_and_saves_every_row(faces, tmp_path, monkeypatch, experiment, count):
-    config = learning.rate_config
-    monkeypatch.setattr(learning, "rate_config", lambda *given: replace(config(*given), steps=4))
     monkeypatch.setattr(training, "steps_for", lambda _: 4)
     monkeypatch.setattr(relations, "_TEST_PAIRS", 100)
     rows = rows_of(experiment, faces, tmp_path)

@@ -12,7 +12,7 @@ from congeal.api.arguments import held, indexable, picture_of
 from congeal.api.rendering import Rendering
 from congeal.collection.fitting import Guides, fit_model
 from congeal.collection.model import Model
-from congeal.collection.settings import FeatureChoice, FitSettings, Method, PoseChoice, check_device
+from congeal.collection.settings import IN_PLACE, FeatureChoice, FitSettings, Method, PoseChoice, check_device
 from congeal.collection.storage import PortableModel, load_model, save_model
 from congeal.geometry.arrays import Size
 from congeal.geometry.warp import Fill, Interpolation, as_size
@@ -83,7 +83,9 @@ class Aligner:
         (verdict,) = model.verdicts([given.picture()])
         return Alignment(verdict, Rendering.of(given, model.size, resampling))
 
-    def module(self, images: str | os.PathLike[str] | Iterable[Any] | None = None) -> AlignerModule:
+    def module(
+        self, images: str | os.PathLike[str] | Iterable[Any] | None = None, *, in_place: float = IN_PLACE
+    ) -> AlignerModule:
         """Make a PyTorch module of the encoder and the warp, to put in front of a network.
 
         If the model has no encoder yet, this trains one, in about 20 seconds. `save` then keeps it.
@@ -92,6 +94,8 @@ class Aligner:
             images: Images to train a new encoder on, as `fit` takes them. By default it is trained on those of the
                 fit, or on their mean if the model came from a file, which holds no copies of them. A mean is not
                 enough for a model that uses DINOv2.
+            in_place: For the rate method, the share of the inputs that you expect to need no move. An image is only
+                moved if the evidence outweighs that prior. Give 0 if the inputs are at random angles.
 
         Returns:
             A frozen, differentiable module that takes and gives float images (N, C, H, W). It rejects nothing.
@@ -99,6 +103,7 @@ class Aligner:
         Raises:
             InputError: The model is non-rigid, or has a datum, a fixed camera or matched parts, so is not one network.
                 Or it uses DINOv2 and came from a file without an encoder, and no `images` were given.
+                Or `in_place` is not from 0 to under 1.
 
         Examples:
             >>> module = congeal.load("parts.safetensors").module()
@@ -111,7 +116,7 @@ class Aligner:
         items = [] if images is None else indexable(images)
         load = None if images is None else lambda index: picture_of(items[index])
         self._model = as_one_network(self._model, SILENT, len(items), load)
-        return AlignerModule(self._model)
+        return AlignerModule(self._model, in_place)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, for `load` and for `congeal align --model`.
@@ -175,7 +180,7 @@ def fit(
         seed: The same seed gives the same result on the same machine.
         device: "auto", "cpu", "cuda" or "cuda:N".
         max_angle: The largest rotation between an image and the common pose, in degrees. The model keeps it.
-            With "rate", it learns to bring an image back from any angle up to this, which may be 180.
+            With "rate" it may be up to 180, and is 30 by default.
         stiffness: For "nonrigid", the length of the shortest deformation to follow, in the output's pixels.
         progress: Called with the name of the current task, the steps done and the most steps that there will be.
             An exception that it raises cancels the call.

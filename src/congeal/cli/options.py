@@ -82,7 +82,7 @@ fitting = together(
     click.option(
         "--method",
         type=click.Choice(["template", "rate"]),
-        help="rate learns from a large, upright set of many kinds; give it --max-angle.  [default: template]",
+        help="rate learns from a large, mostly upright set of many kinds.  [default: template]",
     ),
     flag("--fixed-camera", "Align what moves, not the background."),
     flag("--flips", "Mirror the subjects that face the other way."),

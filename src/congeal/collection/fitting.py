@@ -15,7 +15,6 @@ from congeal._version import __version__
 from congeal.collection.canvas import Canvas, pinned
 from congeal.collection.estimator import REASONS, Packed, PoseEstimator
 from congeal.collection.features.base import DINOV2
-from congeal.collection.features.limits import PoseLimits
 from congeal.collection.features.thumbnails import Thumbnail, Thumbnails
 from congeal.collection.finishing import with_datum, with_means
 from congeal.collection.model import CommonPose, Model
@@ -37,7 +36,7 @@ if TYPE_CHECKING:
     from congeal.collection.learning import Trainer
     from congeal.nn.distributed import ProcessGroup
 
-_CHECKPOINT_LAYOUT = 3  # Raise this when the stored state changes, so that an older checkpoint is not used.
+_CHECKPOINT_LAYOUT = 4  # Raise this when the stored state changes, so that an older checkpoint is not used.
 _ENCODER_PAYS = 2000  # Images. By a rough estimate, its better guesses then save as much time as training takes.
 _PINNING_SAMPLE = 512
 _UNMOVED = 0.015  # Units. Images whose poses differ by less than this were aligned before the fit.
@@ -97,7 +96,7 @@ def fit_model(
     if datum is not None:
         model = with_datum(model, sample, members[0], datum, settings.size)
         model = model if reference is None else _pinned_to(model, reference)
-    model = model.resized(settings.size).limited(settings.max_angle)
+    model = model.resized(settings.size).limited(settings.angle_limit)
     return with_atlases(model, sample, members, reference, settings.stiffness, progress) if settings.deforms else model
 
 
@@ -133,13 +132,10 @@ class _Fit:
         return self._common_pose(estimator, shown, group.poses)
 
     def without_template(self) -> CommonPose:
-        """Fit the common pose with the RATE loss, or with the angle encoder, which takes the inputs to be upright."""
-        images, shown = Thumbnails(self.sample.thumbnails), self.sample.thumbnails[:_PINNING_SAMPLE]
-        if self.settings.classifies_angles:
-            return self._common_pose(self._trainer.at_any_angle(images), shown, np.tile(np.eye(3), (len(shown), 1, 1)))
-        estimator = self._trainer.without_template(images)
-        poses = estimator.network().on_arrays(Thumbnails(shown, PoseLimits("affine")), checked=False)[0]
-        return self._common_pose(estimator, shown, poses)
+        """Fit the common pose with an encoder alone. It is the pose that most of the inputs have."""
+        estimator = self._trainer.without_template(Thumbnails(self.sample.thumbnails))
+        shown = self.sample.thumbnails[:_PINNING_SAMPLE]
+        return self._common_pose(estimator, shown, np.tile(np.eye(3), (len(shown), 1, 1)))
 
     @cached_property
     def _trainer(self) -> Trainer:

@@ -13,17 +13,16 @@ import torch
 from torch import Tensor
 
 from congeal.collection.encoder.checkpoint import Checkpoint
-from congeal.collection.encoder.estimator import EncoderEstimator
-from congeal.collection.encoder.training import TrainingConfig, rate_config, template_config, train_encoder
+from congeal.collection.encoder.training import TrainingConfig, template_config, train_encoder
 from congeal.collection.features.base import DINOV2
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.features.tensors import ThumbnailTensors, on
 from congeal.collection.features.thumbnails import THUMBNAIL_SIDE, Thumbnail, Thumbnails, make_thumbnail
 from congeal.collection.model import CommonPose, Model
+from congeal.collection.polar.estimator import PolarEstimator
+from congeal.collection.polar.training import train_polar_network
 from congeal.collection.template.estimator import TemplateEstimator
 from congeal.collection.template.examples import Examples
-from congeal.collection.upright.estimator import UprightEstimator
-from congeal.collection.upright.training import train_angle_encoder
 from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.transform import Transform
@@ -44,20 +43,14 @@ class Trainer:
     progress: Progress
     checkpoint: Checkpoint
 
-    def without_template(self, thumbnails: Thumbnails) -> EncoderEstimator:
-        """Train an encoder with the RATE loss alone, starting from the images' own poses."""
-        images = ThumbnailTensors.of(thumbnails, choose_device(self.device))
-        config = rate_config(len(images), images.planes.shape[-1])
-        return EncoderEstimator(self._train(images, images.upright(), config, 0))
-
     @torch.inference_mode(False)  # Whatever mode the caller is in.
     @torch.no_grad()
-    def at_any_angle(self, thumbnails: Thumbnails) -> UprightEstimator:
-        """Train the angle encoder on rotated copies, taking the images themselves to be upright."""
+    def without_template(self, thumbnails: Thumbnails) -> PolarEstimator:
+        """Train an encoder on warped copies, taking most of the images themselves to be upright."""
         images = replace(ThumbnailTensors.of(thumbnails, device := choose_device(self.device)), family=self.family)
         with torch.autocast(device.type, enabled=False):
             generator = torch.Generator().manual_seed(self.seed)
-            return UprightEstimator(train_angle_encoder(images, generator, self.progress, self.checkpoint))
+            return PolarEstimator(train_polar_network(images, generator, self.progress, self.checkpoint))
 
     def with_encoder(
         self, estimator: TemplateEstimator, group: int, examples: Examples | None = None

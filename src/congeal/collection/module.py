@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,10 +15,19 @@ from congeal.collection.features.gradients import gaussian
 from congeal.collection.features.tensors import ThumbnailTensors
 from congeal.collection.features.thumbnails import LUMA, make_thumbnail
 from congeal.collection.model import MIRROR_COST, CommonPose, Model
+from congeal.collection.polar.inference import PolarNetwork
+from congeal.collection.settings import IN_PLACE
 from congeal.errors import InputError
 from congeal.geometry.units import pixels_from_units
 from congeal.image.picture import Picture
 from congeal.nn.sampling import affine, invert, sample, sample_on_background, similarity
+
+
+class Candidates(NamedTuple):
+    """Each input in several poses (N, K, C, H, W), and the weight of each pose (N, K)."""
+
+    images: Tensor
+    weights: Tensor
 
 
 class AlignerModule(nn.Module):
@@ -29,9 +38,11 @@ class AlignerModule(nn.Module):
     Like any module, it starts on the CPU and follows `to`. Its own weights stay in float32 or wider.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, in_place: float = IN_PLACE) -> None:
         super().__init__()
-        self._finder = PoseFinder(model)
+        if not 0 <= in_place < 1:
+            raise InputError(f"in_place is a share from 0 to under 1, not {in_place}")
+        self._finder = PoseFinder(model, in_place)
         self._canvas = model.size
         self.eval()
 
@@ -51,6 +62,33 @@ class AlignerModule(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         # The blur of bilinear sampling costs a classifier about half a point of accuracy.
         return sample_on_background(images, self._image_from_output(images), mode="bicubic")
+
+    def candidates(self, images: Tensor, count: int = 3) -> Candidates:
+        """Align each image in its likeliest poses, so that a classifier can be averaged over them.
+
+        Args:
+            images: Float images (N, C, H, W).
+            count: How many poses to give, each at another angle. Only a model of the rate method gives more than one.
+
+        Returns:
+            The aligned `images` (N, K, C, H, W), best first, and their `weights` (N, K), which sum to 1 for each input.
+
+        Raises:
+            InputError: The images are not floats of that shape, or `count` is under 1.
+
+        Examples:
+            >>> aligned, weights = congeal.load("parts.safetensors").module().candidates(torch.rand(2, 1, 64, 64))
+            >>> aligned.shape, weights.tolist()
+            (torch.Size([2, 1, 1, 64, 64]), [[1.0], [1.0]])
+        """
+        if count < 1:
+            raise InputError(f"count must be at least 1, not {count}")
+        canvas_from_output = self._canvas_from_output(images)
+        with torch.autocast(images.device.type, enabled=False):
+            poses, weights = self._finder.candidates(images, count)
+            each_pose = (poses @ canvas_from_output).unbind(1)
+        aligned = [sample_on_background(images, each, mode="bicubic") for each in each_pose]
+        return Candidates(torch.stack(aligned, dim=1), weights)
 
     def matrices(self, images: Tensor) -> Tensor:
         """Estimate the transforms without resampling.
@@ -96,13 +134,16 @@ class AlignerModule(nn.Module):
         return sample(nn.functional.interpolate(predictions, shape, mode="bilinear"), forward, shape, "zeros")
 
     def _image_from_output(self, images: Tensor) -> Tensor:
+        canvas_from_output = self._canvas_from_output(images)
+        with torch.autocast(images.device.type, enabled=False):  # Half precision would move an image by pixels.
+            return self._finder(images, checked=False)[0] @ canvas_from_output
+
+    def _canvas_from_output(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or not images.is_floating_point():
             raise InputError(f"the module takes float images (N, C, H, W), not {images.dtype} {tuple(images.shape)}")
         (height, width), (across, down) = images.shape[-2:], self._canvas
         shrink = min(width / across, height / down) * max(across, down) / max(width, height)
-        with torch.autocast(images.device.type, enabled=False):  # Half precision would move an image by pixels.
-            poses = self._finder(images, checked=False)[0]
-            return poses @ similarity(poses.new_zeros(()), 1 / shrink)
+        return similarity(self._finder.luma.new_zeros(()), 1 / shrink)
 
 
 class PoseFinder(nn.Module):
@@ -112,12 +153,12 @@ class PoseFinder(nn.Module):
     luma: Tensor
     blurs: Tensor
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, in_place: float = 0.0) -> None:
         super().__init__()
         # Users' checkpoints hold the names of this module's weights, so those must not change.
         self.kinds = nn.ModuleList(map(_network_of, model.groups))
         side = max(group.estimator.faster().thumbnail_side for group in model.groups)
-        self.side, self.flips, self.family = side, model.flips, model.family
+        self.side, self.flips, self.family, self.in_place = side, model.flips, model.family, in_place
         self.most_angle = math.radians(180 if model.hints.max_angle is None else model.hints.max_angle)
         known = None
         if (hidden := model.ignored if model.marks is None else model.marks.added_to(model.ignored)) is not None:
@@ -131,9 +172,7 @@ class PoseFinder(nn.Module):
 
     def forward(self, images: Tensor, zoom: Tensor | None = None, *, checked: bool) -> tuple[Tensor, Tensor, Tensor]:
         """Estimate the poses. Rigid ones have the given `zoom`, by default 1. Unless `checked`, all may pass."""
-        zoom = self.luma.new_ones(()) if zoom is None else zoom
-        planes = self._thumbnail_planes(images.to(self.luma.dtype))
-        thumbnails = ThumbnailTensors(planes, self.family, zoom if self.family == "rigid" else None, self.most_angle)
+        thumbnails = self._thumbnails(images, zoom)
         checked = checked or self.flips or len(self.kinds) > 1
         answers = []
         for network in self.kinds:
@@ -149,6 +188,19 @@ class PoseFinder(nn.Module):
             poses = torch.where(better[:, None, None], other_poses, poses)
             scores, good = scores.maximum(other_scores), (better & other_good) | (~better & good)
         return poses, scores.clamp(0, 1), good
+
+    def candidates(self, images: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Up to `count` poses for each image (N, K, 3, 3), and their weights."""
+        if isinstance(network := self.kinds[0], PolarNetwork):
+            poses, weights = network.candidates(self._thumbnails(images), count)
+            return poses @ network.get_buffer("base_from_canvas"), weights
+        poses = self(images, checked=False)[0][:, None]
+        return poses, torch.ones_like(poses[..., 0, 0])
+
+    def _thumbnails(self, images: Tensor, zoom: Tensor | None = None) -> ThumbnailTensors:
+        zoom = self.luma.new_ones(()) if zoom is None else zoom
+        planes, zooms = self._thumbnail_planes(images.to(self.luma.dtype)), zoom if self.family == "rigid" else None
+        return ThumbnailTensors(planes, self.family, zooms, self.most_angle, self.in_place)
 
     def _thumbnail_planes(self, images: Tensor) -> Tensor:
         grey = (images * self.luma).sum(1, keepdim=True) if images.shape[1] == 3 else images.mean(1, keepdim=True)

@@ -13,7 +13,6 @@ import numpy as np
 from congeal.collection.features.background import BACKGROUND_FRAMES, Background, Grey, frame_of
 from congeal.collection.features.marks import MARKS_SAMPLE, CameraMarks, camera_marks, hidden_in, reduced
 from congeal.collection.features.thumbnails import (
-    ENCODER_SIDE,
     SMALL_ENCODER_SIDE,
     THUMBNAIL_SIDE,
     Thumbnail,
@@ -27,9 +26,8 @@ from congeal.progress import SILENT, Progress
 
 Made = TypeVar("Made")
 
-# A template gains little from more images than this. RATE's loss alone needs thousands.
-_SAMPLE = {"template": 200, "rate": 8000, "angles": 20_000}
-_SIDES = {"template": THUMBNAIL_SIDE, "angles": SMALL_ENCODER_SIDE}  # For "rate", it follows from the first image.
+_SAMPLE = {"template": 200, "rate": 20_000}  # Each method gains little from more images than this.
+_SIDES = {"template": THUMBNAIL_SIDE, "rate": SMALL_ENCODER_SIDE}
 _FOR_EACH_GROUP = 50
 
 
@@ -59,20 +57,17 @@ class Sample:
         shrink = make_thumbnail if camera is None else camera.thumbnail
         marks = _marks(order, load, ignored) if camera is None and settings.method == "template" else None
         colour = settings.method == "template" and settings.features != "gradients"
-        kind = "angles" if settings.classifies_angles else settings.method
-        side = _SIDES.get(kind)
+        side = _SIDES[settings.method]
 
         def thumbnail(index: int, larger: int | None = None) -> Thumbnail:
-            nonlocal side
             picture = load(index)
-            side = side or (SMALL_ENCODER_SIDE if max(picture.size) < 1.5 * SMALL_ENCODER_SIDE else ENCODER_SIDE)
             if (
                 made := shrink(picture, larger or side, colour=colour, ignored=hidden_in(picture, ignored, marks))
             ).blank:
                 raise ImageError("others are blank")
             return made
 
-        wanted = max(_SAMPLE[kind], _FOR_EACH_GROUP * settings.groups)
+        wanted = max(_SAMPLE[settings.method], _FOR_EACH_GROUP * settings.groups)
         progress.begin("Reading a sample", min(count, wanted))
         drawn = dict(islice(_usable(order, thumbnail, FEWEST_IMAGES * settings.groups, progress), wanted))
         return cls(sorted(drawn), [drawn[index] for index in sorted(drawn)], camera, marks, load, thumbnail)

@@ -18,6 +18,8 @@ Method = Literal["template", "rate"]
 
 FEWEST_IMAGES = 3  # For each group.
 MOST_GROUPS = 12
+IN_PLACE = 0.6  # The share of its inputs that a module expects to need no move.
+_RATE_ANGLE = 30.0  # Degrees. With a wider limit, fewer images have only one likely angle.
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,9 @@ class FitSettings:
         return "nonrigid" if self.deforms else self.transform
 
     @property
-    def classifies_angles(self) -> bool:
-        return self.method == "rate" and self.max_angle is not None
+    def angle_limit(self) -> float | None:
+        """The `max_angle` that the model keeps."""
+        return _RATE_ANGLE if self.method == "rate" and self.max_angle is None else self.max_angle
 
     def __post_init__(self) -> None:
         require_choice("transform", self.transform, get_args(PoseFamily))

@@ -1,4 +1,4 @@
-"""Poses from an encoder alone, as `--method rate` fits it."""
+"""Poses from an encoder alone, as models of versions 2 to 6 hold it for `--method rate`."""
 
 from __future__ import annotations
 

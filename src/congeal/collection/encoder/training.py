@@ -13,7 +13,7 @@ from congeal.collection.encoder.network import encoded_poses, new_encoder, windo
 from congeal.collection.encoder.views import Ranges, drawn_poses, framed, relit
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.features.tensors import ThumbnailTensors
-from congeal.collection.features.thumbnails import ENCODER_SIDE, SMALL_ENCODER_SIDE
+from congeal.collection.features.thumbnails import ENCODER_SIDE
 from congeal.errors import InputError
 from congeal.nn.distributed import ProcessGroup
 from congeal.nn.rate import RateEncoder, relative_error
@@ -22,6 +22,7 @@ from congeal.nn.training import Schedule, descend, seeded
 from congeal.progress import Progress
 
 _RATE = 3e-3
+_RELATIVE = 0.1  # The weight of the paper's loss, over that of the supervised loss on the given poses.
 _CHECK_EVERY = 50
 _CHECK_VIEWS = 128
 _CLOSE = 0.08  # In units. Training may end once the poses of nearly all fresh views are this close.
@@ -29,10 +30,8 @@ _CLOSE = 0.08  # In units. Training may end once the poses of nearly all fresh v
 
 @dataclass(frozen=True)
 class TrainingConfig(Ranges):
-    """The augmentation, the loss weights and the length of a training run."""
+    """The augmentation and the length of a training run."""
 
-    anchor: float  # The weight of the supervised loss on the given poses.
-    relative: float  # The weight of the paper's loss.
     steps: int  # At most.
     symmetry: float | None = None
     side: int = ENCODER_SIDE  # Pixels across a view.
@@ -43,13 +42,7 @@ def template_config(poses: Tensor, symmetry: float | None) -> TrainingConfig:
     """Settings to learn a template's poses at any angle, and at somewhat larger zooms and shifts than the sample's."""
     zoom = float(zoom_of(poses).log().abs().quantile(0.95)) + 0.15
     shift = float(poses[:, :2, 2].abs().quantile(0.95)) + 0.12
-    return TrainingConfig(math.pi, zoom, shift, anchor=1.0, relative=0.1, steps=1000, symmetry=symmetry)
-
-
-def rate_config(images: int, side: int) -> TrainingConfig:
-    """Settings for the RATE loss. A weak supervised loss on the inputs' own poses keeps each kind from drifting."""
-    steps, batch = min(600 + 2 * images, 3000), 48 if side == SMALL_ENCODER_SIDE else 24
-    return TrainingConfig(math.radians(30), 0.25, 0.45, anchor=0.03, relative=1.0, steps=steps, side=side, batch=batch)
+    return TrainingConfig(math.pi, zoom, shift, steps=1000, symmetry=symmetry)
 
 
 def train_encoder(
@@ -94,7 +87,7 @@ def train_encoder(
 
     def done(step: int) -> bool:
         # Every process checks, so that their random generators stay equal. The first one decides.
-        return step % _CHECK_EVERY == 0 and config.anchor >= config.relative and processes.on_first(agrees().__bool__)
+        return step % _CHECK_EVERY == 0 and processes.on_first(agrees().__bool__)
 
     train_resumably(encoder, loss, Schedule(config.steps, _RATE), generator, progress, checkpoint, name, done)
     return encoder
@@ -149,7 +142,7 @@ def _loss(encoder: RateEncoder, codes: Tensor, truth: Tensor, config: TrainingCo
     (far, near), (truly_far, truly_near) = encoder.decode(codes).chunk(2), truth.chunk(2)
     relative = relative_error(near, far, truly_far @ invert(truly_near))
     unit_length = functional.mse_loss(codes[:, :2].norm(dim=1), torch.ones_like(anchor))
-    return config.anchor * anchor.mean() + config.relative * (relative.sqrt() + 0.1 * unit_length)
+    return anchor.mean() + _RELATIVE * (relative.sqrt() + 0.1 * unit_length)
 
 
 def _nearest_equivalent(poses: Tensor, symmetry: float | None) -> Tensor:

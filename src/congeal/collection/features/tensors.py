@@ -23,7 +23,8 @@ class ThumbnailTensors:
     planes: Tensor
     family: PoseFamily = "similarity"
     zooms: Tensor | None = None
-    most_angle: float = math.pi  # Between a pose and upright. Only the angle encoder uses it.
+    most_angle: float = math.pi  # Between a pose and upright. Only the encoders of `rate` use it,
+    in_place: float = 0.0  # and the share of the images that are expected to need no move.
 
     @classmethod
     def of(cls, thumbnails: Thumbnails, device: torch.device, *, colour: bool = False) -> ThumbnailTensors:

@@ -1,1 +1,1 @@
-"""Poses of many kinds of subject at any angle, learned from a set that is roughly upright."""
+"""The angle encoder that models of version 6 may hold. It is read and run, and no longer trained."""

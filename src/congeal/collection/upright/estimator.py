@@ -1,4 +1,4 @@
-"""Poses from the angle encoder, as `--method rate` fits it when it is given `--max-angle`."""
+"""Poses from a stored angle encoder."""
 
 from __future__ import annotations
 

@@ -3,19 +3,16 @@
 One regression cannot cross the jump at 180 degrees, nor say that two angles are both likely.
 """
 
-import math
-
 import torch
 from torch import Tensor, nn
 
 from congeal.collection.encoder.network import ROUNDS, windowed
 from congeal.collection.features.tensors import ThumbnailTensors
 from congeal.collection.features.thumbnails import SMALL_ENCODER_SIDE
-from congeal.nn.sampling import affine, sample_on_background, similarity
+from congeal.collection.polar.network import BIN_WIDTH, BINS, likeliest, pose_of, with_neighbours, within
+from congeal.nn.sampling import sample_on_background
 
 SIDE = SMALL_ENCODER_SIDE
-BINS = 24
-BIN_WIDTH = 2 * math.pi / BINS
 
 RESIDUALS = 6  # Angle, zoom, two shifts, stretch and shear.
 _RESIDUAL_UNIT = 0.2
@@ -35,24 +32,16 @@ class AngleEncoder(nn.Module):
         self.body = nn.Sequential(*layers, nn.ReLU(True))
         self.body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]  # Faster on a CPU.
         self.head = nn.Linear(_FEATURES, BINS * (1 + RESIDUALS))
-        nn.init.zeros_(self.head.weight)
-        nn.init.zeros_(self.head.bias)
 
-    def forward(self, views: Tensor, *, half: bool = False) -> tuple[Tensor, Tensor]:
-        """With `half`, the body runs in bfloat16."""
-        # Within another autocast, the cache would keep the first step's weights for the whole training.
-        with torch.autocast(views.device.type, torch.bfloat16, enabled=half, cache_enabled=False):
-            features = self.body(views)
-        outputs = self.head(features.to(views.dtype)).unflatten(1, (BINS, 1 + RESIDUALS))
+    def forward(self, views: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self.head(self.body(views)).unflatten(1, (BINS, 1 + RESIDUALS))
         return outputs[..., 0], outputs[..., 1:]
 
 
 def pose_in(bins: Tensor, residuals: Tensor) -> Tensor:
     """The poses (N, 3, 3) that the residuals (N, BINS, 6) give in one bin (N,) each."""
     own = residuals.gather(1, bins[:, None, None].expand(-1, 1, RESIDUALS))[:, 0] * _RESIDUAL_UNIT
-    angle, zoom, _, _, stretch, shear = own.unbind(1)
-    rotated, zero = similarity(bins * BIN_WIDTH + angle, zoom.exp(), own[:, 2:4]), torch.zeros_like(angle)
-    return rotated @ affine(1 + stretch, shear, zero, shear, 1 - stretch, zero)
+    return pose_of(torch.cat([own[:, :1] + bins[:, None] * BIN_WIDTH, own[:, 1:]], dim=1))
 
 
 def upright_poses(encoder: AngleEncoder, thumbnails: ThumbnailTensors) -> tuple[Tensor, Tensor, Tensor]:
@@ -71,24 +60,10 @@ def upright_poses(encoder: AngleEncoder, thumbnails: ThumbnailTensors) -> tuple[
     probabilities, allowed = (logits / 4).softmax(1), within(thumbnails.most_angle, logits)
     bins = likeliest(probabilities, allowed)
     inside = (probabilities * allowed).sum(1)
-    near = _with_neighbours(probabilities, 1.0).gather(1, bins[:, None])[:, 0]
+    near = with_neighbours(probabilities).gather(1, bins[:, None])[:, 0]
     poses = pose_in(bins, residuals)
     for _ in range(ROUNDS - 1):
         logits, residuals = encoder(windowed(sample_on_background(grey, poses, (SIDE, SIDE))))
         poses = poses @ pose_in(likeliest(logits.softmax(1), within(BIN_WIDTH, logits)), residuals)
     even = allowed.mean()
     return poses, (near / inside.maximum(even)).clamp(max=1), (inside / even).clamp(max=1)
-
-
-def within(angle: float, like: Tensor) -> Tensor:
-    """1 for the bins that reach within that many radians of upright, and otherwise 0."""
-    return like.new_tensor([min(each, BINS - each) <= angle / BIN_WIDTH + 0.5 for each in range(BINS)])
-
-
-def _with_neighbours(probabilities: Tensor, weight: float) -> Tensor:
-    return probabilities + weight * (probabilities.roll(1, 1) + probabilities.roll(-1, 1))
-
-
-def likeliest(probabilities: Tensor, allowed: Tensor) -> Tensor:
-    """The most probable allowed bin. Neighbours count half, since an angle between two bins is split over both."""
-    return (_with_neighbours(probabilities, 0.5) + allowed).argmax(1)
