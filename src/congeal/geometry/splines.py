@@ -59,7 +59,7 @@ def unfolded(controls: Matrix) -> Matrix:
     for _ in range(_MOST_RELAXATIONS):
         if _least_room(controls) >= _LEAST_ROOM:
             return controls
-        cramped = _cramped(controls, _LEAST_ROOM)
+        cramped = _cramped(controls)
         padded = np.pad(controls, ((1, 1), (1, 1), (0, 0)), mode="edge")
         around = (padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]) / 4
         controls = np.where(cramped[..., None], (controls + around) / 2, controls)
@@ -79,9 +79,9 @@ def _room(controls: Matrix) -> tuple[Matrix, Matrix]:
     return 1 + across[..., 0] - np.abs(across[..., 1]), 1 + down[..., 1] - np.abs(down[..., 0])
 
 
-def _cramped(controls: Matrix, least: float) -> Mask:
-    """The control points at either end of a step whose margin is under `least`."""
-    across, down = (room < least for room in _room(controls))
+def _cramped(controls: Matrix) -> Mask:
+    """The control points at either end of a step whose margin is too small."""
+    across, down = (room < _LEAST_ROOM for room in _room(controls))
     across, down = np.pad(across, ((0, 0), (1, 1))), np.pad(down, ((1, 1), (0, 0)))
     return across[:, 1:] | across[:, :-1] | down[1:] | down[:-1]
 

@@ -56,7 +56,7 @@ def _measurable(found: Tensor, known: Tensor) -> Tensor:
 
 
 def _platt_scaling(confidences: Tensor, right: Tensor) -> Tensor:
-    """The slope and offset that turn confidences into log odds of being right (Platt, 1999).
+    """The slope and offset that turn confidences into log odds of being right.
 
     An image that was not upright makes a right answer look wrong. The surest answers show how many such there are.
     """

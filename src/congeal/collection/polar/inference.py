@@ -21,7 +21,7 @@ from congeal.collection.polar.network import (
 )
 from congeal.nn.sampling import sample_on_background, similarity, zoom_of
 
-SURE = 0.98  # An angle is accepted if it is at least this likely to be right. Under 1% of those are then wrong.
+SURE = 0.98  # An angle is accepted if it is at least this likely to be right.
 
 
 class Opinion(NamedTuple):

@@ -1,8 +1,6 @@
 """Training the encoder on pairs of warped copies, with RATE's loss and an anchor to each image's own pose."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -18,6 +16,7 @@ from congeal.collection.polar.network import BIN_WIDTH, BINS, SIDE, PolarEncoder
 from congeal.nn.devices import has_bfloat16
 from congeal.nn.sampling import angle_of, distance, invert
 from congeal.nn.training import Schedule, seeded
+from congeal.parallel import limited_to
 from congeal.progress import Progress
 
 NOT_UPRIGHT = 0.03  # The prior that a training image is at any angle. With more, hard ones are learned wrongly.
@@ -58,7 +57,8 @@ def train_polar_network(
         logits, factors = encoder(views[ours], half=half)
         return paired_loss(logits, factors, truth[ours])
 
-    with _one_thread():
+    # A step is so short that PyTorch's threads gain little, and they wait long for each other if a core is busy.
+    with limited_to(1):
         schedule = Schedule(steps_for(len(grey)), _RATE)
         train_resumably(encoder, loss, schedule, generator, progress, checkpoint, "polar")
         return calibrated(PolarNetwork(encoder), held_out, family, generator)
@@ -98,14 +98,3 @@ def _views(grey: Tensor, spread: Tensor, family: PoseFamily, generator: torch.Ge
     light, grain = (2 * uniform(count, 5) - 1) * torch.tensor(_LIGHT), torch.randn(SIDE, SIDE, generator=generator)
     truth, frames, light, grain = (each.to(grey) for each in (truth, frames, light, grain))
     return relit(framed(grey, invert(truth), frames, SIDE), light, grain), truth
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """A step is so short that PyTorch's threads gain little, and they wait long for each other if a core is busy."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
