@@ -69,16 +69,13 @@ def drifting_cells() -> None:
     )
 
 
-def aligned_digits() -> None:
-    names = run_tutorial("classifier")
-    images = names["test_images"][:8]
-    rows = {"Test images": images, "What the classifier sees behind the aligner": names["aligner"](images)}
-    shown = {caption: list((255 * batch[:, 0]).clamp(0, 255).byte().numpy()) for caption, batch in rows.items()}
-    sheet(shown, 96).save(HERE / "aligned-digits.jpg", quality=88)
+def error_by_angle() -> None:
+    """This tutorial needs mlxtend."""
+    run_tutorial("classifier")["plt"].savefig(HERE / "error-by-angle.png")
 
 
 if __name__ == "__main__":
     before_and_after()
     growing_crack()
     drifting_cells()
-    aligned_digits()
+    error_by_angle()

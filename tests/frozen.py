@@ -63,6 +63,7 @@ MODELS = {
     ),
 }
 MODELS["polar"] = MODELS["upright"]
+MODELS["head"] = (MODELS["upright"][0], 12, MODELS["upright"][2] | {"features": "dinov2"})
 
 # Each is run in the samples' folder. `output-1` itself is of `align`.
 RUNS = {
@@ -78,7 +79,7 @@ RUNS = {
 
 
 def model_name(kind):
-    versions = {"exact": 4, "datum": 4, "pixels": 6, "tokens": 6, "upright": 6, "plain": 7, "polar": 7}
+    versions = {"exact": 4, "datum": 4, "pixels": 6, "tokens": 6, "upright": 6, "plain": 7, "polar": 7, "head": 7}
     return f"model-{versions.get(kind, 2)}-{kind}"
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from congeal.collection.module import AlignerModule
 from congeal.nn import ICSTN, STN
 from experiments.papers.datasets import Labelled
 from experiments.papers.harness import in_batches, train
@@ -65,3 +66,14 @@ def trained_classifier(
 def error(network: Callable[[Tensor], Tensor], inputs: Tensor, labels: Tensor) -> float:
     """Percent."""
     return round(100 * float((in_batches(network, inputs).argmax(1) != labels).float().mean()), 2)
+
+
+def over_candidates(aligner: AlignerModule, classifier: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """A classifier's probabilities, averaged over the aligner's likeliest poses."""
+
+    def classify(images: Tensor) -> Tensor:
+        aligned, weights = aligner.candidates(images)
+        probabilities = classifier(aligned.flatten(0, 1)).softmax(1).unflatten(0, weights.shape)
+        return (probabilities * weights[..., None]).sum(1)
+
+    return classify

@@ -15,10 +15,10 @@ from torch import Tensor, nn
 import congeal
 from congeal.collection.model import Model
 from congeal.collection.module import AlignerModule, PoseFinder
-from congeal.collection.polar import training as losses
+from congeal.collection.rate import polar_training as losses
 from congeal.collection.storage import load_model
 from congeal.nn.sampling import angle_of
-from experiments.papers.classifiers import STEPS, error, trained_classifier
+from experiments.papers.classifiers import STEPS, error, over_candidates, trained_classifier
 from experiments.papers.datasets import Labelled
 from experiments.papers.distortions import Distortion, fixed_draws
 from experiments.papers.encoders import moved
@@ -39,17 +39,6 @@ _WRONG = 20  # Degrees.
 def partly_rotated(images: Tensor, share: float) -> Tensor:
     chosen = torch.rand(len(images), 1, 1, 1, generator=torch.Generator().manual_seed(2)).to(images) < share
     return torch.where(chosen, Distortion(180, 0, 0)(images, 1, fixed_draws()), images) if share else images
-
-
-def averaged(aligner: AlignerModule, classifier: nn.Module) -> Callable[[Tensor], Tensor]:
-    """A classifier's probabilities, averaged over the aligner's likeliest poses."""
-
-    def classify(images: Tensor) -> Tensor:
-        aligned, weights = aligner.candidates(images)
-        probabilities = classifier(aligned.flatten(0, 1)).softmax(1).unflatten(0, weights.shape)
-        return (probabilities * weights[..., None]).sum(1)
-
-    return classify
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -86,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         """The classifier meets the errors that the aligner leaves, on one turned copy of each image."""
         aligner = AlignerModule(model(180), in_place=0)
         seen = Labelled(in_batches(lambda batch: aligner(ANY_ANGLE(batch)), training.images), training.labels)
-        return errors(averaged(aligner, trained_classifier("CNN", seen, run.steps)), without="distorted")
+        return errors(over_candidates(aligner, trained_classifier("CNN", seen, run.steps)), without="distorted")
 
     def verdicts() -> dict[str, float]:
         finder = PoseFinder(model(180))
@@ -109,7 +98,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         lambda: errors(nn.Sequential(AlignerModule(model(30)), plain()), without="any angle"),
         lambda: errors(nn.Sequential(AlignerModule(model(180)), plain()), without="distorted"),
         lambda: errors(nn.Sequential(AlignerModule(model(180), in_place=0), plain()), without="distorted"),
-        lambda: errors(averaged(AlignerModule(model(180)), plain()), without="distorted"),
+        lambda: errors(over_candidates(AlignerModule(model(180)), plain()), without="distorted"),
         trained_behind,
         verdicts,
         partial(augmented, PAPERS, _LONGER),

@@ -164,7 +164,7 @@ def test_without_the_backbone_a_weak_match_of_gradients_must_be_asked_for(monkey
 
 
 def test_rate_alone_straightens_two_kinds_of_subject(monkeypatch):
-    monkeypatch.setattr("congeal.collection.polar.training.steps_for", lambda _: 300)
+    monkeypatch.setattr("congeal.collection.rate.polar_training.steps_for", lambda _: 300)
 
     def bar(x, y):
         return np.maximum(abs(x) - 10, abs(y) - 36)

@@ -13,7 +13,7 @@ from scenes import eight_bit, scene, view
 
 import congeal
 from congeal.collection.encoder import checkpoint
-from congeal.collection.polar import training
+from congeal.collection.rate import polar_training
 from congeal.io.atomic import beside
 from congeal.parallel import worker_count
 from congeal.runs import align
@@ -103,13 +103,13 @@ def test_a_large_runs_processes_give_what_threads_give(tmp_path, model, monkeypa
 def test_a_killed_fit_carries_on_and_ends_as_a_whole_one_does(tmp_path, monkeypatch):
     folder, file = save_all(tmp_path / "in", parts(20, size=(64, 64))[0]), tmp_path / "model.safetensors"
     shortened = (
-        "from congeal.cli import main; from congeal.collection.polar import training\n"
+        "from congeal.cli import main; from congeal.collection.rate import polar_training\n"
         "from congeal.collection.encoder import checkpoint\n"
-        "checkpoint._SECONDS_BETWEEN_SAVES, training.steps_for = 0.1, lambda _: 40\n"
+        "checkpoint._SECONDS_BETWEEN_SAVES, polar_training.steps_for = 0.1, lambda _: 40\n"
     )
     with running("-c", shortened + "main()", "fit", folder, "--method", "rate", "-o", file) as process:
         wait_for(lambda: beside(file, "fit").exists() and beside(file, "fit").stat().st_size > 10**5, process)
-    for module, name in (checkpoint, "_SECONDS_BETWEEN_SAVES"), (training, "steps_for"):
+    for module, name in (checkpoint, "_SECONDS_BETWEEN_SAVES"), (polar_training, "steps_for"):
         monkeypatch.setattr(module, name, getattr(module, name))
     exec(shortened, {})
     result = congeal_command("fit", folder, "--method", "rate", "-o", file)

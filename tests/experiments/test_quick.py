@@ -9,7 +9,7 @@ from drawn import save_all
 from safetensors.torch import load_file
 from skimage import data
 
-from congeal.collection.polar import training
+from congeal.collection.rate import polar_training
 from congeal.image import learned
 from experiments.matcher import train
 from experiments.matcher.network import Matcher
@@ -34,7 +34,7 @@ def rows_of(experiment, faces, out, *words):
     ("experiment", "count"), [(robustness, 8), (ablation, 9), (grids, 3), (recurrence, 2), (relations, 17)]
 )
 def test_it_runs_and_saves_every_row(faces, tmp_path, monkeypatch, experiment, count):
-    monkeypatch.setattr(training, "steps_for", lambda _: 4)
+    monkeypatch.setattr(polar_training, "steps_for", lambda _: 4)
     monkeypatch.setattr(relations, "_TEST_PAIRS", 100)
     rows = rows_of(experiment, faces, tmp_path)
     assert len(rows) == count
@@ -42,7 +42,7 @@ def test_it_runs_and_saves_every_row(faces, tmp_path, monkeypatch, experiment, c
 
 
 def test_the_comparison_at_any_angle_saves_every_row(faces, tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "steps_for", lambda _: 4)
+    monkeypatch.setattr(polar_training, "steps_for", lambda _: 4)
     upright.main([str(faces), str(tmp_path), "--quick"])
     assert tuple(json.loads(next(tmp_path.glob("*.json")).read_text())["rows"]) == upright.ROWS
 
@@ -53,7 +53,7 @@ def test_the_vit_runs_on_any_checkpoint(faces, tmp_path, monkeypatch, dinov2):
 
     config = ViTConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8, image_size=32)
     ViTModel(config).save_pretrained(tmp_path / "vit")
-    monkeypatch.setattr(training, "steps_for", lambda _: 4)
+    monkeypatch.setattr(polar_training, "steps_for", lambda _: 4)
     assert tuple(rows_of(vit, faces, tmp_path / "out", "--backbone", tmp_path / "vit", "--side", 32)) == vit.ROWS
 
 

@@ -43,6 +43,7 @@ class Estimates(NamedTuple):
     poses: Matrix
     scores: Array
     codes: list[str | None]
+    facings: Array | None = None  # Higher for an image that faces as the collection does than for its mirror image.
 
     @classmethod
     def checked(cls, poses: Matrix, scores: Array, good: Mask, code: str) -> Estimates:
@@ -74,6 +75,10 @@ class PoseEstimator(Protocol):
     def thumbnail_side(self) -> int:
         """The size of the thumbnails that `estimate` takes."""
 
+    @property
+    def colour(self) -> bool:
+        """Whether it uses their colours."""
+
     def estimate(self, thumbnails: Thumbnails) -> Estimates:
         """Each image's pose, within the thumbnails' limits."""
 
@@ -90,6 +95,11 @@ class PoseEstimator(Protocol):
 
     @classmethod
     def unpack(cls, packed: Packed, family: PoseFamily, device: str) -> PoseEstimator: ...
+
+
+def minority(sides: Mask) -> Mask:
+    """The images on the rarer of two sides. In a tie, the first image is not among them."""
+    return ~sides if 2 * int(sides.sum()) + int(sides[0]) > len(sides) else sides
 
 
 def prefixed(arrays: Arrays, prefix: str) -> Arrays:

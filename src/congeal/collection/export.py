@@ -46,7 +46,7 @@ def require_onnx() -> None:
 
 def exported(model: Model, channels: int) -> tuple[bytes, float]:
     """The ONNX file's content, and by how many pixels at most onnxruntime's poses differed from PyTorch's."""
-    graph = Graph(model).eval()
+    graph = Graph(model).eval().float()
     free = {axis: torch.export.Dim(name) for axis, name in ((0, "batch"), (2, "height"), (3, "width"))}
     with _quietly():
         program = torch.onnx.export(

@@ -15,7 +15,7 @@ from congeal._version import __version__
 from congeal.collection.canvas import Canvas, pinned
 from congeal.collection.estimator import REASONS, Packed, PoseEstimator
 from congeal.collection.features.base import DINOV2
-from congeal.collection.features.thumbnails import Thumbnail, Thumbnails
+from congeal.collection.features.thumbnails import Thumbnail
 from congeal.collection.finishing import with_datum, with_means
 from congeal.collection.model import CommonPose, Model
 from congeal.collection.sample import Sample
@@ -27,7 +27,7 @@ from congeal.collection.template.estimator import TemplateEstimator
 from congeal.errors import InputError
 from congeal.geometry.arrays import Mask, Matrix
 from congeal.geometry.transform import mirror
-from congeal.geometry.units import Array, distance
+from congeal.geometry.units import Array, distance, pixels_from_units
 from congeal.image.picture import Picture
 from congeal.progress import Progress, log
 
@@ -36,9 +36,8 @@ if TYPE_CHECKING:
     from congeal.collection.learning import Trainer
     from congeal.nn.distributed import ProcessGroup
 
-_CHECKPOINT_LAYOUT = 4  # Raise this when the stored state changes, so that an older checkpoint is not used.
+_CHECKPOINT_LAYOUT = 5  # Raise this when the stored state changes, so that an older checkpoint is not used.
 _ENCODER_PAYS = 2000  # Images. By a rough estimate, its better guesses then save as much time as training takes.
-_PINNING_SAMPLE = 512
 _UNMOVED = 0.015  # Units. Images whose poses differ by less than this were aligned before the fit.
 
 
@@ -133,9 +132,9 @@ class _Fit:
 
     def without_template(self) -> CommonPose:
         """Fit the common pose with an encoder alone. It is the pose that most of the inputs have."""
-        estimator = self._trainer.without_template(Thumbnails(self.sample.thumbnails))
-        shown = self.sample.thumbnails[:_PINNING_SAMPLE]
-        return self._common_pose(estimator, shown, np.tile(np.eye(3), (len(shown), 1, 1)))
+        estimator = self._trainer.without_template(self.sample, self.settings.features)
+        width, height = np.median([each.size for each in self.sample.thumbnails], axis=0).round().astype(int).tolist()
+        return CommonPose(estimator, Canvas((width, height), pixels_from_units((width, height))))
 
     @cached_property
     def _trainer(self) -> Trainer:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from congeal.collection.estimator import minority
 from congeal.collection.features.base import Features
 from congeal.collection.features.thumbnails import Thumbnails
 from congeal.collection.settings import FEWEST_IMAGES
@@ -46,8 +47,7 @@ def handedness(similarities: Array) -> Mask:
 
     An image matches the exemplars that face its way better than its mirror image does, so the differences have rank 1.
     """
-    mirrored = np.linalg.svd(similarities[0] - similarities[1], full_matrices=False).U[:, 0] < 0
-    return ~mirrored if 2 * int(mirrored.sum()) + int(mirrored[0]) > len(mirrored) else mirrored
+    return minority(np.linalg.svd(similarities[0] - similarities[1], full_matrices=False).U[:, 0] < 0)
 
 
 def k_means(points: Array, groups: int, generator: np.random.Generator) -> tuple[Array, Array]:

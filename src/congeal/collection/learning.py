@@ -17,10 +17,12 @@ from congeal.collection.encoder.training import TrainingConfig, template_config,
 from congeal.collection.features.base import DINOV2
 from congeal.collection.features.limits import PoseFamily
 from congeal.collection.features.tensors import ThumbnailTensors, on
-from congeal.collection.features.thumbnails import THUMBNAIL_SIDE, Thumbnail, Thumbnails, make_thumbnail
+from congeal.collection.features.thumbnails import THUMBNAIL_SIDE, Thumbnail, make_thumbnail
 from congeal.collection.model import CommonPose, Model
-from congeal.collection.polar.estimator import PolarEstimator
-from congeal.collection.polar.training import train_polar_network
+from congeal.collection.rate.estimator import RateEstimator
+from congeal.collection.rate.fitting import RateFit
+from congeal.collection.sample import Sample
+from congeal.collection.settings import FeatureChoice
 from congeal.collection.template.estimator import TemplateEstimator
 from congeal.collection.template.examples import Examples
 from congeal.errors import ImageError, InputError
@@ -45,12 +47,13 @@ class Trainer:
 
     @torch.inference_mode(False)  # Whatever mode the caller is in.
     @torch.no_grad()
-    def without_template(self, thumbnails: Thumbnails) -> PolarEstimator:
+    def without_template(self, sample: Sample, features: FeatureChoice) -> RateEstimator:
         """Train an encoder on warped copies, taking most of the images themselves to be upright."""
-        images = replace(ThumbnailTensors.of(thumbnails, device := choose_device(self.device)), family=self.family)
+        device, generator = choose_device(self.device), torch.Generator().manual_seed(self.seed)
+        images = sample.thumbnails, sample.larger
+        fit = RateFit(*images, features, self.family, device, generator, self.progress, self.checkpoint)
         with torch.autocast(device.type, enabled=False):
-            generator = torch.Generator().manual_seed(self.seed)
-            return PolarEstimator(train_polar_network(images, generator, self.progress, self.checkpoint))
+            return fit.estimator()
 
     def with_encoder(
         self, estimator: TemplateEstimator, group: int, examples: Examples | None = None

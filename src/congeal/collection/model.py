@@ -14,7 +14,6 @@ from congeal.collection.canvas import Canvas
 from congeal.collection.estimator import REASONS, PoseEstimator
 from congeal.collection.exact import ExactTemplate
 from congeal.collection.features.background import FRAME_SIDE, Background
-from congeal.collection.features.base import DINOV2
 from congeal.collection.features.limits import AngleRange, PoseFamily
 from congeal.collection.features.marks import CameraMarks, hidden_in
 from congeal.collection.features.thumbnails import (
@@ -59,10 +58,11 @@ class Answer(NamedTuple):
     pose: Matrix
     score: float
     code: str | None
+    facing: float
 
     @property
     def merit(self) -> float:
-        return self.score * (MIRROR_COST if self.thumbnail.mirrored else 1)
+        return self.score * math.exp(self.facing) * (MIRROR_COST if self.thumbnail.mirrored else 1)
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class Model:
     def thumbnail(self, picture: Picture) -> Thumbnail:
         """As much of a picture as `verdicts` needs."""
         shrink = make_thumbnail if self.background is None else self.background.thumbnail
-        colour = self.features == DINOV2 and not self.is_quick
+        colour = any(group.estimator.colour for group in self.groups)
         return shrink(picture, self.thumbnail_side, colour=colour, ignored=hidden_in(picture, self.ignored, self.marks))
 
     def verdicts(self, pictures: Sequence[Picture], thumbnails: Sequence[Thumbnail] | None = None) -> list[Verdict]:
@@ -181,8 +181,9 @@ class Model:
             shown = [thumbnails[index].shrunk(group.estimator.thumbnail_side) for index in which]
             shown += [thumbnail.in_mirror() for thumbnail in shown if self.flips]
             batch = limited(shown, self.family, self.median_side, self._angles(group.canvas))
-            poses, scores, codes = group.estimator.estimate(batch)
-            rows = zip(shown, poses, np.nan_to_num(scores).clip(0, 1).tolist(), codes, strict=True)
+            poses, scores, codes, facings = group.estimator.estimate(batch)
+            facings = np.zeros(len(shown)) if facings is None else np.nan_to_num(facings)
+            rows = zip(shown, poses, np.nan_to_num(scores).clip(0, 1).tolist(), codes, facings.tolist(), strict=True)
             for place, row in enumerate(rows):
                 answers[which[place % len(which)]].append(Answer(number, *row))
         return [max(each, key=lambda answer: answer.merit) for each in answers]

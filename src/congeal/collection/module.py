@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from congeal.collection.features.base import DINOV2
 from congeal.collection.features.gradients import gaussian
 from congeal.collection.features.tensors import ThumbnailTensors
 from congeal.collection.features.thumbnails import LUMA, make_thumbnail
 from congeal.collection.model import MIRROR_COST, CommonPose, Model
-from congeal.collection.polar.inference import PolarNetwork
+from congeal.collection.rate.inference import RateNetwork
 from congeal.collection.settings import IN_PLACE
 from congeal.errors import InputError
 from congeal.geometry.units import pixels_from_units
@@ -43,7 +44,7 @@ class AlignerModule(nn.Module):
         if not 0 <= in_place < 1:
             raise InputError(f"in_place is a share from 0 to under 1, not {in_place}")
         self._finder = PoseFinder(model, in_place)
-        self._canvas = model.size
+        self._canvas = None if isinstance(self._finder.kinds[0], RateNetwork) else model.size
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
@@ -141,6 +142,8 @@ class AlignerModule(nn.Module):
     def _canvas_from_output(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or not images.is_floating_point():
             raise InputError(f"the module takes float images (N, C, H, W), not {images.dtype} {tuple(images.shape)}")
+        if self._canvas is None:  # Each image keeps its own frame, whatever its shape.
+            return similarity(self._finder.luma.new_zeros(()))
         (height, width), (across, down) = images.shape[-2:], self._canvas
         shrink = min(width / across, height / down) * max(across, down) / max(width, height)
         return similarity(self._finder.luma.new_zeros(()), 1 / shrink)
@@ -160,6 +163,7 @@ class PoseFinder(nn.Module):
         side = max(group.estimator.faster().thumbnail_side for group in model.groups)
         self.side, self.flips, self.family, self.in_place = side, model.flips, model.family, in_place
         self.most_angle = math.radians(180 if model.hints.max_angle is None else model.hints.max_angle)
+        self.colour = model.features == DINOV2 and isinstance(self.kinds[0], RateNetwork)
         known = None
         if (hidden := model.ignored if model.marks is None else model.marks.added_to(model.ignored)) is not None:
             plain = Picture(np.zeros((*hidden.shape, 1), np.uint8))
@@ -191,7 +195,7 @@ class PoseFinder(nn.Module):
 
     def candidates(self, images: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Up to `count` poses for each image (N, K, 3, 3), and their weights."""
-        if isinstance(network := self.kinds[0], PolarNetwork):
+        if isinstance(network := self.kinds[0], RateNetwork):
             poses, weights = network.candidates(self._thumbnails(images), count)
             return poses @ network.get_buffer("base_from_canvas"), weights
         poses = self(images, checked=False)[0][:, None]
@@ -203,17 +207,20 @@ class PoseFinder(nn.Module):
         return ThumbnailTensors(planes, self.family, zooms, self.most_angle, self.in_place)
 
     def _thumbnail_planes(self, images: Tensor) -> Tensor:
-        grey = (images * self.luma).sum(1, keepdim=True) if images.shape[1] == 3 else images.mean(1, keepdim=True)
-        height, width = (grey.new_ones(count).sum() for count in images.shape[-2:])
+        if images.shape[1] != 3:
+            light = images.mean(1, keepdim=True)
+        else:
+            light = images if self.colour else (images * self.luma).sum(1, keepdim=True)
+        height, width = (light.new_ones(count).sum() for count in images.shape[-2:])
         step = height.maximum(width) / self.side
         rows, rows_inside = _averaging(images.shape[-2], height, step, self.side)
         columns, columns_inside = _averaging(images.shape[-1], width, step, self.side)
-        small, inside = rows @ grey @ columns.T, rows_inside[:, None] * columns_inside
+        small, inside = rows @ light @ columns.T, rows_inside[:, None] * columns_inside
         if self.known is not None:
             small, inside = _filled(small, self.known, self.blurs), inside * self.known
         small = small - small.mean((2, 3), keepdim=True)
-        small = small * (16 * small.square().mean((2, 3), keepdim=True) + 1e-20).rsqrt()
-        return torch.cat([small, inside.expand_as(small)], dim=1)
+        small = small * (16 * small.square().mean((1, 2, 3), keepdim=True) + 1e-20).rsqrt()
+        return torch.cat([small, inside.expand_as(small[:, :1])], dim=1)
 
 
 def _network_of(group: CommonPose) -> nn.Module:

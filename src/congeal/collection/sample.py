@@ -56,11 +56,11 @@ class Sample:
         camera = _background(order, load, ignored, progress) if settings.fixed_camera else None
         shrink = make_thumbnail if camera is None else camera.thumbnail
         marks = _marks(order, load, ignored) if camera is None and settings.method == "template" else None
-        colour = settings.method == "template" and settings.features != "gradients"
         side = _SIDES[settings.method]
 
         def thumbnail(index: int, larger: int | None = None) -> Thumbnail:
             picture = load(index)
+            colour = settings.features != "gradients" and (settings.method == "template" or larger is not None)
             if (
                 made := shrink(picture, larger or side, colour=colour, ignored=hidden_in(picture, ignored, marks))
             ).blank:

@@ -216,16 +216,18 @@ class MethodSelection:
 
     def _with_parts(self, attempt: _Attempt) -> Group | None:
         from congeal.collection.parts.estimator import PARTS_THUMBNAIL_SIDE
-        from congeal.collection.parts.fitting import EXEMPLARS, learn_parts, mirror_similarities
+        from congeal.collection.parts.fitting import EXEMPLARS, find_facing, learn_parts
 
         members, device = np.sort(self.generator.permutation(attempt.members)[:EXEMPLARS]), self.settings.device
         shown, mirrored = self.sample.larger(members.tolist(), PARTS_THUMBNAIL_SIDE), np.zeros(len(members), bool)
+        weights = None
         if self.settings.flips:
-            mirrored = handedness(mirror_similarities(Thumbnails(shown), device, self.progress))
+            mirrored, weights = find_facing(Thumbnails(shown), device, self.progress)
         thumbnails = Thumbnails(facing(shown, mirrored), PoseLimits(self.settings.transform))
         estimator, poses, accepted = learn_parts(thumbnails, device, self.progress)
         if 2 * accepted.sum() <= len(accepted):
             return None
+        estimator = replace(estimator, facing=weights)
         return Group(estimator, members[accepted], mirrored[accepted], poses[accepted], np.arange(accepted.sum()))
 
     def _no_common_pose(self, attempt: _Attempt) -> str:

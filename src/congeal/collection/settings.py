@@ -57,8 +57,8 @@ class FitSettings:
         require_choice("transform", self.transform, get_args(PoseFamily))
         require_choice("features", self.features, get_args(FeatureChoice))
         require_choice("method", self.method, get_args(Method))
-        if self.method == "rate" and (self.features != "auto" or self.flips or self.groups != 1):
-            raise InputError("the rate method has no template, so it takes no choice of features, flips or groups")
+        if self.method == "rate" and (self.flips or self.groups != 1):
+            raise InputError("the rate method has no template, so it takes no flips or groups")
         if self.method == "rate" and self.deforms:
             raise InputError("the rate method has no template, so it has no common shape to deform images into")
         check_stiffness(self.choice, self.stiffness)

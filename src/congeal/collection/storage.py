@@ -24,7 +24,7 @@ from congeal.io.models import Arrays, as_damage, read_model, write_model
 _ESTIMATORS = {
     "template": "TemplateEstimator",
     "parts": "PartsEstimator",
-    "polar": "PolarEstimator",
+    "rate": "RateEstimator",
     "encoder": "EncoderEstimator",
     "upright": "UprightEstimator",
 }

@@ -68,6 +68,7 @@ class EncoderEstimator:
     tag: ClassVar[str] = "encoder"
     features = None
     symmetry = None
+    colour = False
 
     @property
     def thumbnail_side(self) -> int:

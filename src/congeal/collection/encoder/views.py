@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from congeal.collection.features.limits import PoseFamily
-from congeal.nn.sampling import affine, background_of, sample, similarity, unit_grid
+from congeal.nn.sampling import affine, background_of, sample, sample_on_background, similarity, unit_grid
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,14 @@ def framed(images: Tensor, through: Tensor, frames: Tensor, side: int) -> Tensor
     """Warp images, and fill with the background value wherever `frames` map outside an image."""
     background, inside = background_of(images), sample(torch.ones_like(images), frames, (side, side), "zeros")
     return background + (sample(images, through, (side, side)) - background) * inside
+
+
+def with_any_border(images: Tensor, through: Tensor, generator: torch.Generator) -> Tensor:
+    """Warp images, each with one of the usual fills outside: streaks, a reflection, black, or its background value."""
+    fills = [sample(images, through, padding=padding) for padding in ("border", "reflection", "zeros")]
+    fills.append(sample_on_background(images, through))
+    chosen = torch.multinomial(torch.tensor([3.0, 1, 1, 1]), len(images), replacement=True, generator=generator)
+    return torch.stack(fills)[chosen, torch.arange(len(images))]
 
 
 def relit(views: Tensor, draws: Tensor, noise: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -133,23 +134,37 @@ def _middle_tokens(views: Tensor) -> Tensor:
     return _layers(views, (_MIDDLE,))[0][:, 1:]
 
 
-@torch.no_grad()
 def _layers(views: Tensor, depths: tuple[int, ...]) -> Tensor:
     """Normalised tokens (depths, N, 1 + patches, 384). Layers past the deepest are not run."""
-    with _loading:
-        network = _backbone(views.device)
+    network = backbone(views.device)
     mean, spread = (views.new_tensor(values)[:, None, None] for values in (_IMAGENET_MEAN, _IMAGENET_SPREAD))
+
+    def layers(batch: Tensor) -> Tensor:
+        return torch.stack(network.layers((batch[:, :3] - mean) / spread, depths))
+
+    return in_batches(layers, views, dim=1)
+
+
+def in_batches(network: Callable[[Tensor], Tensor], views: Tensor, dim: int = 0) -> Tensor:
+    """Run a network without gradients on a few views at a time, and join its outputs along `dim`."""
     pairs = math.ceil(views[:, 0].numel() / (2 * (_PIXELS_AT_ONCE if views.is_cpu else _PIXELS_ON_A_GPU)))
     batches = views.tensor_split(min(2 * pairs, len(views)))  # Equal, and even in number, so that no core waits.
     # On a CPU, a thread for each batch is half as fast again as all threads on one batch.
     workers = threads if views.is_cpu and len(batches) >= (threads := torch.get_num_threads()) else 1
 
-    def layers(batch: Tensor) -> Tensor:
+    @torch.no_grad()
+    def run(batch: Tensor) -> Tensor:
         if workers > 1:
             one_torch_thread()
-        return torch.stack(list(network.layers((batch[:, :3].detach() - mean) / spread, depths)))
+        return network(batch)
 
-    return torch.cat(list(in_parallel(layers, batches, workers)), dim=1)
+    return torch.cat(list(in_parallel(run, batches, workers)), dim)
+
+
+def backbone(device: torch.device) -> VisionTransformer:
+    """The one copy of the network on a device."""
+    with _loading:
+        return _backbone(device)
 
 
 @cache

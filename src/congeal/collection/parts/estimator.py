@@ -21,8 +21,10 @@ from congeal.collection.parts.descriptors import (
     Parts,
     Projection,
     TokenGrid,
+    moved,
     subject_weights,
 )
+from congeal.collection.parts.facing import moments
 from congeal.errors import InputError
 from congeal.geometry.units import Array
 from congeal.nn.devices import choose_device
@@ -67,11 +69,13 @@ class PartsEstimator:
     least_score: float
     least_likeness: float
     weights_sha256: str
+    facing: Tensor | None = None  # See `find_facing`.
     fast: bool = False  # Match the whole image only, and not also a close view of its subject.
 
     tag: ClassVar[str] = "parts"
     features = Dino.name
     symmetry = None
+    colour = True
     thumbnail_side = PARTS_THUMBNAIL_SIDE
 
     @torch.no_grad()
@@ -79,10 +83,10 @@ class PartsEstimator:
         require_weights(self.weights_sha256)
         batches = (thumbnails[start : start + _BATCH] for start in range(0, len(thumbnails), _BATCH))
         found = [self._place(ThumbnailTensors.of(batch, self.window.device, colour=True)) for batch in batches]
-        placements, scores, cosines = map(torch.cat, zip(*found, strict=True))
+        placements, scores, cosines, facings = map(torch.cat, zip(*found, strict=True))
         good = (scores >= self.least_score) & (cosines >= self.least_likeness)
         poses, values, passed = (each.numpy(force=True) for each in (invert(placements).double(), scores, good))
-        return Estimates.checked(poses, values, passed, "no_match")
+        return Estimates.checked(poses, values, passed, "no_match")._replace(facings=facings.numpy(force=True))
 
     def faster(self) -> PartsEstimator:
         return replace(self, fast=True)
@@ -96,13 +100,16 @@ class PartsEstimator:
     def pack(self) -> Packed:
         limits = {"least_score": self.least_score, "least_likeness": self.least_likeness}
         arrays = as_arrays({"gist": self.embedding, "subject": self.subject, "window": self.window})
+        arrays |= {} if self.facing is None else as_arrays({"facing": self.facing})
         arrays |= prefixed(self.wide.pack(), "wide.") | prefixed(self.close.pack(), "close.")
         return Packed({"limits": limits, "backbone": stored_backbone(self.weights_sha256)}, arrays)
 
     @classmethod
     def unpack(cls, packed: Packed, family: PoseFamily, device: str) -> PartsEstimator:
         (settings, arrays), chosen = packed, choose_device(device)
-        tensors = as_tensors({name: arrays[name] for name in ("gist", "subject", "window")}, chosen)
+        tensors = as_tensors(
+            {name: arrays[name] for name in arrays.keys() & {"gist", "subject", "window", "facing"}}, chosen
+        )
         return cls(
             embedding=tensors["gist"],
             subject=tensors["subject"],
@@ -110,6 +117,7 @@ class PartsEstimator:
             wide=Exemplars.unpack(under(arrays, "wide."), chosen),
             close=Exemplars.unpack(under(arrays, "close."), chosen),
             weights_sha256=settings["backbone"]["sha256"],
+            facing=tensors.get("facing"),
             **settings["limits"],
         )
 
@@ -117,7 +125,7 @@ class PartsEstimator:
         """Points (P, 2) of the base that the subject usually covers."""
         return usual_places(self.close.parts).numpy(force=True)
 
-    def _place(self, thumbnails: ThumbnailTensors) -> tuple[Tensor, Tensor, Tensor]:
+    def _place(self, thumbnails: ThumbnailTensors) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         affine = thumbnails.family == "affine"
         grid = TokenGrid.through(thumbnails, thumbnails.upright(), WIDE)
         parts, matches = self.wide.matched(grid, self.subject)
@@ -130,7 +138,13 @@ class PartsEstimator:
             cosines = cosines.maximum(close_grid.tokens.embedding @ self.embedding)
             placements = optimise(self.close.matched(close_grid, self.subject)[1], placements, FINE, affine=affine)
         # The close view's matches would agree with any pose that it was cropped at, so they are not scored.
-        return placements, agreeing_shares(matches, placements), cosines
+        return placements, agreeing_shares(matches, placements), cosines, self._facings(grid, placements)
+
+    def _facings(self, grid: TokenGrid, placements: Tensor) -> Tensor:
+        if self.facing is None:
+            return placements.new_zeros(len(placements))
+        across = moved(placements, grid.places)[..., 0]
+        return moments(grid, subject_weights(grid, self.subject), across) @ self.facing
 
 
 def usual_places(parts: Parts) -> Tensor:

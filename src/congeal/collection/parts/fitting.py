@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from congeal.collection.estimator import minority
 from congeal.collection.features.dino import weights_sha256
 from congeal.collection.features.tensors import ThumbnailTensors
 from congeal.collection.features.thumbnails import Thumbnails
@@ -25,6 +26,8 @@ from congeal.collection.parts.descriptors import (
     subject_weights,
 )
 from congeal.collection.parts.estimator import CLOSE, WIDE, Exemplars, PartsEstimator, agreeing_shares, usual_places
+from congeal.collection.parts.facing import moments, two_clusters
+from congeal.geometry.arrays import Mask
 from congeal.geometry.units import Array
 from congeal.nn.devices import choose_device
 from congeal.nn.sampling import distance, invert, similarity
@@ -39,22 +42,34 @@ _OUTLIER = 0.3  # Of the median score, or of the median cosine similarity to the
 _CHANCE = 0.15  # Unrelated photos mostly score less than this.
 _ONE_KIND = 0.15  # The embeddings of unrelated photos are nearly orthogonal. Those of one kind are not.
 _PROBES, _PERTURBATION = 8, 0.3
+_CLEAR = 0.84  # The best mix of noise seldom reaches this clarity.
 EXEMPLARS = 40
 
 
 @torch.no_grad()
-def mirror_similarities(images: Thumbnails, device: str, progress: Progress) -> Array:
-    """How well each image, and its mirror image, matches each other image; (2, N, N)."""
+def find_facing(images: Thumbnails, device: str, progress: Progress) -> tuple[Mask, Tensor | None]:
+    """Which images to mirror so that all face as most do, and the weights that tell so from an image's `moments`.
+
+    Moments need upright subjects. If they are less clear than matching, that decides, and there are no weights.
+    """
     progress.begin("Finding mirrored images", 1)
     thumbnails = ThumbnailTensors.of(images, choose_device(device), colour=True)
     both = ThumbnailTensors(torch.cat([thumbnails.planes, thumbnails.in_mirror().planes]))
-    _, _, parts, _ = _wide_parts(both)
+    grid, subject, parts, _ = _wide_parts(both)
     starts, count = centred(parts.places, parts.weights), len(thumbnails)
     pairs = Matches.between(parts, parts[:count]).placed(starts[:count]).pairwise()
     placements = optimise_from_any_angle(pairs, starts.repeat_interleave(count, dim=0))
     similarities = pairs.support(placements).view(2, count, count)
     similarities.diagonal(dim1=1, dim2=2).zero_()
-    return similarities.numpy(force=True)
+    matched = similarities[0] - similarities[1]
+    # Tokens also encode where they lie in the view, which the difference from the mirror image cancels.
+    plain, mirrored = moments(grid, subject_weights(grid, subject), grid.places[..., 0]).chunk(2)
+    by_matching, by_moments = two_clusters(matched, 1), two_clusters(changes := (plain - mirrored) / 2)
+    log.debug("parts: facing has a clarity of %.2f by matching, %.2f by moments", by_matching[1], by_moments[1])
+    if by_moments.clarity < max(by_matching.clarity, _CLEAR):
+        return minority((matched @ by_matching.weights < 0).numpy(force=True)), None
+    flipped = minority(negative := (changes @ by_moments.weights < 0).numpy(force=True))
+    return flipped, by_moments.weights if flipped[0] == negative[0] else -by_moments.weights
 
 
 @torch.no_grad()

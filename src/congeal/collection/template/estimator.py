@@ -79,6 +79,10 @@ class TemplateEstimator:
         return QUICK_THUMBNAIL_SIDE if self.fast and not self._guesses_by_gradients else THUMBNAIL_SIDE
 
     @property
+    def colour(self) -> bool:
+        return self.features == DINOV2 and self.thumbnail_side > QUICK_THUMBNAIL_SIDE
+
+    @property
     def _guesses_by_gradients(self) -> bool:
         return self.features == DINOV2 and self.examples is not None
 

@@ -42,6 +42,7 @@ class UprightEstimator:
     tag: ClassVar[str] = "upright"
     features = None
     symmetry = None
+    colour = False
     thumbnail_side = SIDE
 
     @torch.no_grad()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from congeal.collection.encoder.network import ROUNDS, windowed
 from congeal.collection.features.tensors import ThumbnailTensors
 from congeal.collection.features.thumbnails import SMALL_ENCODER_SIDE
-from congeal.collection.polar.network import BIN_WIDTH, BINS, likeliest, pose_of, with_neighbours, within
+from congeal.collection.rate.bins import BIN_WIDTH, BINS, likeliest, pose_of, with_neighbours, within
 from congeal.nn.sampling import sample_on_background
 
 SIDE = SMALL_ENCODER_SIDE

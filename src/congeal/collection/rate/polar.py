@@ -1,25 +1,18 @@
-"""An encoder that classifies the angle, and regresses the rest of the pose for each angle.
-
-One regression cannot cross the jump at 180 degrees, nor say that two angles are both likely. The network is
-convolutional in polar coordinates, where a rotation is a shift, so what it learns at one angle holds at all.
-"""
-
-import math
+"""The small encoder. It is convolutional in polar coordinates, so what it learns at one angle holds at all."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from congeal.collection.encoder.network import windowed
+from congeal.collection.features.tensors import ThumbnailTensors
 from congeal.collection.features.thumbnails import SMALL_ENCODER_SIDE
-from congeal.nn.sampling import affine, angle_of, invert, similarity, zoom_of
+from congeal.collection.rate.bins import BIN_WIDTH, BINS, FACTOR_UNIT, FACTORS, likeliest, pose_in, within
+from congeal.collection.rate.inference import PoseDistribution, RateNetwork
+from congeal.nn.sampling import sample_on_background, similarity, zoom_of
 
 SIDE = SMALL_ENCODER_SIDE
-BINS = 24
-BIN_WIDTH = 2 * math.pi / BINS
-FACTORS = 6  # Of a pose: its angle, the logarithm of its zoom, two shifts, its stretch and its shear.
 
-_FACTOR_UNIT = 0.2
 _RADII, _REACH = 16, 1.05  # The last radius is about that many units.
 _CHANNELS = 24, 40, 96
 _DILATIONS = 1, 3, 8  # In bins. Together they reach around the circle.
@@ -63,40 +56,27 @@ class PolarEncoder(nn.Module):
                 update = layer(beside.flatten(0, 1)).unflatten(0, (-1, BINS))
                 features = features + update if number else update
         outputs = self.head(features.to(views.dtype))
-        return outputs[..., 0], outputs[..., 1:] * _FACTOR_UNIT
+        return outputs[..., 0], outputs[..., 1:] * FACTOR_UNIT
 
 
-def pose_in(bins: Tensor, factors: Tensor) -> Tensor:
-    """The poses (N, 3, 3) that an encoder's factors (N, BINS, FACTORS) give in one bin (N,) each."""
-    own = factors.gather(1, bins[:, None, None].expand(-1, 1, FACTORS))[:, 0]
-    return similarity(bins.to(own) * BIN_WIDTH) @ pose_of(own)
+class PolarNetwork(RateNetwork):
+    """Runs the encoder three times: to centre the subject, to find its angle, and to refine its pose."""
 
+    def __init__(self) -> None:
+        super().__init__(SIDE)
+        self.encoder = PolarEncoder()
 
-def pose_of(factors: Tensor) -> Tensor:
-    """The poses (N, 3, 3) that have some factors (N, FACTORS)."""
-    angle, zoom, _, _, stretch, shear = factors.unbind(1)
-    zero = torch.zeros_like(angle)
-    return similarity(angle, zoom.exp(), factors[:, 2:4]) @ affine(1 + stretch, shear, zero, shear, 1 - stretch, zero)
+    def distribution(self, thumbnails: ThumbnailTensors) -> PoseDistribution:
+        first, factors = self._encoded(thumbnails, thumbnails.upright())
+        pose = self.of_kept(pose_in(first.argmax(1), factors))
+        centring = similarity(torch.zeros_like(first[:, 0]), zoom_of(pose), pose[:, :2, 2])
+        second, factors = self._encoded(thumbnails, centring)
+        return PoseDistribution(centring, ((first + second) / 2).softmax(1), factors)
 
+    def poses_in(self, thumbnails: ThumbnailTensors, distribution: PoseDistribution, bins: Tensor) -> Tensor:
+        poses = self.first_guesses(distribution, bins)
+        logits, factors = self._encoded(thumbnails, poses)
+        return self.of_kept(poses @ pose_in(likeliest(logits.softmax(1), within(BIN_WIDTH, logits)), factors))
 
-def factors_of(poses: Tensor) -> Tensor:
-    """The inverse of `pose_of`, to first order in the stretch and the shear."""
-    angle, zoom = angle_of(poses), zoom_of(poses)
-    rest = invert(similarity(angle, zoom)) @ poses
-    stretch, shear = (rest[:, 0, 0] - rest[:, 1, 1]) / 2, (rest[:, 0, 1] + rest[:, 1, 0]) / 2
-    return torch.stack([angle, zoom.log(), poses[:, 0, 2], poses[:, 1, 2], stretch, shear], dim=1)
-
-
-def within(angle: float, like: Tensor) -> Tensor:
-    """1 for the bins that reach within that many radians of upright, and otherwise 0."""
-    return like.new_tensor([min(each, BINS - each) <= angle / BIN_WIDTH + 0.5 for each in range(BINS)])
-
-
-def with_neighbours(probabilities: Tensor, weight: float = 1.0) -> Tensor:
-    """Each bin's probability (N, BINS), plus that share of those beside it."""
-    return probabilities + weight * (probabilities.roll(1, 1) + probabilities.roll(-1, 1))
-
-
-def likeliest(probabilities: Tensor, allowed: Tensor) -> Tensor:
-    """The most probable allowed bin. Neighbours count half, since an angle between two bins is split over both."""
-    return (with_neighbours(probabilities, 0.5) + 2 * allowed).argmax(1)
+    def _encoded(self, thumbnails: ThumbnailTensors, poses: Tensor) -> tuple[Tensor, Tensor]:
+        return self.encoder(sample_on_background(thumbnails.level(SIDE)[:, :1], poses, (SIDE, SIDE)))

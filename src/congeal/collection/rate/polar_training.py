@@ -1,6 +1,7 @@
-"""Training the encoder on pairs of warped copies, with RATE's loss and an anchor to each image's own pose."""
+"""Training the polar encoder on pairs of warped copies, with RATE's loss and an anchor to each image's own pose."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,14 +10,11 @@ from congeal.collection.encoder.checkpoint import Checkpoint
 from congeal.collection.encoder.training import require_batch_split, train_resumably
 from congeal.collection.encoder.views import Ranges, drawn_poses, framed, relit
 from congeal.collection.features.limits import PoseFamily
-from congeal.collection.features.tensors import ThumbnailTensors
-from congeal.collection.polar.calibration import calibrated
-from congeal.collection.polar.inference import PolarNetwork
-from congeal.collection.polar.network import BIN_WIDTH, BINS, SIDE, PolarEncoder, pose_in
+from congeal.collection.rate.bins import BIN_WIDTH, BINS, DISTANCE_WEIGHT, pose_in
+from congeal.collection.rate.polar import SIDE, PolarNetwork
 from congeal.nn.devices import has_bfloat16
 from congeal.nn.sampling import angle_of, distance, invert
 from congeal.nn.training import Schedule, seeded
-from congeal.parallel import limited_to
 from congeal.progress import Progress
 
 NOT_UPRIGHT = 0.03  # The prior that a training image is at any angle. With more, hard ones are learned wrongly.
@@ -26,9 +24,8 @@ _RANGES, _FRAMES = Ranges(math.pi, 0.25, 0.45), Ranges(math.pi, 0.15, 0.25)
 _PAIRS = 32
 _OWN_FRAME = 0.3  # The share of views that keep their image's own border.
 _RATE = 4e-3
-_DISTANCE_WEIGHT = 8.0  # Relative to the cross-entropy of the bins.
 _LIGHT = (0.5, 0.5, 1, 0.5, 1)  # Shares of the ranges of `relit`. Small pictures are often dark and noisy already.
-_FEWEST_TO_SPLIT, _MOST_HELD_OUT = 200, 1500
+_TRIAL_STEPS = 800
 
 
 def steps_for(images: int) -> int:
@@ -36,16 +33,17 @@ def steps_for(images: int) -> int:
 
 
 def train_polar_network(
-    thumbnails: ThumbnailTensors, generator: torch.Generator, progress: Progress, checkpoint: Checkpoint
+    grey: Tensor,
+    family: PoseFamily,
+    generator: torch.Generator,
+    progress: Progress,
+    checkpoint: Checkpoint,
+    is_hopeless: Callable[[PolarNetwork], bool],
 ) -> PolarNetwork:
-    """Train on most of the images, and calibrate on the rest. A small set serves whole for both."""
-    grey, family, processes = thumbnails.level(SIDE)[:, :1], thumbnails.family, checkpoint.processes
-    require_batch_split(_PAIRS, processes)
-    grey = grey[torch.randperm(len(grey), generator=generator)]
-    count = min(len(grey) // 10, _MOST_HELD_OUT)
-    held_out, grey = (grey[:count], grey[count:]) if len(grey) >= _FEWEST_TO_SPLIT else (grey, grey)
+    """Learn from images (N, 1, SIDE, SIDE). Training ends early if the network `is_hopeless` after a trial."""
+    require_batch_split(_PAIRS, processes := checkpoint.processes)
     with seeded(generator):
-        encoder, half = PolarEncoder().to(grey.device), has_bfloat16(grey.device)
+        network, half = PolarNetwork().to(grey.device), has_bfloat16(grey.device)
 
     def loss() -> Tensor:
         which = torch.randint(len(grey), (_PAIRS,), generator=generator).repeat(2)
@@ -54,14 +52,15 @@ def train_polar_network(
         views, truth = _views(grey[which], spread.view(-1, 1), family, generator)
         ours = processes.share(torch.arange(_PAIRS))
         ours = torch.cat([ours, ours + _PAIRS])
-        logits, factors = encoder(views[ours], half=half)
+        logits, factors = network.encoder(views[ours], half=half)
         return paired_loss(logits, factors, truth[ours])
 
-    # A step is so short that PyTorch's threads gain little, and they wait long for each other if a core is busy.
-    with limited_to(1):
-        schedule = Schedule(steps_for(len(grey)), _RATE)
-        train_resumably(encoder, loss, schedule, generator, progress, checkpoint, "polar")
-        return calibrated(PolarNetwork(encoder), held_out, family, generator)
+    def done(step: int) -> bool:
+        return step == _TRIAL_STEPS and processes.on_first(lambda: is_hopeless(network.eval()))
+
+    schedule = Schedule(steps_for(len(grey)), _RATE)
+    train_resumably(network.encoder, loss, schedule, generator, progress, checkpoint, "polar", done)
+    return network.eval()
 
 
 def paired_loss(logits: Tensor, factors: Tensor, truth: Tensor) -> Tensor:
@@ -81,7 +80,7 @@ def paired_loss(logits: Tensor, factors: Tensor, truth: Tensor) -> Tensor:
     identity = torch.eye(3).to(truth)
     anchor = distance(below, identity).lerp(distance(above, identity), share[:, 0]) * (own == 0)
     relative = distance(*torch.where(share[..., None] > 0.5, above, below).chunk(2))
-    return -joint.logsumexp(1).mean() / 2 + _DISTANCE_WEIGHT * (anchor.mean() + RELATIVE * relative.mean())
+    return -joint.logsumexp(1).mean() / 2 + DISTANCE_WEIGHT * (anchor.mean() + RELATIVE * relative.mean())
 
 
 def _views(grey: Tensor, spread: Tensor, family: PoseFamily, generator: torch.Generator) -> tuple[Tensor, Tensor]:

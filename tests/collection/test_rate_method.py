@@ -9,7 +9,8 @@ from drawn import congeal_command, draw, hook, move, similarity, tee, washer
 from scipy.special import expit
 
 import congeal
-from congeal.collection.polar import calibration, training
+from congeal.collection.rate import calibration, polar_training
+from congeal.collection.rate.inference import calibrated_odds
 from congeal.io.models import read_model
 
 SIZE, MIDDLE = (40, 40), (19.5, 19.5)
@@ -23,7 +24,7 @@ def drawn(shape, angles, seed=0):
 @pytest.fixture(scope="module")
 def aligner():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(training, "steps_for", lambda _: 250)
+        patch.setattr(polar_training, "steps_for", lambda _: 250)
         images = [image for shape in (hook, tee, washer) for image in drawn(shape, [0] * 12)]
         return congeal.fit(images, method="rate", max_angle=180)
 
@@ -109,18 +110,35 @@ def test_a_share_or_a_count_that_makes_no_sense_is_refused(aligner):
 
 
 def test_the_default_limit_is_kept_with_the_model(monkeypatch, tmp_path):
-    monkeypatch.setattr(training, "steps_for", lambda _: 2)
+    monkeypatch.setattr(polar_training, "steps_for", lambda _: 2)
     congeal.fit(drawn(hook, [0] * 4), method="rate").save(tmp_path / "model")
     assert read_model(tmp_path / "model")[0]["max_angle"] == 30
 
 
-@pytest.mark.parametrize("astray", [0, 1 / 3])
-def test_the_calibration_finds_known_odds_although_some_images_are_not_upright(astray):
+def trial_with(chance, not_upright=0.0):
     rng = np.random.default_rng(0)
-    confidences = rng.uniform(-4, 16, 6000)
-    right = rng.random(6000) < np.where(rng.random(6000) < astray, 1 / 9, expit(0.6 * confidences - 1))
-    found = calibration._platt_scaling(torch.tensor(confidences).float(), torch.tensor(right))
-    assert found.tolist() == pytest.approx([0.6, -1], abs=0.25)
+    confidences = rng.uniform(-4, 16, 20_000)
+    errors = np.where(rng.random(20_000) < chance(confidences), 0, 0.5)
+    errors = np.where(rng.random(20_000) < not_upright, rng.uniform(0, np.pi, 20_000), errors)
+    return calibration.Trial(torch.tensor(confidences).float(), torch.tensor(errors))
+
+
+@pytest.mark.parametrize("not_upright", [0, 0.02, 1 / 3])
+def test_the_calibration_finds_known_odds_although_some_images_are_not_upright(not_upright):
+    trial = trial_with(lambda confidences: expit(0.6 * confidences - 1), not_upright)
+    assert trial.not_upright == pytest.approx(not_upright, rel=0.25)
+    scores = calibrated_odds(torch.tensor([-2.0, 2, 6, 14]), calibration.calibration_curve(trial, trial.not_upright))
+    assert scores[:3].sigmoid().tolist() == pytest.approx(expit([-2.2, 0.2, 2.6]), abs=0.04)
+    assert scores[3].sigmoid() > 0.99
+
+
+def test_nothing_is_sure_if_the_surest_answers_often_miss():
+    trial = trial_with(lambda confidences: 0.97 * expit(confidences))
+    assert calibrated_odds(torch.tensor(16.0), calibration.calibration_curve(trial, 0)).sigmoid() < 0.99
+
+
+def test_a_network_that_knows_its_weakness_is_not_excused_for_it():
+    assert calibration.Trial(torch.linspace(-2, 2, 100), torch.full((100,), 3.0)).not_upright == 0
 
 
 def test_a_factor_that_does_not_follow_a_known_move_is_left_alone():
