@@ -36,6 +36,7 @@ nav:
       - inspect.md
       - register.md
       - microscopy.md
+      - stitch.md
       - nonrigid.md
       - compare.md
       - report.md

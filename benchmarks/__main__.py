@@ -21,6 +21,7 @@ for name, *folders in [
     ("large",),
     ("volumes",),
     ("slides",),
+    ("stitch",),
     ("upright",),
     ("reports", "screws", "oxford/boat"),
     ("bends", "oxford/boat/1.jpg"),

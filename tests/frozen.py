@@ -16,6 +16,7 @@ from drawn import clouds, congeal_command, hook, parts, save_all, tee
 from drawn_collections import facing_both_ways, fixed_camera_frames, left_end, plates, trucks_in_clutter
 from faulty import drilled, empty, hooks, pebbles
 from specimens import DRIFTS, time_lapse, write_positions
+from tiled import grid_places, tiles_at
 from trays import part_picture, scattered, tray
 
 import congeal
@@ -24,6 +25,7 @@ MODIFIED = 1_700_000_000  # Of every input, since the journal knows an input by 
 PROBES = [[50, 50], [80, 55], [60, 80]]
 BENT_RUN = "register inputs/bent/0.png inputs/bent/1.png --transform nonrigid"
 VOLUME_RUN = "register inputs/positions.ome.tif --z-drift"
+STITCH_RUN = "stitch inputs/tiles"
 CANVAS_RUN = "register inputs/bent/0.png inputs/bent/1.png --transform nonrigid --canvas union --max-angle 30"
 
 
@@ -130,6 +132,8 @@ def _freeze():
         save_all(Path("inputs/faulty"), [hooks(1, 2, drilled)[0][0], empty()])
     if not Path("inputs/bent").exists():
         save_all(Path("inputs/bent"), bent_pair()[:2])
+    if not Path("inputs/tiles").exists():
+        save_all(Path("inputs/tiles"), tiles_at(grid_places(2, 1)))
     if not Path("inputs/positions.ome.tif").exists():
         stacks = [time_lapse(sign * DRIFTS[:2])[:, 2:8, :48, :48] for sign in (1, -1)]
         write_positions("inputs/positions.ome.tif", [(each // 32).astype(np.uint8) for each in stacks], "TZYX")
@@ -139,6 +143,7 @@ def _freeze():
         "2": BENT_RUN,
         "2-volumes": VOLUME_RUN,
         "3": CANVAS_RUN,
+        "3-stitch": STITCH_RUN,
     }
     for name, words in runs.items():
         if not (out := Path(f"output-{name}")).exists():

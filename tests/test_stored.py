@@ -15,6 +15,7 @@ from frozen import (
     MODELS,
     MODIFIED,
     RUNS,
+    STITCH_RUN,
     VOLUME_RUN,
     anomalies,
     answers,
@@ -160,6 +161,16 @@ def test_a_stored_run_of_a_later_format_is_resumed_without_writing_its_images_ag
     assert congeal_command(*words.split(), "-o", out).exit_code == 0
     assert records_of(out) == records_of(samples / f"output-{name}")
     assert written and written == {path: path.stat().st_mtime_ns for path in out.glob("images/*")}
+
+
+@pytest.mark.usefixtures("stored_runs")
+def test_a_stored_mosaic_is_resumed_and_applied(samples, tmp_path):
+    out, name = tmp_path / "output-3-stitch", "mosaic.ome.tif"
+    written = (out / name).stat().st_mtime_ns
+    assert congeal_command(*STITCH_RUN.split(), "-o", out).exit_code == 0
+    assert records_of(out) == records_of(samples / out.name) and (out / name).stat().st_mtime_ns == written
+    assert congeal_command("apply", out, "inputs/tiles", "-o", "again").exit_code == 0
+    assert np.abs(tifffile.imread(f"again/{name}").astype(int) - tifffile.imread(out / name)).max() <= 1
 
 
 def test_a_stored_output_folder_can_be_applied(samples, tmp_path):

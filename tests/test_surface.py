@@ -20,7 +20,7 @@ def test_the_public_names():
     assert set(congeal.__all__) == {
         "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "Deformation", "InputError",
         "Inspection", "Inspector", "Part", "Region", "Transform", "__version__", "compare", "find", "fit", "load",
-        "register", "stabilize", "Strain", "Copies", "Copy", "NearMiss", "Inspections",
+        "register", "stabilize", "Strain", "Copies", "Copy", "NearMiss", "Inspections", "Mosaic", "stitch",
     }  # fmt: skip
     assert set(congeal.nn.__all__) == {
         "AffineMatrix", "RateEncoder", "RecurrentAligner", "rate_loss", "BackboneEncoder", "STN", "ICSTN",
@@ -42,6 +42,7 @@ def test_the_public_arguments():
         congeal.compare: "before after transform sensitivity mask pixel_size aligner min_area max_shift max_angle "
         "stiffness progress max_error",
         congeal.find: "part scene transform mask max_angle min_score interpolation fill max_error expect pixel_size",
+        congeal.stitch: "tiles positions transform channel flatten axes interpolation fill max_error progress",
         congeal.Part: "image transform mask max_angle min_score max_error",
         congeal.Inspector.fit: "images all_good false_alarms transform features resolution mask max_angle seed device "
         "progress part",
@@ -166,6 +167,8 @@ def test_the_commands_and_their_options():
         "inspect": f"{written} --good --model --false-alarms --fail-on-defect --pixel-size --resolution --mask "
         "--transform --features --max-angle --seed --device --part --expect",
         "apply": f"{written} --inverse --labels --from --displacements --by-order --axes --strain",
+        "stitch": "--out --positions --transform --channel --flatten --axes --max-error --transforms-only --format "
+        "--interpolation --fill --strip-metadata --keep-location --workers --scheduler --overwrite",
         "export": "--out --channels --images --overwrite",
     }
     manual = (Path(__file__).parents[1] / "docs/command-line.md").read_text("utf-8")

@@ -12,6 +12,7 @@ if _TYPE_CHECKING:
     from congeal.api.comparison import Comparison, compare
     from congeal.api.finding import Copies, Copy, Part, find
     from congeal.api.inspector import Inspection, Inspections, Inspector
+    from congeal.api.mosaics import Mosaic, stitch
     from congeal.api.pairs import register
     from congeal.api.sequences import stabilize
     from congeal.geometry.deformation import Deformation
@@ -31,6 +32,7 @@ _HOMES = {
     "Inspection": "api.inspector",
     "Inspections": "api.inspector",
     "Inspector": "api.inspector",
+    "Mosaic": "api.mosaics",
     "NearMiss": "geometry.place",
     "Part": "api.finding",
     "Region": "image.region",
@@ -42,12 +44,13 @@ _HOMES = {
     "load": "api.aligner",
     "register": "api.pairs",
     "stabilize": "api.sequences",
+    "stitch": "api.mosaics",
 }
 
 __all__ = [
     "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "Copies", "Copy", "Deformation",
-    "InputError", "Inspection", "Inspections", "Inspector", "NearMiss", "Part", "Region", "Strain", "Transform",
-    "__version__", "compare", "find", "fit", "load", "register", "stabilize",
+    "InputError", "Inspection", "Inspections", "Inspector", "Mosaic", "NearMiss", "Part", "Region", "Strain",
+    "Transform", "__version__", "compare", "find", "fit", "load", "register", "stabilize", "stitch",
 ]  # fmt: skip
 
 

@@ -34,6 +34,8 @@ _TEXTS = {
     "other_angle": "another angle fits as well, since what tells them apart is faint or hidden",
     "no_pose": "the good parts share no exact pose, so it was inspected without alignment",
     "no_backbone": "it was judged on pixels and gradients, which suit only rigid parts in steady light",
+    "by_stage": "the place follows from {source} alone",
+    "group_by_stage": "no seam joins its group to the rest, so the group's place follows from {source}",
     # About the input.
     "in_pixels": "the images do not match at the pixel sizes that their files state, so those sizes were ignored",
     "first_time_point": "the motion was measured on the first time point, and every time point is moved by it",

@@ -10,6 +10,7 @@ import tifffile
 from drawn import congeal_command, parts, records_of, save_all, similarity, spread
 from processes import free_port, posix_only, running, wait_for, written
 from scenes import eight_bit, scene, view
+from tiled import grid_places, tiles_at
 
 import congeal
 from congeal.io.atomic import beside
@@ -114,3 +115,13 @@ def test_torchrun_survives_a_killed_process_and_finds_a_local_fits_poses(aligned
             for i in range(4)
         ]
         assert spread(found, poses[:4] * 2) < pixels
+
+
+def test_a_cluster_stitches_as_one_machine_does(scheduler, tmp_path):
+    words = "stitch", save_all(tmp_path / "in", tiles_at(grid_places(3, 2)))
+    worker = "-m", "distributed.cli.dask_worker", scheduler, *LOCAL, "--no-nanny", "--nthreads", 1
+    with running(*worker, "--local-directory", tmp_path):
+        assert congeal_command(*words, "--scheduler", scheduler, "-o", tmp_path / "out").exit_code == 0
+    congeal_command(*words, "-o", tmp_path / "local")
+    ours, local = ([each["matrix"] for each in records_of(tmp_path / name)] for name in ("out", "local"))
+    np.testing.assert_allclose(ours, local, atol=1e-3)

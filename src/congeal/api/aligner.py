@@ -169,6 +169,7 @@ def fit(
         transform: "rigid" keeps the pixel size, "similarity" also zooms, and "affine" also stretches.
             "nonrigid" then deforms each image into the common shape.
         features: "gradients" need no download. "dinov2" is a pretrained network. "auto" uses it only when needed.
+            With "rate", "gradients" stands for the small encoder.
         method: "template", or "rate" for a large, roughly upright set of many kinds.
         fixed_camera: Align what moves in front of one background, and crop to it.
         flips: Mirror the images whose subject faces the other way.

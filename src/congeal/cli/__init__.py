@@ -18,11 +18,12 @@ from congeal.cli.find import find
 from congeal.cli.fit import fit
 from congeal.cli.inspect import inspect
 from congeal.cli.register import register
+from congeal.cli.stitch import stitch
 from congeal.cores import keep_freed_memory
 
 
 @click.group(
-    commands=[demo, align, fit, register, compare, find, inspect, apply, export],
+    commands=[demo, align, fit, register, stitch, compare, find, inspect, apply, export],
     context_settings={"show_default": True, "max_content_width": 120},
 )
 @click.version_option(__version__, message="congeal %(version)s", help="Show the version.")

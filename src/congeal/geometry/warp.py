@@ -164,7 +164,8 @@ def cast(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
         return values >= 0.5
     limits = np.iinfo(dtype)
     top = float(limits.max) if limits.bits < 64 else math.nextafter(float(limits.max), 0)
-    return np.nan_to_num(values).round().clip(limits.min, top).astype(dtype)
+    whole = np.asarray(np.rint(values) if values.dtype.kind == "f" else values).clip(limits.min, top)
+    return np.where(np.isnan(whole), 0, whole).astype(dtype) if np.isnan(whole).any() else whole.astype(dtype)
 
 
 def _channel_bytes(pixels: Pixels, size: Size) -> int:

@@ -1,6 +1,6 @@
-"""The one pipeline, for the command, Python and napari: `register` for a pair and `stabilize` for a sequence.
+"""The one pipeline of all front ends: `register` for a pair, `stabilize` for a sequence and `stitch` for tiles.
 
-Both take lazy images, whatever their format, and give a `Result` for each. All results leave through `gate.final`.
+They take lazy images, whatever their format, and give a verdict for each. All results leave through `gate.final`.
 """
 
 from __future__ import annotations
@@ -28,6 +28,9 @@ from congeal.image.views import Timeline
 from congeal.parallel import ParallelMap, in_parallel
 from congeal.progress import SILENT, Progress
 from congeal.registration.framing import Framing, frame
+from congeal.registration.mosaic.blending import blended
+from congeal.registration.mosaic.stitching import Stitched, stitch
+from congeal.registration.mosaic.survey import kind_of, require_one_kind
 from congeal.registration.pair.matrix import CHANGED, check_reference
 from congeal.registration.sequence.camera import without_camera
 from congeal.registration.sequence.frames import Frames
@@ -45,7 +48,19 @@ from congeal.registration.volume.pair import must_follow_z, output_depth, requir
 from congeal.registration.volume.sequence import Volumes, with_z_drift
 from congeal.verdict import Verdict
 
-__all__ = ["Result", "Stabilized", "output_depth", "register", "require_reference", "stabilize"]
+__all__ = [
+    "Result",
+    "Stabilized",
+    "Stitched",
+    "blended",
+    "kind_of",
+    "output_depth",
+    "register",
+    "require_one_kind",
+    "require_reference",
+    "stabilize",
+    "stitch",
+]  # fmt: skip
 
 _LEAST_OVERVIEW = 256  # To match a large image, a small one is reduced to no fewer pixels than this on a side.
 

@@ -42,6 +42,7 @@ _HEADINGS = {
     "find": "Search for",
     "inspect": "Inspection of",
     "register": "Registration of",
+    "stitch": "Mosaic of",
 }
 _STATES: Mapping[State, str] = {"ok": "Aligned", "rejected": "Rejected", "error": "Error"}
 

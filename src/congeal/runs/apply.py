@@ -30,8 +30,10 @@ from congeal.io.results.records import Record
 from congeal.report.applied import write_applied_report
 from congeal.report.scenes import LazyPicture
 from congeal.report.summary import Summary
+from congeal.runs.apply_tiles import apply_to_tiles
 from congeal.runs.earlier import EarlierRun, reversed_record, without_transform
 from congeal.runs.frames import moves_for
+from congeal.runs.mosaic import MosaicFile
 from congeal.runs.output import deliver_copies, deliver_positions, written
 from congeal.runs.runner import Job, Outputs, RunOptions, start_run
 from congeal.runs.settings import fingerprint, stored
@@ -64,11 +66,19 @@ def apply_to_images(run: Path, path: Path, chosen: dict[str, Any], how: ApplySet
         raise InputError(f"{output.format.upper()} cannot hold the frames of a stack; use --format tiff")
     if how.strain and not any(record.errors for record in earlier.frames()):
         raise InputError(f"the run in {run} states no errors, so it has no strain; register the images again")
+    as_mosaic = earlier.is_mosaic and not how.inverse
+    if as_mosaic and (
+        how.displacements or how.strain or output.valid_masks or output.format in ("png", "jpeg", "webp")
+    ):
+        raise InputError("tiles are joined into one OME-TIFF or OME-Zarr, with no masks, displacements or strain")
     along_z = any(record.shift_z is not None for record in earlier.frames())
-    first: Any = "Z" if (earlier.is_sequence or along_z) and not earlier.is_stack else "T"
+    first: Any = "Z" if (earlier.is_sequence or earlier.is_mosaic or along_z) and not earlier.is_stack else "T"
     reading = Reading.guessing(first, how.axes, strict=along_z or output.format == "zarr", labels=labels)
     settings = {"run": fingerprint(run / RECORDS), "input": path.resolve(), **stored(how), **stored(output)}
     with start_run(options, "apply", settings, [path, run], sources) as runner:
+        if as_mosaic:
+            mosaic = MosaicFile(output, earlier.settings["flatten"], earlier.settings["transform"] == "homography")
+            return apply_to_tiles(runner, earlier, path, sources, partners, reading, mosaic)
         runner.folder.begin()
         moves, writer = earlier.moves() if earlier.is_sequence else [], ImageWriter(options.out.absolute(), output)
         job = _Job(earlier, moves, writer, how, reading, partners, alone=not is_folder(path))

@@ -33,7 +33,7 @@ class EarlierRun:
             raise InputError(
                 f"the run in {path} has a transform for each copy of a part, so apply can only cut them out of images"
             )
-        self.settings, self._found = run["settings"], run["found"]
+        self.settings, self._found, self.is_mosaic = run["settings"], run["found"], run["command"] == "stitch"
         self.files: dict[str, list[Record]] = defaultdict(list)
         self._aliases: dict[str, set[str]] = defaultdict(set)
         self._stems: dict[str, set[str]] = defaultdict(set)

@@ -104,9 +104,12 @@ class RunFolder:
         return 2 * sum(unchanged) >= len(unchanged)
 
     def reserve(self, name: str) -> None:
-        """Refuse to write a model or a table of regions over a file of that name that no run made."""
+        """Refuse to write a model, a mosaic or a table of regions over a file of that name that no run made."""
         earlier = results.read_run(self.path) or {}
         ours = _has_learned(earlier) if name == results.MODEL else _has_regions(earlier)
+        if name.startswith(results.MOSAIC):
+            unfinished = earlier.get("counts", 0) is None and earlier["found"].get("mosaic") == name
+            ours = unfinished or name in self._outputs(f"/{results.MOSAIC}")
         if not ours:
             _refuse_to_replace(self.path, [name])
 

@@ -17,6 +17,7 @@ from congeal.io.results.layout import (
     IMAGES,
     MAPS,
     MERGED,
+    MOSAIC,
     REFERENCE,
     STRAIN,
     VALID,
@@ -43,7 +44,9 @@ def require_inputs_outside(out: Path, inputs: Iterable[Path]) -> None:
 def require_own_images(out: Path, inputs: Sequence[Path], sources: Sequence[Source], journal: Journal) -> None:
     """Refuse if an image in `out` is an input, or would be replaced or removed although congeal did not write it."""
     folders = [folder for folder in IMAGE_FOLDERS if os.path.isdir(out / folder)]
-    if not (present := [f"{folder}/{name}" for folder in folders for name in walk(out / folder)]):
+    mosaic = journal.get(f"/{MOSAIC}")
+    present = [f"{folder}/{name}" for folder in folders for name in walk(out / folder)]
+    if not (present := present + [name for name in (mosaic.outputs if mosaic else ()) if os.path.lexists(out / name)]):
         return
     identities = {identity(out / name) for name in present} - {None}
     if any(identity(path) in identities for path in (*inputs, *(source.path for source in sources))):

@@ -133,7 +133,7 @@ def unread_reason(name: str) -> str | None:
             "a video is read only by congeal register and apply, and must be named as an input; "
             "for other uses, save its frames with ffmpeg -i VIDEO frames/%05d.png"
         )
-    return f"only congeal register and apply read {suffix} files; for other uses, save it as an OME-TIFF"
+    return f"only congeal register, stitch and apply read {suffix} files; for other uses, save it as an OME-TIFF"
 
 
 def is_zarr(path: Path) -> bool:

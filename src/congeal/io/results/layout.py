@@ -20,7 +20,7 @@ RUN, RECORDS, TABLE, REGIONS = "run.json", "transforms.jsonl", "transforms.csv",
 IMAGES, VALID, REFERENCE, CHANGES, MAPS = "images", "valid", "reference", "changes", "maps"
 FIELDS, DISPLACEMENTS, STRAIN = "fields", "displacements", "strain"
 PREVIEWS = f"{STATE_FOLDER}/previews"
-REPORT, MODEL, MERGED = "report.html", "model.safetensors", "merged"
+REPORT, MODEL, MERGED, MOSAIC = "report.html", "model.safetensors", "merged", "mosaic"
 
 REGION_COLUMNS = (
     "file", "visit", "id", "score", "x0", "y0", "x1", "y1", "area", "length", "growth",

@@ -48,10 +48,32 @@ _REASONS = {
         "raise --max-shift or --max-angle, or leave them out",
     ),
 }
+_FOR_TILES = {
+    "no_match": (
+        "it matches no other tile",
+        "if it is empty, give --positions to draw it in its place; if it is of another specimen, take it out",
+    ),
+    "detached": (
+        "it belongs to a group of tiles that nothing joins to the mosaic",
+        "give --positions; if the group is of another specimen, stitch it by itself",
+    ),
+    "ambiguous": (
+        "it fits its neighbours at several shifts, as with a repeating pattern",
+        "give --positions, or choose a --channel without the pattern",
+    ),
+    "inconsistent": (
+        "its matches with other tiles contradict each other",
+        "check whether the specimen moved during the scan",
+    ),
+    "imprecise": (
+        "one of its seams stays open, whatever its place",
+        "if the tiles are rotated or tilted against each other, give --transform rigid or homography",
+    ),
+}
 
 
-def rejection(code: str, score: float = 0.0, best_guess: Mapping | None = None) -> Verdict:
-    return Verdict.rejected(code, *_REASONS[code], score, best_guess)
+def rejection(code: str, score: float = 0.0, best_guess: Mapping | None = None, *, of_tile: bool = False) -> Verdict:
+    return Verdict.rejected(code, *(_FOR_TILES if of_tile else _REASONS)[code], score, best_guess)
 
 
 def with_other_transform(verdict: Verdict, used: TransformChoice) -> Verdict:

@@ -14,6 +14,7 @@ from congeal.image.lazy import LARGE_PIXELS, Box
 from congeal.io.formats.damage import CUT_SHORT
 
 # Cache sizes. Neighbouring rectangles share only a few tiles, but all of their strips.
+_SHORT_ROW = 2048  # Pixels.
 _KEPT_TILE_BYTES, _KEPT_STRIP_BYTES = 2**25, 2**29
 
 
@@ -50,6 +51,8 @@ class SegmentReader:
     def read_raw(self, key: Any, offset: int, box: Box) -> Pixels:
         """Read a box of uncompressed pixels at `offset`, which are laid out as those of the page `key` are."""
         planes, _, height, width, samples = key.shaped
+        if box.size[0] < width <= _SHORT_ROW:  # One read of whole rows is quicker than one for each row.
+            return self.read_raw(key, offset, Box(0, box.top, width, box.bottom))[:, box.left : box.right]
         pixels = np.empty((planes, *box.size[::-1], samples), key.dtype.newbyteorder(self._order))
         for plane, rows in enumerate(pixels):
             for row, part in enumerate([rows] if box.size[0] == width else rows, box.top):

@@ -1,0 +1,1 @@
+"""Stitching: the places of overlapping tiles in one mosaic."""
