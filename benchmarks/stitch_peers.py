@@ -1,4 +1,4 @@
-"""Other stitchers with their defaults, given the stage's positions. They write records as congeal does."""
+"""Other stitchers given the stage's positions. They write records as congeal does."""
 
 import argparse
 import csv
@@ -12,11 +12,11 @@ from benchmarks.measuring import Matrix
 
 
 def m2stitch(tiles: list[np.ndarray], stage: Matrix, out: Path) -> Matrix:
-    """It finds positions, and draws no mosaic."""
+    """It finds positions, and draws no mosaic. At its default threshold, the shading leaves it no good pair."""
     import m2stitch
 
     columns, rows = (np.unique(each, return_inverse=True)[1] for each in stage.T)
-    table, _ = m2stitch.stitch_images(np.array(tiles), rows, columns, row_col_transpose=False)
+    table, _ = m2stitch.stitch_images(np.array(tiles), rows, columns, row_col_transpose=False, ncc_threshold=0.1)
     return table[["x_pos", "y_pos"]].to_numpy(float)
 
 

@@ -1,4 +1,4 @@
-"""The time of `congeal.fit(method="rate", max_angle=180)` on 20,000 images of 32 pixels."""
+"""The time to fit the polar encoder of `method="rate"` on 20,000 images of 32 pixels."""
 
 import argparse
 import time
@@ -16,7 +16,7 @@ def main() -> None:
     images = torch.rand(20_000, 3, 32, 32, generator=torch.Generator().manual_seed(0))  # The time is the same for any.
     with patch("torch.cpu.get_capabilities", lambda: capabilities):
         begun = time.perf_counter()
-        congeal.fit(images, method="rate", max_angle=180, device="cpu")
+        congeal.fit(images, method="rate", features="gradients", max_angle=180, device="cpu")
     print(f"{time.perf_counter() - begun:.0f} s")
 
 

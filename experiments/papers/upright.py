@@ -59,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     def model(max_angle: float) -> Model:
         if not (file := run.path(".safetensors")).exists():
             begun = time.perf_counter()
-            settings = {"max_angle": 180, "seed": arguments.seed, "device": arguments.device}
+            settings = {"features": "gradients", "max_angle": 180, "seed": arguments.seed, "device": arguments.device}
             with patch.multiple(losses, NOT_UPRIGHT=0, RELATIVE=0) if arguments.anchor_only else nullcontext():
                 congeal.fit(partly_rotated(training.images, arguments.rotated), method="rate", **settings).save(file)
             print(f"The fit took {time.perf_counter() - begun:.0f} s.")

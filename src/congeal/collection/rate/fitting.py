@@ -52,9 +52,9 @@ class RateFit:
             return self._on_dino()[0]
         # A step is so short that PyTorch's threads gain little, and they wait long for each other if a core is busy.
         with limited_to(1):
-            polar, accuracy = self._polar()
+            polar, accuracy, upright = self._polar()
         log.debug("rate: the polar encoder brings %.2f of the held-out views upright", accuracy)
-        if accuracy >= _GOOD_ENOUGH or not self._may_use_dino:
+        if accuracy >= _GOOD_ENOUGH * upright or not self._may_use_dino:
             return polar
         try:
             on_dino, its_accuracy = self._on_dino()
@@ -75,7 +75,8 @@ class RateFit:
         count = min(len(order) // 5, max(len(order) // 10, _FEWEST_FOR_DINO))
         return (order[count:], order[:count]) if len(order) >= _FEWEST_TO_SPLIT else (order, order)
 
-    def _polar(self) -> tuple[RateEstimator, float]:
+    def _polar(self) -> tuple[RateEstimator, float, float]:
+        """The estimator, its accuracy, and the share of the images that are upright, which limits that."""
         grey = ThumbnailTensors.of(Thumbnails(self.thumbnails), self.device).planes[:, :1]
         training, held_out = (grey[members] for members in self._split)
 
@@ -87,7 +88,7 @@ class RateFit:
         measure_factors(network, held_out, self.family, self.generator)
         seen, unseen = (Trial.of(network, images, _POLAR_VIEWS, self.generator) for images in (training, held_out))
         network.curve.copy_(calibration_curve(unseen, seen.not_upright))
-        return RateEstimator(network), unseen.accuracy
+        return RateEstimator(network), unseen.accuracy, 1 - seen.not_upright
 
     def _on_dino(self) -> tuple[RateEstimator, float]:
         self.progress.begin("Loading DINOv2", 1)
