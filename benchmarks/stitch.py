@@ -13,7 +13,7 @@ import tifffile
 from benchmarks.measuring import Cost, Matrix, matrices_in, print_row, run_module
 
 SIDE, STEP = 1024, 922
-_JITTER, _OCTAVES = 8, (4, 16, 64)
+_JITTER, _OCTAVES = 8, (2, 4, 16, 64)
 
 
 def draw_tiles(folder: Path, columns: int, rows: int) -> Matrix:
@@ -22,16 +22,14 @@ def draw_tiles(folder: Path, columns: int, rows: int) -> Matrix:
     places = stage + rng.integers(2 * _JITTER, size=stage.shape)
     fields = {each: rng.standard_normal((places.max(0)[::-1] + SIDE) // each + 2, np.float32) for each in _OCTAVES}
     shading = (1 - 0.5 * np.square(np.indices((SIDE, SIDE)) / SIDE - 0.5).sum(0)).astype(np.float32)
-    noise = 30 * rng.standard_normal((2 * SIDE, SIDE), np.float32)
     folder.mkdir()
     for number, (x, y) in enumerate(places.tolist()):
         tile = np.full((SIDE, SIDE), 2000, np.float32)
         for step, field in fields.items():
             part = field[y // step :, x // step :][: SIDE // step + 2, : SIDE // step + 2]
             tile += 200 * cv2.resize(part, None, fx=step, fy=step)[y % step :, x % step :][:SIDE, :SIDE]
-        tifffile.imwrite(
-            folder / f"{number:04}.tif", (tile * shading + noise[number % SIDE :][:SIDE]).astype(np.uint16)
-        )
+        noise = 30 * rng.standard_normal((SIDE, SIDE), np.float32)
+        tifffile.imwrite(folder / f"{number:04}.tif", (tile * shading + noise).astype(np.uint16))
     lines = (f"{number:04}.tif,{x},{y}\n" for number, (x, y) in enumerate(stage))
     folder.with_suffix(".csv").write_text("file,x,y\n" + "".join(lines))
     return places

@@ -12,11 +12,11 @@ from benchmarks.measuring import Matrix
 
 
 def m2stitch(tiles: list[np.ndarray], stage: Matrix, out: Path) -> Matrix:
-    """It finds positions, and draws no mosaic. At its default threshold, the shading leaves it no good pair."""
+    """It finds positions, and draws no mosaic. Its correlation needs tiles whose mean is 0."""
     import m2stitch
 
     columns, rows = (np.unique(each, return_inverse=True)[1] for each in stage.T)
-    table, _ = m2stitch.stitch_images(np.array(tiles), rows, columns, row_col_transpose=False, ncc_threshold=0.1)
+    table, _ = m2stitch.stitch_images(tiles - np.mean(tiles, axis=0), rows, columns, row_col_transpose=False)
     return table[["x_pos", "y_pos"]].to_numpy(float)
 
 

@@ -64,9 +64,11 @@ class _Tile(NamedTuple):
 def surveyed(tiles: TileSet, channel: ChannelChoice, progress: Progress, parallel_map: ParallelMap) -> Survey:
     """Read every tile once. Raises InputError unless two or more are usable, and all of those are of one kind."""
     if len(tiles) < 2:
+        advice = "If a TIFF's pages are the tiles, add --axes PYX"
+        if len(tiles) and tiles[0].header.metadata.format == "CZI":
+            advice = "The tiles of one CZI scene cannot be read apart; export them as separate files"
         raise InputError(
-            "there is only one tile; give a folder of tiles, or a file with several stage positions. "
-            "If a TIFF's pages are the tiles, add --axes PYX"
+            f"there is only one tile; give a folder of tiles, or a file with several stage positions. {advice}"
         )
     progress.begin("Reading the tiles", len(tiles))
     usable, faults, stage = {}, {}, np.full((len(tiles), 2), np.nan)
