@@ -36,7 +36,7 @@ PUBLIC = {each.__qualname__: each for each in public()}
 # Users get these, and do not construct them.
 RESULTS = (
     "Aligner", "Alignment", "Comparison", "Copies", "Copy", "Deformation", "Inspection", "Inspections", "Inspector",
-    "Mosaic", "NearMiss", "Region", "Strain",
+    "Mosaic", "NearMiss", "Region", "Strain", "VolumeTransform",
 )  # fmt: skip
 
 

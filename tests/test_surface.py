@@ -19,7 +19,8 @@ from congeal.io.results.records import Record
 def test_the_public_names():
     assert set(congeal.__all__) == {
         "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "Deformation", "InputError",
-        "Inspection", "Inspector", "Part", "Region", "Transform", "__version__", "compare", "find", "fit", "load",
+        "Inspection", "Inspector", "Part", "Region", "Transform", "VolumeTransform", "__version__",
+        "compare", "find", "fit", "load",
         "register", "stabilize", "Strain", "Copies", "Copy", "NearMiss", "Inspections", "Mosaic", "stitch",
     }  # fmt: skip
     assert set(congeal.nn.__all__) == {
@@ -35,10 +36,10 @@ def test_the_public_arguments():
         congeal.fit: "images transform features method fixed_camera flips groups reference mask datum size seed device "
         "max_angle stiffness progress",
         congeal.register: "reference moving transform channel mask moving_mask canvas interpolation fill "
-        "max_shift max_angle min_score stiffness axes z_drift series progress max_error planar",
+        "max_shift max_angle min_score stiffness axes z_drift series progress max_error planar voxel_size",
         congeal.stabilize: "frames transform reference_frame channel mask canvas interpolation fill reference "
         "max_shift max_angle min_score stiffness axes z_drift progress smooth frame_rate series moving_mask "
-        "max_error max_step planar",
+        "max_error max_step planar voxel_size",
         congeal.compare: "before after transform sensitivity mask pixel_size aligner min_area max_shift max_angle "
         "stiffness progress max_error",
         congeal.find: "part scene transform mask max_angle min_score interpolation fill max_error expect pixel_size",
@@ -63,7 +64,8 @@ def test_the_attributes_of_results():
     promised = {
         congeal.Aligner: "align module save size",
         congeal.Alignment: "best_guess code displacement group image jacobian mirrored note ok reason remedy score "
-        "save shift_z symmetry transform valid warp error_at error_map error_px reference_frame strain unmatched",
+        "save shift_z symmetry transform valid warp error_at error_map error_px reference_frame strain unmatched "
+        "volume_matrix",
         congeal.Deformation: "angle apply inverse matrix sampling_grid shift warp zoom",
         congeal.Comparison: "alignment changed code compared error_px note ok reason regions remedy",
         congeal.Inspection: "alignment anomaly code error_px heat_map nearest note ok passed reason regions remedy",
@@ -94,7 +96,8 @@ def test_the_keys_of_records_and_the_columns_of_tables(tmp_path):
     assert records_of(tmp_path) == [line | {"position": [3.5, 3.5], "turn": 0}]
     columns = {
         "transforms.csv": "file,frame,status,score,angle,zoom,shift_x,shift_y,mirrored,group,code,reason,remedy,note,"
-        "instance,verdict,anomaly,series,shift_z,error_px,position_x,position_y,turn,real_x,real_y,copies,scene_verdict",
+        "instance,verdict,anomaly,series,shift_z,error_px,position_x,position_y,turn,real_x,real_y,copies,scene_verdict"
+        ",tilt",
         "regions.csv": "file,visit,id,score,x0,y0,x1,y1,area,length,growth,real_area,real_length,real_growth,unit",
     }
     assert {name: (tmp_path / name).read_text("utf-8-sig").splitlines()[0] for name in columns} == columns
@@ -166,7 +169,7 @@ def test_the_commands_and_their_options():
         "--pixel-size",
         "inspect": f"{written} --good --model --false-alarms --fail-on-defect --pixel-size --resolution --mask "
         "--transform --features --max-angle --seed --device --part --expect",
-        "apply": f"{written} --inverse --labels --from --displacements --by-order --axes --strain",
+        "apply": f"{written} --inverse --labels --from --displacements --by-order --axes --strain --export",
         "stitch": "--out --positions --transform --channel --flatten --axes --max-error --transforms-only --format "
         "--interpolation --fill --strip-metadata --keep-location --workers --scheduler --overwrite",
         "export": "--out --channels --images --overwrite",

@@ -19,6 +19,7 @@ if _TYPE_CHECKING:
     from congeal.geometry.fields import Strain
     from congeal.geometry.place import NearMiss
     from congeal.geometry.transform import Transform
+    from congeal.geometry.volume_transform import VolumeTransform
     from congeal.image.region import Region
 
 # Imported on first use, so that nobody waits for PyTorch who does not need it.
@@ -38,6 +39,7 @@ _HOMES = {
     "Region": "image.region",
     "Strain": "geometry.fields",
     "Transform": "geometry.transform",
+    "VolumeTransform": "geometry.volume_transform",
     "compare": "api.comparison",
     "find": "api.finding",
     "fit": "api.aligner",
@@ -50,7 +52,7 @@ _HOMES = {
 __all__ = [
     "Aligner", "Alignment", "AlignmentError", "Comparison", "CongealError", "Copies", "Copy", "Deformation",
     "InputError", "Inspection", "Inspections", "Inspector", "Mosaic", "NearMiss", "Part", "Region", "Strain",
-    "Transform", "__version__", "compare", "find", "fit", "load", "register", "stabilize", "stitch",
+    "Transform", "VolumeTransform", "__version__", "compare", "find", "fit", "load", "register", "stabilize", "stitch",
 ]  # fmt: skip
 
 

@@ -21,7 +21,8 @@ from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.fields import Strain
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, global_part
-from congeal.geometry.volume import planar_part, z_part
+from congeal.geometry.volume import leaves_planes, planar_part, volume_matrix_of, z_part
+from congeal.geometry.volume_transform import VolumeTransform
 from congeal.geometry.warp import Interpolation
 from congeal.image.outlines import unmatched_regions
 from congeal.image.region import Region
@@ -69,9 +70,10 @@ class Alignment:
         return self._verdict.remedy
 
     @property
-    def best_guess(self) -> Transform | None:
+    def best_guess(self) -> Transform | VolumeTransform | None:
         """The likeliest transform of a rejected image, if there is one. It failed verification, and may be wrong."""
-        return None if self._verdict.best_guess is None else global_part(self._verdict.best_guess)
+        guess = self._verdict.best_guess
+        return guess if guess is None or leaves_planes(guess) else global_part(guess)
 
     @property
     def note(self) -> str | None:
@@ -94,20 +96,28 @@ class Alignment:
         return self._verdict.mirrored
 
     @property
-    def transform(self) -> Transform | Deformation:
-        """The map from the input's pixels to the output's. It is a `Deformation` only if "nonrigid" was asked for."""
-        planar = planar_part(self._mapping)
-        return planar if isinstance(planar, Deformation) else global_part(planar)
+    def transform(self) -> Transform | Deformation | VolumeTransform:
+        """The map from the input's pixels to the output's.
+
+        It is a `Deformation` only if "nonrigid" was asked for, and a `VolumeTransform` only if it leaves the planes.
+        """
+        planar = planar_part(mapping := self._mapping)
+        return mapping if leaves_planes(mapping) else planar if isinstance(planar, Deformation) else global_part(planar)
 
     @property
     def shift_z(self) -> float | None:
-        """What is added to an input plane's number to reach its place in the output. None if planes stay in place."""
+        """The planes by which a stack's middle moves along Z. None if planes stay in place."""
         return z_part(self._verdict.transform)
+
+    @property
+    def volume_matrix(self) -> NDArray[np.float64] | None:
+        """The 4x4 matrix from the input's voxels (x, y, z) to the output's. None unless a matrix moves it along Z."""
+        return volume_matrix_of(self._mapping)
 
     @property
     def displacement(self) -> NDArray[np.float32]:
         """A NumPy array (H, W, 2): what to add to an output pixel's (x, y) to reach its place in the input."""
-        return fields.displacement(self._mapping, self._rendering.size)
+        return fields.displacement(self._in_planes, self._rendering.size)
 
     @property
     def jacobian(self) -> NDArray[np.float32]:
@@ -137,7 +147,7 @@ class Alignment:
     def strain(self) -> Strain:
         """The Green-Lagrange strain of the input against the reference, with its error."""
         own = self._rendering
-        return fields.strain(self._mapping, own.input_size, own.dense_size, self._errors, self._verdict.pixel_sizes)
+        return fields.strain(self._in_planes, own.input_size, own.dense_size, self._errors, self._verdict.pixel_sizes)
 
     @property
     def reference_frame(self) -> int | None:
@@ -148,7 +158,7 @@ class Alignment:
         """Give the error of `transform.apply(points)`.
 
         Args:
-            points: Points (x, y) of the input, of shape (..., 2).
+            points: Points (x, y) of the input, of shape (..., 2). For a `VolumeTransform`, (x, y, z).
 
         Returns:
             For each point, a bound in output pixels that holds 95 times in 100. It is NaN for a point on a part that
@@ -156,7 +166,7 @@ class Alignment:
 
         Raises:
             AlignmentError: This result is not ok, or has no `error_px`.
-            InputError: The last axis is not of length 2.
+            InputError: The last axis has another length.
 
         Examples:
             >>> photo = data.camera()
@@ -164,7 +174,7 @@ class Alignment:
             >>> bool(result.error_at([100, 100]) < 0.1)
             True
         """
-        known = self._errors.at(self.transform.apply(points))
+        known = self._errors.at(self.transform.apply(points)[..., :2])
         return np.where(known.unplaced, np.nan, known.error)
 
     @property
@@ -174,7 +184,10 @@ class Alignment:
 
     @property
     def valid(self) -> Mask:
-        """A boolean NumPy array (H, W), True where `image` shows the input and is not `unmatched`."""
+        """A boolean NumPy array (H, W), True where `image` shows the input and is not `unmatched`.
+
+        For a `VolumeTransform`, it is (Z, H, W).
+        """
         return self._rendered[1]
 
     def warp(self, image: Any, *, axes: str | None = None, interpolation: Interpolation | None = None) -> Any:
@@ -182,7 +195,7 @@ class Alignment:
 
         Args:
             image: An image of the same width and height as the input.
-            axes: Its axes, such as "ZYX", if it is an array with planes. Those move by `shift_z` too.
+            axes: Its axes, such as "ZYX", if it is an array with planes. Those move along Z too.
             interpolation: By default that of the call that gave this result. "nearest" keeps labels as they are.
 
         Returns:
@@ -204,6 +217,10 @@ class Alignment:
         if (size := given.image.header.size) != own.input_size:
             sizes = f"{size[0]}x{size[1]}, and the transform is for {own.input_size[0]}x{own.input_size[1]}"
             raise InputError(f"the image is {sizes}; give one of the same size as the input")
+        if leaves_planes(mapping) and (depth := given.image.header.counts.z) != mapping.source.shape[2]:
+            raise InputError(
+                f"the image has {depth} planes, and the transform is for {mapping.source.shape[2]}; give its axes"
+            )
         resampling = replace(own.resampling, interpolation=interpolation or own.resampling.interpolation)
         return replace(own, source=given, resampling=resampling).drawn(mapping)[0]
 
@@ -211,8 +228,8 @@ class Alignment:
         """Write the aligned image with its file's metadata, as the command does. A slide is written tile by tile.
 
         Args:
-            path: A name that ends in .tif, .ome.tif, .zarr, .png, .jpg or .webp. An existing file is replaced, once
-                the new one is complete. A warning in the log names whatever the format cannot keep.
+            path: A name that ends in .tif, .ome.tif, .zarr, .nii, .nii.gz, .mrc, .png, .jpg or .webp. An existing
+                file is replaced, once the new one is complete. The log names whatever the format cannot keep.
             keep_location: Also write the input's GPS position and serial numbers.
 
         Raises:
@@ -233,6 +250,12 @@ class Alignment:
         if self._verdict.transform is None:
             raise AlignmentError(f"this image was rejected ({self.code}): {self.reason}")
         return self._verdict.transform
+
+    @property
+    def _in_planes(self) -> Mapping:
+        if leaves_planes(self._mapping):
+            raise AlignmentError("the motion leaves the planes, so no flat map shows it; use volume_matrix")
+        return self._mapping
 
     @property
     def _errors(self) -> ErrorMap:

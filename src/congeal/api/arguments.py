@@ -1,10 +1,12 @@
 """Arguments that several of the Python calls take."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -17,6 +19,7 @@ from congeal.image.description import ChannelChoice
 from congeal.image.lazy import Image
 from congeal.image.picture import Picture
 from congeal.image.views import loaded
+from congeal.image.volume import grid_of, on_grid
 from congeal.io.arrays import Given, as_mask, as_picture, naming, warn_of_unused
 from congeal.io.formats.table import Reading
 from congeal.io.listing import list_images
@@ -56,6 +59,18 @@ def held(image: Any, axes: str | None = None, how: Reading | None = None, series
         return Given.of_file(loaded(opened))
 
 
+def with_voxel_size(given: Given, size: Any) -> Given:
+    """An image whose voxels are of that size (x, y, z) in micrometres, whatever its file says. None changes nothing."""
+    if size is None:
+        return given
+    if np.shape(size) != (3,) or not all(isinstance(each, Real) and 0 < float(each) < math.inf for each in size):
+        raise InputError(f"the voxel size must be three numbers over 0, along x, y and z, not {size!r}")
+    image, (x, y, z) = copy(given.image), map(float, size)
+    grid = replace(grid_of(image.header), spacing=(x, y, z), pose=None)
+    image.header, image.reopen = on_grid(image.header, grid, None, None), None
+    return replace(given, image=image)
+
+
 def position_in(path: Path, how: Reading, series: int | None) -> Image:
     """The stage position of a file that the caller chose, or else the first. A file with only one needs no choice."""
     with naming(path):
@@ -76,9 +91,9 @@ def frame_openers(frames: Iterable[Any], axes: str | None, how: Reading) -> list
     """An opener for each frame of a sequence. Files, memory maps, Datasets and chunked arrays stay where they are."""
     indexed: Any = frames
     if is_chunked(frames) or (_has_index(frames) and not isinstance(frames, list | tuple)):
-        copy = frames if isinstance(frames, np.memmap) else snapshot(frames)
+        copied = frames if isinstance(frames, np.memmap) else snapshot(frames)
         count = indexed.shape[0] if is_chunked(frames) else len(indexed)
-        items = [_LazyFrame(indexed, index) for index in range(count)] if copy is frames else list(copy)
+        items = [_LazyFrame(indexed, index) for index in range(count)] if copied is frames else list(copied)
     else:
         items = [
             Path(each).absolute() if is_path(each) else each if isinstance(each, np.memmap) else _loaded(each)

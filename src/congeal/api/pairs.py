@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from congeal.api.alignment import Alignment
-from congeal.api.arguments import array_axes, held, is_path, mask_of, two_channels
+from congeal.api.arguments import array_axes, held, is_path, mask_of, two_channels, with_voxel_size
 from congeal.api.rendering import Rendering
 from congeal.geometry.families import TransformChoice
 from congeal.geometry.warp import Fill, Interpolation
@@ -38,6 +40,7 @@ def register(
     progress: ProgressCallback | None = None,
     max_error: float | None = None,
     planar: bool = False,
+    voxel_size: Any = None,
 ) -> Alignment:
     """Register one image to another, with no starting guess.
 
@@ -62,13 +65,15 @@ def register(
         stiffness: For "nonrigid", the length in pixels of the shortest deformation to follow. By default from the data.
         axes: The axes of both arrays, such as "ZYX" or "CZYX". S stands for RGB. The image is then a NumPy array.
             If both images are files, it names their axes, as `--axes` does.
-        z_drift: Take an unnamed axis as Z, and reject a pair whose shift along Z cannot be measured. Stacks whose Z
-            axis is named are shifted along it by default. The result spans the reference's depth.
+        z_drift: Take an unnamed axis as Z, and reject a pair whose shift along Z cannot be measured. Allow no tilt or
+            stretch along Z. Stacks whose Z axis is named are registered in three dimensions by default.
         series: The stage position, from 0, of a file that has several. By default the first.
         progress: Called with the name of the current task, the steps done and the most steps that there will be,
             while the tiles of a slide are matched. An exception that it raises cancels the call.
         max_error: Reject a result whose `error_px` is over this many pixels.
         planar: Keep each plane of a Z stack where it is.
+        voxel_size: That of both volumes, as (x, y, z) in micrometres, or a pair of those: one for each. By default
+            their files' own. That of an array is otherwise taken as cubic.
 
     Returns:
         The result. A pair that cannot be registered is rejected, with a reason and a remedy.
@@ -88,6 +93,8 @@ def register(
     of_files = is_path(reference) and is_path(moving)
     how = Reading.guessing("Z" if z_drift else "T", checked_axes(axes) if of_files else None, strict=z_drift)
     fixed, given = (held(each, None if of_files else array_axes(axes), how, series) for each in (reference, moving))
+    sizes = voxel_size if np.shape(voxel_size) == (2, 3) else (voxel_size, voxel_size)
+    fixed, given = with_voxel_size(fixed, sizes[0]), with_voxel_size(given, sizes[1])
     subjects = Subject(fixed.image, channels[0], mask_of(mask)), Subject(given.image, channels[1], mask_of(moving_mask))
     result, header = pipeline.register(*subjects, settings, listener), fixed.image.header
     framing = frame(canvas, header.size, [(result.verdict, result.input_size)], tiled=header.is_slide)

@@ -20,12 +20,13 @@ from congeal.image.moved import Moved, Moves, Resampling
 from congeal.image.placement import Placement
 from congeal.io.arrays import Given
 from congeal.io.atomic import replacing, write_whole
-from congeal.io.formats.table import OME_TIFF, Writing, format_named
+from congeal.io.formats.table import MRC, NIFTI, OME_TIFF, PACKED_NIFTI, Writing, format_named
 from congeal.io.sidecars import sidecars_for
 from congeal.io.writing import FormatChoice, output_format, write_images
 from congeal.progress import log
 
 _CHOICES: dict[str, FormatChoice] = {"TIFF": "tiff", "OME-Zarr": "zarr", "PNG": "png", "JPEG": "jpeg", "WEBP": "webp"}
+_AS_NAMED = NIFTI, PACKED_NIFTI, MRC
 
 
 @dataclass(frozen=True)
@@ -51,26 +52,32 @@ class Rendering:
         return self.size
 
     def drawn(self, mapping: Mapping, errors: ErrorMap | None = None) -> tuple[Any, Mask]:
-        """The moved image, and where all of its planes show the input and are not unmatched."""
+        """The moved image, and where all of its planes show the input and match. A tilted one has a mask for each."""
         if math.prod(self.size) > MAX_PIXELS:
             raise InputError("the aligned image is too large to be held in memory; write it to a file with save()")
         given, moved = self._moved(mapping, errors)
         header, whole = moved.header, Box(0, 0, *self.size)
         array = np.empty((*header.counts, *self.size[::-1], header.samples), header.dtype)
         valid = moved.matched(Index(), whole)
+        valid = np.repeat(valid[None], header.counts.z, axis=0) if moved.leaves_planes else valid
         for index in header.indices():
             array[index], shown = moved.resampled(index, whole)
-            if moved.shows_plane(index):
+            if moved.leaves_planes:
+                valid[index.z] &= shown
+            elif moved.shows_plane(index):
                 valid &= shown
         return given.restored(array), valid
 
     def save(self, mapping: Mapping, path: Path, *, keep_location: bool) -> None:
-        if (named := format_named(path.name)) is None or named.name not in _CHOICES:
-            raise InputError(f"name the file with .tif, .ome.tif, .zarr, .png, .jpg or .webp, and not {path.name}")
+        if (named := format_named(path.name)) is None or not (named.name in _CHOICES or named in _AS_NAMED):
+            raise InputError(
+                f"name the file with .tif, .ome.tif, .zarr, .nii, .mrc, .png, .jpg or .webp, and not {path.name}"
+            )
         if path.is_dir():
             raise InputError(f"{path} is an existing folder; remove it, or choose another name")
         _, moved = self._moved(mapping)
-        format = OME_TIFF if ".ome.tif" in path.name.lower() else output_format([moved.header], _CHOICES[named.name])
+        format = OME_TIFF if ".ome.tif" in path.name.lower() else named
+        format = output_format([moved.header], _CHOICES[format.name]) if format.name in _CHOICES else format
         how = Writing(labels=self.resampling.interpolation == "nearest", keep_location=keep_location)
         with replacing(path) as partial:
             notes = write_images(partial, [moved], format, how)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from congeal.api.arguments import (
     mask_of,
     position_in,
     two_channels,
+    with_voxel_size,
 )
 from congeal.api.rendering import Rendering
 from congeal.geometry.families import TransformChoice
@@ -60,6 +62,7 @@ def stabilize(
     max_error: float | None = None,
     max_step: float | None = None,
     planar: bool = False,
+    voxel_size: Any = None,
 ) -> list[Alignment]:
     """Register every frame of a sequence to one reference, to remove drift and shake.
 
@@ -86,8 +89,8 @@ def stabilize(
         stiffness: For "nonrigid", the length in pixels of the shortest deformation to follow. By default from the data.
         axes: The axes of the array, or of a file that does not name them, such as "TZYX" or "TCZYX". S stands for
             RGB. The images are then NumPy arrays.
-        z_drift: Take an unnamed axis as Z, and reject frames whose shift along Z cannot be measured. Stacks whose Z
-            axis is named are shifted along it by default.
+        z_drift: Take an unnamed axis as Z, and reject frames whose shift along Z cannot be measured. Allow no tilt or
+            stretch along Z. Stacks whose Z axis is named are registered in three dimensions by default.
         progress: Called with the name of the current task, the steps done and the most steps that there will be.
             An exception that it raises cancels the call.
         smooth: Remove only the motion that is quicker than this many seconds: shake, and not a pan.
@@ -97,6 +100,7 @@ def stabilize(
         max_error: Reject a frame whose `error_px` is over this many pixels.
         max_step: The most that the specimen moves from one frame to the next, in pixels.
         planar: Keep each plane of a Z stack where it is.
+        voxel_size: That of the volumes, as (x, y, z) in micrometres. By default their files' own, or else cubic.
 
     Returns:
         One result for each frame, in order. A frame that cannot be registered is rejected. One that cannot be read
@@ -127,10 +131,15 @@ def stabilize(
         axes = array_axes(axes, after="T")
         openers = frame_openers(items, axes, Reading.guessing("Z", axes, strict=z_drift))
         timeline = Timeline(len(openers), lambda index: openers[index]().image)
+    if voxel_size is not None:
+        openers = [partial(_sized, each, voxel_size) for each in openers]
+        timeline = replace(timeline, frame=lambda index: openers[index]().image)
     subject = None
     if reference is not None:  # It has a frame's axes, or is a single plane.
         how = Reading.guessing("Z" if z_drift else "T", None, strict=z_drift)
-        image = held(reference, None if getattr(reference, "ndim", 0) == 2 else axes, how, series).image
+        image = with_voxel_size(
+            held(reference, None if getattr(reference, "ndim", 0) == 2 else axes, how, series), voxel_size
+        ).image
         subject = Subject(image, channels[0], ignored)
     ignored = ignored if moving_mask is None else mask_of(moving_mask)
     found = pipeline.stabilize(timeline, settings, channels[1], ignored, subject, listener)
@@ -144,3 +153,7 @@ def stabilize(
 
 def _frame_of(timeline: Timeline, index: int) -> Given:
     return Given.of_file(timeline.frame(index))
+
+
+def _sized(opener: Opener, voxel_size: Any) -> Given:
+    return with_voxel_size(opener(), voxel_size)

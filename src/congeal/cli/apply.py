@@ -14,12 +14,15 @@ from congeal.text import counted
 
 @click.command()
 @click.argument("run", type=options.PATH)
-@click.argument("path", type=options.PATH, metavar="INPUT")
+@click.argument("path", type=options.PATH, metavar="INPUT", required=False)
 @click.option(
     "--out", "-o", type=options.PATH, required=True, metavar="OUT", help="The output folder, or a CSV for points."
 )
 @options.flag("--inverse", "Go from the run's outputs back to its inputs.")
 @click.option("--from", "marked", metavar="FILE", help="INPUT was marked on this image: carry it to all.")
+@click.option(
+    "--export", type=click.Choice(["itk"]), help="Write the transforms for another program. It needs no INPUT."
+)
 @options.flag("--labels", "The images are label masks: make no new values.")
 @options.flag("--displacements", "Also write each image's dense displacement field, as a TIFF.")
 @options.flag("--strain", "Also write each image's Green-Lagrange strain and its error, as a TIFF.")
@@ -34,8 +37,9 @@ from congeal.text import counted
 @options.running
 def apply(
     run: Path,
-    path: Path,
+    path: Path | None,
     out: Path,
+    export: str | None,
     inverse: bool,
     marked: str | None,
     labels: bool,
@@ -59,6 +63,14 @@ def apply(
     from congeal.runs.points import POINT_SUFFIXES
 
     dense = "--displacements" if displacements else "--strain" if strain else None
+    if export is not None:
+        others = (
+            marked or labels or dense or by_order or axes or interpolation or fill or valid_masks or format != "same"
+        )
+        _export(run, path, out, alone=not others, inverse=inverse, overwrite=running["overwrite"])
+        return
+    if path is None:
+        raise click.UsageError("Missing argument 'INPUT'.")
     with reporting():
         if marked is not None and (
             inverse or by_order or axes or valid_masks or dense or format != "same" or interpolation or fill
@@ -88,6 +100,21 @@ def apply(
                 run, path, marked, run_options, strip_metadata=strip_metadata, keep_location=keep_location
             )
     conclude(summary, out)
+
+
+def _export(run: Path, path: Path | None, out: Path, *, alone: bool, inverse: bool, overwrite: bool) -> None:
+    with reporting():
+        from congeal.runs.itk import export_to_itk
+
+        if not alone:
+            raise InputError("--export moves no image, so it takes no option but --inverse and --overwrite")
+        done = export_to_itk(run, path, out, inverse=inverse, overwrite=overwrite)
+    say(f"Wrote {counted(done.written, 'transform')} for ITK.")
+    for name, why in islice(done.left_out.items(), NAMED):
+        say(f"  {name} has none: {why}")
+    say(f"Transforms: {out}")
+    if done.left_out:
+        raise SystemExit(NOT_ALL_OK)
 
 
 def _points(run: Path, path: Path, marked: str | None, out: Path, *, inverse: bool, overwrite: bool) -> None:

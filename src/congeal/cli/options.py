@@ -99,7 +99,10 @@ fitting = together(
 FORMATS = ["same", "png", "jpeg", "tiff", "webp"]
 format = click.option("--format", type=click.Choice(FORMATS), default="same", help="The output images' format.")
 microscopy_format = click.option(
-    "--format", type=click.Choice([*FORMATS, "zarr"]), default="same", help="The output format. zarr is OME-Zarr."
+    "--format",
+    type=click.Choice([*FORMATS, "zarr", "nifti", "mrc"]),
+    default="same",
+    help="The output format. zarr is OME-Zarr.",
 )
 axes = click.option("--axes", metavar="ORDER", help="The axes, such as TZYX, if a TIFF or Zarr does not name them.")
 valid_masks = flag("--valid-masks", "Also write where each output shows its input.")

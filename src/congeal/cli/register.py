@@ -13,7 +13,11 @@ from congeal.errors import InputError
 @click.command()
 @click.argument("paths", type=options.PATH, nargs=-1, required=True, metavar="REFERENCE MOVING... | SEQUENCE")
 @options.out
-@click.option("--transform", type=options.PAIR_FAMILIES, help="[default: homography; translation for a sequence]")
+@click.option(
+    "--transform",
+    type=options.PAIR_FAMILIES,
+    help="[default: homography; affine for volumes; translation for a sequence]",
+)
 @options.stiffness
 @options.image("--mask", "White where the reference, or every frame, is to be ignored.")
 @options.image("--moving-mask", "White where the moving images, or the frames, are to be ignored.")
@@ -22,7 +26,7 @@ from congeal.errors import InputError
     metavar="CHANNEL",
     help="Estimate on this channel: a number from 0, or a name. Or one for each input, as in 0,2,DAPI.  [default: all]",
 )
-@options.flag("--z-drift", "Take an unnamed axis as Z, and insist on a shift along it.")
+@options.flag("--z-drift", "Take an unnamed axis as Z, and only shift along it: no tilt.")
 @options.flag("--planar", "Keep each plane of a Z stack where it is.")
 @options.axes
 @options.flag("--merge", "Also write the channels of all images as one pyramidal OME-TIFF.")
@@ -56,7 +60,7 @@ def register(paths: tuple[Path, ...], out: Path, **chosen: Any) -> None:
     """Register images to a reference, or stabilise a time-lapse.
 
     Give a REFERENCE image, then the files or folders to register to it. Or give one SEQUENCE: a multi-page TIFF, a
-    folder of frames, a video, an OME-Zarr, or an ND2 or CZI file. Images may be whole slides.
+    folder of frames, a video, an OME-Zarr, or an ND2, CZI or NIfTI file. Images may be volumes or whole slides.
     """
     sequence = len(paths) == 1
     with reporting() as progress:

@@ -134,8 +134,12 @@ class ErrorMap:
         to_grid = self.to_grid @ matrix.inverse()
         if abs(factor - 1) < 1e-3:
             return replace(self, to_grid=to_grid)
+        return replace(self.scaled(factor), to_grid=to_grid)
+
+    def scaled(self, factor: float) -> ErrorMap:
+        """With the errors of position multiplied."""
         own = self.places()
-        return ErrorMap.of(self.rms * factor, to_grid, own._replace(error=own.error * factor))
+        return ErrorMap.of(self.rms * factor, self.to_grid, own._replace(error=own.error * factor))
 
     def plus(self, other: ErrorMap | None) -> ErrorMap:
         """With an independent error of the same output added. The grid and the states stay this map's."""

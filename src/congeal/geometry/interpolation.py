@@ -65,8 +65,12 @@ def interpolate(
 
 def remap(image: Pixels, grid: Grid, method: int = cv2.INTER_CUBIC, border: int = cv2.BORDER_REPLICATE) -> Pixels:
     """An image's values at the places of a grid."""
-    x, y = map(_corrected, grid) if method == cv2.INTER_CUBIC else grid
-    return cv2.remap(image, x, y, method, borderMode=border)
+    return cv2.remap(image, *for_opencv(grid, method), method, borderMode=border)
+
+
+def for_opencv(grid: Grid, method: int) -> Grid:
+    """The grid to give to `cv2.remap`."""
+    return (_corrected(grid[0]), _corrected(grid[1])) if method == cv2.INTER_CUBIC else grid
 
 
 def _corrected(positions: NDArray[Any]) -> NDArray[Any]:
@@ -102,9 +106,9 @@ def _shifted(image: Pixels, shift: Matrix, size: Size, border: int) -> Pixels:
     return cv2.warpAffine(between, np.c_[np.eye(2), whole], size, flags=cv2.INTER_NEAREST, borderMode=border)
 
 
-def cubic_weights(fraction: float) -> Matrix:
-    """The weights of four samples in a row, for a place `fraction` of the way from the second to the third."""
-    return _kernel(np.abs(np.arange(-1, 3) - _corrected(np.array([fraction]))))
+def cubic_weights(fraction: float | Matrix) -> Matrix:
+    """The weights (..., 4) of four samples in a row, for a place `fraction` of the way from the second to the third."""
+    return _kernel(np.abs(np.arange(-1, 3) - _corrected(np.array(fraction, np.float64)[..., None])))
 
 
 def _kernel(gaps: Matrix) -> Matrix:

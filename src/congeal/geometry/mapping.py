@@ -14,8 +14,8 @@ Grid = tuple[NDArray[np.float32], NDArray[np.float32]]
 
 
 class Mapping(Protocol):
-    """An invertible map from an input's pixels to an output's. `Transform`, `Deformation` and
-    `VolumeMap` are such maps.
+    """An invertible map from an input's pixels to an output's. `Transform`, `Deformation`, `VolumeMap` and
+    `VolumeTransform` are such maps.
 
     The resampler, `apply` and the reports work through this protocol, so they serve any kind of map.
     """

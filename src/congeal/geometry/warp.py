@@ -25,7 +25,7 @@ _OPENCV_BYTES = 2**31 - 2**20  # Some of its warps address bytes with 32-bit int
 _SHRINK_TO_FILTER = 1.2
 _REACH = 12  # Pixels, of the widest filter after that blur.
 _PROBES = 9  # Along each side of a tile. A deformation is nearly linear between them.
-_FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "lanczos": cv2.INTER_LANCZOS4}
+FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "lanczos": cv2.INTER_LANCZOS4}
 _OPENCV_TYPES = (np.uint8, np.uint16, np.int16, np.float32, np.float64)
 
 
@@ -89,13 +89,13 @@ def warp(
     if interpolation == "nearest":
         moved = _pick(pixels, output_from_input, size, border)
     elif alpha:
-        moved = _blend_with_alpha(pixels, output_from_input, size, _FILTERS[interpolation], border)
+        moved = _blend_with_alpha(pixels, output_from_input, size, FILTERS[interpolation], border)
     else:
         native = pixels if pixels.dtype in _OPENCV_TYPES else pixels.astype(np.float64)
         if _channel_bytes(native, size) > _OPENCV_BYTES:
             native = native.astype(np.float32)
         valid = None if is_projective(output_from_input) else np.empty(size[::-1], bool)
-        moved = cast(_blend(native, output_from_input, size, _FILTERS[interpolation], border, valid), pixels.dtype)
+        moved = cast(_blend(native, output_from_input, size, FILTERS[interpolation], border, valid), pixels.dtype)
     if interpolation in ("cubic", "lanczos"):
         without_overshoot(moved, pixels)
     # Filling afterwards, not through the filter, keeps the fill from bleeding into the image's edge.
@@ -220,5 +220,9 @@ def _antialiasing(matrix: Matrix, input_size: Size) -> tuple[float, float]:
     a, b, c, d = a * depth - across * p, b * depth - across * q, c * depth - down * p, d * depth - down * q
     scale = depth**2 / max(abs(a * d - b * c), 1e-300)  # The lengths of the rows of the Jacobian's inverse follow.
     footprint = min(scale * math.hypot(b, d), input_size[0]), min(scale * math.hypot(a, c), input_size[1])
-    x, y = (0.5 * math.sqrt(step**2 - 1) if step > _SHRINK_TO_FILTER else 0.0 for step in footprint)
-    return x, y
+    return blur_for(footprint[0]), blur_for(footprint[1])
+
+
+def blur_for(step: float) -> float:
+    """The sigma of the Gaussian that prevents aliasing when an image is read at this step."""
+    return 0.5 * math.sqrt(step**2 - 1) if step > _SHRINK_TO_FILTER else 0.0

@@ -54,6 +54,7 @@ class Metadata:
     gdal_xml: bytes | None = None  # GDAL's sidecar file, with the bands' names and value scales.
     extras: tuple[Extra, ...] = ()
     private: bool = False  # It holds a GPS position or a serial number.
+    regridded: bool = False  # It has another volume's voxel size. Only its description's calibration is true.
     steps: tuple[tuple[float, float], ...] = ((1.0, 0.0), (0.0, 1.0))  # One pixel right and down, in the file's pixels.
 
     def spacing(self, x: float, y: float) -> tuple[float, float]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.mapping import Mapping, as_shift
 from congeal.geometry.resampling import lowest_fill, resample
 from congeal.geometry.transform import Transform, global_part, stretching
-from congeal.geometry.volume import planar_part, z_part
+from congeal.geometry.volume import leaves_planes, planar_part, z_part
+from congeal.geometry.volume_transform import VolumeTransform
 from congeal.geometry.warp import MAX_SIDE, Fill, Interpolation, check_resampling, needed_area
 from congeal.image.depth import is_inside, plane_at
 from congeal.image.lazy import (
@@ -36,6 +38,8 @@ from congeal.image.lazy import (
 from congeal.image.metadata import Metadata
 from congeal.image.picture import Picture
 from congeal.image.placement import Placement
+from congeal.image.slabs import Slabs
+from congeal.image.volume import on_grid
 
 _KEPT_PLANES = 16  # A plane that moves along Z is blended from four, which its neighbours need too.
 _PIECE = 4096  # Pixels along the pieces in which a large box of a slide is resampled.
@@ -65,7 +69,9 @@ class Moves(NamedTuple):
 
 
 class Moved(Image):
-    def __init__(self, source: Image, moves: Moves, resampling: Resampling) -> None:
+    def __init__(self, source: Image, moves: Moves, resampling: Resampling, scratch: Path | None = None) -> None:
+        """`scratch` is the folder for a temporary copy of a large volume. By default it is the system's."""
+        self._scratch = scratch
         self._source, self.moves, self._resampling = source, moves, resampling
         self.header = _moved_header(source.header, moves)
         # A single plane, such as a projection, is not moved along Z.
@@ -77,6 +83,10 @@ class Moved(Image):
         lost = source.companions.keys() - self.companions.keys()
         self.header = replace(self.header, metadata=self.header.metadata.holding("label images", present=lost))
         self._sample = cache(partial(_sample_of, source))
+        self._filter: Interpolation = "nearest" if source.header.metadata.labels else resampling.interpolation
+        self.leaves_planes = self.along_z and any(map(leaves_planes, moves.mappings))
+        if self.leaves_planes:
+            self._slabs = Slabs(source, (*moves.size, self.header.counts.z), self._filter, scratch)
 
     @cached_property
     def companions(self) -> dict[str, Companion]:
@@ -99,7 +109,9 @@ class Moved(Image):
             )
             fill = self._resampling.fill
             fill = fill if fill in ("edge", "mirror") or (each.shares_fill and fill != "auto") else 0.0
-            followers[name] = each._replace(image=Moved(each.image, smaller, replace(self._resampling, fill=fill)))
+            followers[name] = each._replace(
+                image=Moved(each.image, smaller, replace(self._resampling, fill=fill), self._scratch)
+            )
         return followers
 
     def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
@@ -112,9 +124,12 @@ class Moved(Image):
             nothing = self.picture(np.zeros((1, 1, header.samples), header.dtype))
             blank = nothing.blank((header.metadata.nodata or 0) if isinstance(fill, str) else fill, box.size)
             return blank.pixels, np.zeros(box.size[::-1], bool)
+        if self.along_z and leaves_planes(mapping):
+            pixels, valid = self._slabs.plane(index, mapping.volume_matrix, fill)
+            return pixels[box.slices], valid[box.slices]
         if max(box.size) > _PIECE and (header.is_slide or self.header.is_slide):
             return self._in_pieces(index, box)
-        interpolation = "nearest" if header.metadata.labels else self._resampling.interpolation
+        interpolation = self._filter
         mapping, step, needed = planar_part(mapping), 1, Box(0, 0, *header.size)
         if header.is_slide or box.size != self.header.size:
             if fill == "mirror":
@@ -142,7 +157,7 @@ class Moved(Image):
 
     def shows_plane(self, index: Index) -> bool:
         """Whether a plane of the output lies within the input along Z."""
-        return is_inside(self._input_z(index), self._source.header.counts.z)
+        return leaves_planes(self._mapping(index)) or is_inside(self._input_z(index), self._source.header.counts.z)
 
     def _in_pieces(self, index: Index, box: Box) -> tuple[Pixels, Mask]:
         pixels = np.empty((*box.size[::-1], self.header.samples), self.header.dtype)
@@ -199,6 +214,9 @@ def _moved_header(header: Header, moves: Moves) -> Header:
     """The output's header. Its one pixel size is that of the frame that is zoomed least, such as the reference."""
     metadata, description, (x, y, *_) = header.metadata, header.description, header.description.calibration
     mappings = [each for each in moves.mappings if each is not None]
+    spatial = next((each for each in mappings if isinstance(each, VolumeTransform)), None)
+    if spatial is not None and header.counts.z > 1 and moves.axis != Z:
+        return on_grid(replace(header, sizes=(moves.size,)), spatial.target, moves.depth, moves.placement)
     if mappings and (x or metadata.resolution or metadata.exif or metadata.native or metadata.placement):
         least = min(mappings, key=lambda each: abs(abs(np.linalg.det(each.matrix[:2, :2])) - 1))
         if (own := metadata.placement) is not None:
@@ -219,10 +237,10 @@ def _is_on_map(moves: Moves) -> bool:
 
 
 def _on_canvas(metadata: Metadata, own: Placement | None, canvas: Placement, along_z: bool) -> Metadata:
-    """An output takes the reference's place on a map. It takes a place on the stage only if it had one."""
-    if canvas.system is not None:
+    """An output takes the reference's place on a map or in a scanner. On a stage, only if it had one itself."""
+    if not canvas.is_on_stage:
         return replace(metadata, placement=canvas)
-    if own is None or own.system is not None:
+    if own is None or not own.is_on_stage:
         return metadata
     return replace(metadata, placement=canvas if along_z else replace(canvas, z=own.z))
 

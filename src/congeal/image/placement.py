@@ -1,4 +1,4 @@
-"""Where an image's pixels lie on a map or on a microscope's stage."""
+"""Where an image's pixels lie on a map, on a microscope's stage or in a scanner."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import numpy as np
 from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.mapping import Mapping, is_affine
 from congeal.geometry.transform import Transform, centre
+from congeal.geometry.volume import planar_part, z_part
+from congeal.geometry.volume_transform import affine, in_space, pose_matrix, pose_numbers
 
 _CODE_KEYS, _USER_DEFINED = (3072, 2048), 32767  # GeoTIFF's keys for a projected system and for a geographic one.
 
@@ -41,6 +43,12 @@ class Placement:
     numbers: tuple[float, ...]  # The first two rows of its matrix.
     system: MapSystem | None = None  # None for a stage.
     z: float | None = None  # The stage's position at the first plane.
+    pose: tuple[float, ...] | None = None  # Of a scanner's volume, as in `VoxelGrid`.
+
+    @classmethod
+    def in_scanner(cls, pose: tuple[float, ...]) -> Placement:
+        """A volume's pose in space. It has no position on a stage, which has no rotation."""
+        return cls((1.0, 0.0, 0.0, 0.0, 1.0, 0.0), pose=pose)
 
     @classmethod
     def of(cls, matrix: Matrix, system: MapSystem | None = None, z: float | None = None) -> Placement:
@@ -60,7 +68,7 @@ class Placement:
         if data is None:
             return None
         if (own := data["system"]) is None:
-            return cls(tuple(data["numbers"]), None, data["z"])
+            return cls(tuple(data["numbers"]), None, data["z"], data.get("pose") and tuple(data["pose"]))
         return cls(
             tuple(data["numbers"]), MapSystem(tuple(own["keys"]), tuple(own["doubles"]), own["text"], own["wkt"])
         )
@@ -73,6 +81,10 @@ class Placement:
         return np.array([*self.numbers, 0, 0, 1]).reshape(3, 3)
 
     @property
+    def is_on_stage(self) -> bool:
+        return self.system is None and self.pose is None
+
+    @property
     def origin(self) -> tuple[float, float]:
         """Where the first pixel lies."""
         return self.numbers[2], self.numbers[5]
@@ -82,6 +94,13 @@ class Placement:
 
         A map needs the whole motion to be affine. A stage has no rotation, so the centre keeps its position.
         """
+        if self.pose is not None:
+            backward = np.linalg.inv(in_space(mapping.matrix, z_part(mapping) or 0))
+            return (
+                self.in_scanner(pose_numbers(pose_matrix(self.pose) @ backward))
+                if is_affine(planar_part(mapping))
+                else self
+            )
         if self.system is not None:
             backward = np.linalg.inv(mapping.matrix)
             return Placement.of(self.matrix @ backward, self.system) if is_affine(mapping) else None
@@ -91,4 +110,6 @@ class Placement:
 
     def shifted(self, x: float, y: float) -> Placement:
         """The placement of a canvas on which this image's first pixel lies at (x, y)."""
+        if self.pose is not None:
+            return self.in_scanner(pose_numbers(pose_matrix(self.pose) @ affine(np.eye(3), (x, y, 0))))
         return Placement.of(self.matrix @ Transform.translation(-x, -y).matrix, self.system, self.z)

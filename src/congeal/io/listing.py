@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePath, PurePosixPath
+from pathlib import Path, PurePath
 from typing import Any, Literal, NamedTuple
 
 from congeal.errors import InputError
-from congeal.io.formats.table import format_named, is_zarr, unread_reason
+from congeal.io.formats.table import format_named, is_zarr, suffix_of, unread_reason
 from congeal.progress import log
 
 STATE_FOLDER = ".congeal"
@@ -147,4 +147,4 @@ def _walk(folder: Path, prefix: str, barred: set[tuple[int, int] | None]) -> Ite
 
 def without_suffix(name: str) -> str:
     """A name with its folders, but without its last suffix."""
-    return name.removesuffix(PurePosixPath(name).suffix)
+    return name.removesuffix(suffix_of(name))

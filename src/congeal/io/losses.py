@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from congeal.image.lazy import Header
-from congeal.io.formats.table import OME_ZARR, TIFFS, Format, Writing
+from congeal.io.formats.table import OME_ZARR, TIFFS, VOLUMES, Format, Writing
 from congeal.notes import Note
 
 _TAGGED = ("JPEG", "PNG", "WEBP", *TIFFS)
@@ -31,7 +31,8 @@ def _lost(header: Header, format: Format, how: Writing) -> list[str]:
         "no-data value": (metadata.nodata is not None and not (metadata.gdal_xml and is_picture), TIFFS),
         "band metadata": (metadata.gdal_xml and not is_picture, TIFFS),
         "position on the map": (on_map and not is_picture, TIFFS),
-        "stage position": (placement and not on_map, (*own, *_MICROSCOPY)),
+        "stage position": (placement and placement.is_on_stage, (*({*own} - {*VOLUMES}), *_MICROSCOPY)),
+        "orientation in the scanner": (placement and placement.pose, VOLUMES),
         "channel names": (any(each.name for each in description.channels), _MICROSCOPY),
         "time stamps": (description.times, (*own, "OME-TIFF")),
     }

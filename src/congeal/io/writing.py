@@ -14,19 +14,20 @@ from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
 from congeal.geometry.warp import MAX_PIXELS
 from congeal.image.lazy import Header, Image
-from congeal.io.formats.table import FORMATS, OME_TIFF, OME_ZARR, PNG, TIFF, Format, Writing
+from congeal.io.formats.table import FORMATS, MRC, NIFTI, OME_TIFF, OME_ZARR, PACKED_NIFTI, PNG, TIFF, Format, Writing
 from congeal.io.losses import loss_notes
 from congeal.notes import Note
 
-FormatChoice = Literal["same", "png", "jpeg", "tiff", "webp", "zarr"]
-ADDED_SUFFIXES = (".png", ".jpg", ".tif", ".webp", ".zarr", ".ome")
+FormatChoice = Literal["same", "png", "jpeg", "tiff", "webp", "zarr", "nifti", "mrc"]
+ADDED_SUFFIXES = (".png", ".jpg", ".tif", ".webp", ".zarr", ".ome", ".gz", ".nii", ".mrc")
+_FOR_STACKS = {"zarr": OME_ZARR, "nifti": PACKED_NIFTI, "mrc": MRC}
 
 
 def output_format(headers: Sequence[Header], choice: FormatChoice) -> Format:
     """The format in which to write a file's images. Raises ImageError if the chosen one cannot hold them."""
     header, own = headers[0], FORMATS[headers[0].metadata.format]
-    if choice == "zarr":
-        return OME_ZARR
+    if choice in _FOR_STACKS:
+        return own if choice == "nifti" and own is NIFTI else _FOR_STACKS[choice]
     if choice == "same" and own.writer and own.kind != "picture" and (own.kind != "video" or header.planes > 1):
         return own
     too_large = math.prod(header.size) > MAX_PIXELS

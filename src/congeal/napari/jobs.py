@@ -31,7 +31,9 @@ def register_layers(
     steps = reference.square_steps()
     fixed, ready = reference.resampled(steps), moving.resampled(steps)
     axes = None if fixed.axes == "YX" else fixed.all_axes
-    result = congeal.register(np.asarray(fixed.data), np.asarray(ready.data), axes=axes, **options)
+    result = congeal.register(
+        np.asarray(fixed.data), np.asarray(ready.data), axes=axes, voxel_size=fixed.voxel_size, **options
+    )
     if not result.ok:
         return Done([], f"Not aligned: {result.reason}.\nWhat to try: {result.remedy}.")
     layers = []
@@ -63,7 +65,11 @@ def stabilize_layer(
             for each in others
         ]
     results = congeal.stabilize(
-        _frames(movie), axes="T" + movie.all_axes.replace("T", ""), progress=progress, **options
+        _frames(movie),
+        axes="T" + movie.all_axes.replace("T", ""),
+        progress=progress,
+        voxel_size=movie.voxel_size,
+        **options,
     )
     layers = []
     for each in movie, *others:
@@ -105,6 +111,10 @@ def _moved_frames(raster: Raster, results: Sequence[congeal.Alignment], progress
 def _moved_points(points: Any, result: congeal.Alignment, axes: str) -> Any:
     """Move points by a result. napari's points end in (y, x), and congeal's are (x, y)."""
     moved = np.array(points, float)
+    if (matrix := result.volume_matrix) is not None:
+        columns = [axes.index(each) for each in "XYZ"]
+        moved[:, columns] = moved[:, columns] @ matrix[:3, :3].T + matrix[:3, 3]
+        return moved
     moved[:, -2:] = result.transform.apply(moved[:, :-3:-1])[:, ::-1]
     if result.shift_z:
         moved[:, axes.index("Z")] += result.shift_z

@@ -65,6 +65,12 @@ class Raster:
     def interpolation(self) -> Any:
         return "nearest" if self.kind == "labels" else "cubic"
 
+    @property
+    def voxel_size(self) -> tuple[float, ...] | None:
+        """Along x, y and z. None for a flat layer."""
+        scale = self.along(self.place["scale"])
+        return tuple(abs(float(scale[axis])) for axis in "XYZ") if "Z" in scale else None
+
     def along(self, values: Any) -> dict[str, Any]:
         """One value for each axis, by its letter."""
         return dict(zip(self.axes, values, strict=False))

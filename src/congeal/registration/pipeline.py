@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -41,11 +42,13 @@ from congeal.registration.sequence.tracking import Outcome
 from congeal.registration.settings import Settings
 from congeal.registration.subject import Subject
 from congeal.registration.tiles import reducing, refined_on_tiles
+from congeal.registration.timelapse import follow_volumes
 from congeal.registration.units import Stretch, converted, pixel_sizes, stretches
 from congeal.registration.verify import gate
 from congeal.registration.verify.reasons import rejection, with_other_transform
 from congeal.registration.volume.pair import must_follow_z, output_depth, require_depth, with_depth
 from congeal.registration.volume.sequence import Volumes, with_z_drift
+from congeal.registration.volume.spatial import register_volumes
 from congeal.verdict import Verdict
 
 __all__ = [
@@ -99,6 +102,30 @@ def register(reference: Subject, moving: Subject, settings: Settings, progress: 
 
     Raises ImageError if an image cannot be read, or lacks the channel or the planes that are asked for.
     """
+    if not settings.moves_in_space(reference.image.header, moving.image.header):
+        return _register_planes(reference, moving, settings, progress)
+    verdict, size = _register_in_space(reference, moving, settings), moving.image.header.size
+    if not verdict.ok:
+        return Result(verdict, size)
+    verdict = verdict.without_note("first_time_point").without_note("first_image")
+    return Result(verdict.with_notes(moving.image.header.unused()), size)
+
+
+def _register_in_space(reference: Subject, moving: Subject, settings: Settings, *, trusted: bool = False) -> Verdict:
+    transform: Any = "affine" if settings.transform == "homography" else settings.transform
+    flat = replace(settings, transform=transform, hints=replace(settings.hints, min_score=None, max_error=None))
+
+    def in_planes() -> Verdict:
+        return _register_planes(reference, moving, flat, SILENT).verdict
+
+    verdict = register_volumes(
+        reference.volume(), moving.volume(), transform, settings.hints, in_planes, trusted=trusted
+    )
+    return gate.final(verdict, moving.image.header.size, replace(settings.hints, max_shift=None, max_angle=None))
+
+
+def _register_planes(reference: Subject, moving: Subject, settings: Settings, progress: Progress) -> Result:
+    """Move every plane alike, and perhaps the stack along Z."""
     factors = stretches(reference.image.header, moving.image.header, settings.model)
     sizes = pixel_sizes(reference.image.header, moving.image.header)
     if settings.hints.already_aligned or not any(factors):
@@ -167,6 +194,13 @@ def stabilize(
     Raises InputError if no frame can serve as the reference, or if the settings do not suit the frames.
     """
     reference, first = reference and reference.as_reference_for_frames(), next(_headers(timeline), None)
+    if first is not None and settings.moves_in_space(reference.image.header if reference else first, first):
+        subjects = partial(_frame_subject, timeline, channel, ignored)
+        outcomes, still_frame = follow_volumes(
+            timeline.count, subjects, reference, settings, partial(_frame_in_space, settings), progress, parallel_map
+        )
+        found = [Result(each.verdict, each.size) for each in outcomes]
+        return _on_canvas(found, still_frame, timeline, settings, reference)
     factors = Stretch(), Stretch()
     if first is not None and not settings.hints.already_aligned:
         factors = stretches(reference.image.header if reference else first, first, settings.model)
@@ -193,6 +227,21 @@ def stabilize(
             replace(each, verdict=each.verdict.noting("in_pixels")) if any(factors) and each.verdict.ok else each
             for each in results
         ]
+    return _on_canvas(results, anchor, timeline, settings, reference)
+
+
+def _frame_subject(timeline: Timeline, channel: ChannelChoice, ignored: Mask | None, index: int) -> Subject:
+    return Subject(timeline.frame(index), channel, ignored)
+
+
+def _frame_in_space(settings: Settings, reference: Subject, frame: Subject) -> Verdict:
+    return _register_in_space(reference, frame, settings, trusted=True)
+
+
+def _on_canvas(
+    results: list[Result], anchor: int | None, timeline: Timeline, settings: Settings, reference: Subject | None
+) -> Stabilized:
+    first = next(_headers(timeline), None)
     still = reference.image.header if reference else first if anchor is None else timeline.frame(anchor).header
     assert still is not None
     framing = frame(settings.canvas, still.size, [(each.verdict, each.input_size) for each in results])

@@ -9,6 +9,7 @@ from congeal.errors import InputError, require_choice
 from congeal.geometry.families import TransformChoice
 from congeal.hints import NO_HINTS, Hints
 from congeal.image.lazy import Header
+from congeal.image.volume import grid_of
 from congeal.registration.framing import Canvas
 from congeal.registration.models import TransformModel, model_named
 
@@ -45,6 +46,17 @@ class Settings:
     def follows_z(self, *headers: Header) -> bool:
         """Whether stacks with these headers are to be shifted along Z."""
         return self.z_drift or (self.takes_as_volumes(*headers) and min(each.counts.z for each in headers) >= _THICK)
+
+    def moves_in_space(self, reference: Header, moving: Header) -> bool:
+        """Whether stacks with these headers are registered by a matrix in three dimensions.
+
+        A shift between two like grids is measured more quickly on the projections, and then along Z.
+        """
+        if self.z_drift or self.model.deforms or not self.follows_z(reference, moving):
+            return False
+        ours, theirs = grid_of(reference), grid_of(moving)
+        like_grids = ours.pose == theirs.pose and (ours.spacing or theirs.spacing) == (theirs.spacing or ours.spacing)
+        return not (reference.is_large or moving.is_large or (like_grids and not self.model.can_turn))
 
     def takes_as_volumes(self, *headers: Header) -> bool:
         """Whether their Z axes are known, and no option keeps their planes in place."""

@@ -13,8 +13,10 @@ from congeal.image.description import ChannelChoice
 from congeal.image.lazy import Image, step_for
 from congeal.image.masks import has_proportions
 from congeal.image.pyramid import SMALLEST_SIDE, Pyramid
+from congeal.image.volume import Volume
 from congeal.registration.tiles import Slide
 from congeal.registration.volume.pair import Planes
+from congeal.registration.volume.scales import Loaded
 
 _WHOLE_PIXELS, _WHOLE_SIDE = 2**26, 32_000  # A larger image is matched on an overview, and then on tiles,
 _OVERVIEW_PIXELS, _OVERVIEW_SIDE = 2**22, 16_000  # and that overview is at most this large,
@@ -29,6 +31,7 @@ class Subject:
     channel: ChannelChoice = None
     ignored: Mask | None = None
     _overviews: dict[int, Pyramid] = field(default_factory=dict, init=False, repr=False)
+    _volume: list[Loaded] = field(default_factory=list, init=False, repr=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
 
     @property
@@ -54,6 +57,13 @@ class Subject:
 
     def planes(self, step: int = 1) -> Planes:
         return Planes(self.image, self.channel, partial(Pyramid.of, ignored=self.ignored), step)
+
+    def volume(self) -> Loaded:
+        """Raises ImageError."""
+        with self._lock:
+            if not self._volume:
+                self._volume.append(Loaded.of(Volume(self.image, self.channel, self.ignored)))
+            return self._volume[0]
 
     def slide(self, step: int) -> Slide:
         return Slide(self.image.header.size, partial(self.image.projection, self.channel), self.overview(step), step)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from congeal.geometry.volume import leaves_planes
 from congeal.image.picture import Picture
 from congeal.io.formats.table import Reading
 from congeal.io.reading import read_picture
@@ -19,9 +20,23 @@ from congeal.report.summary import Summary
 _GALLERY = 12
 
 
-def write_applied_report(out: Path, run: Path, name: str, image_of: Callable[[Record], LazyPicture]) -> Summary:
+def write_applied_report(
+    out: Path,
+    run: Path,
+    name: str,
+    image_of: Callable[[Record], LazyPicture],
+    output_of: Callable[[Record], LazyPicture],
+) -> Summary:
     """For images that were moved as an earlier run's were."""
-    return _write(out, run, name, lambda record: Scene.of(record, image_of(record), out), "moved", "Moved")
+
+    def scene(record: Record) -> Scene | None:
+        plain = Scene.of(record, image_of(record), out)
+        if plain is None or not leaves_planes(record.mapping):
+            return plain
+        # No motion of its projection shows a tilted volume, so the output itself is read.
+        return replace(plain, aligned=Layer(output_of(record), plain.size))
+
+    return _write(out, run, name, scene, "moved", "Moved")
 
 
 def write_marks_report(out: Path, run: Path, folder: Path, name: str) -> Summary:

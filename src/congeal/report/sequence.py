@@ -17,6 +17,7 @@ from congeal.image.description import ChannelChoice
 from congeal.image.lazy import Image
 from congeal.image.pyramid import despeckled
 from congeal.image.views import Timeline
+from congeal.image.volume import Volume
 from congeal.io.results.layout import IMAGES, RECORDS, read_records, read_run
 from congeal.io.results.records import Record
 from congeal.parallel import in_parallel
@@ -29,7 +30,7 @@ from congeal.report.previews import Levels, levels_of, reduced
 from congeal.report.scenes import Layer, LazyPicture, Scene
 from congeal.report.sections import SHARPER, deformed_grids, least_exact, means
 from congeal.report.summary import Summary
-from congeal.report.table import SCORE, SHIFT_Z
+from congeal.report.volumes import LazyVolume, Sections, columns_for, three_sections
 from congeal.text import counted
 
 _PREVIEW_SIDE = 1024
@@ -58,7 +59,21 @@ def write_sequence_report(
         picture = LazyPicture.of_frame(number, series[number], index, channel, None if files is None else files[index])
         return replace(picture, levels=levels(number))
 
+    sections = Sections()
+
+    def volume(number: int, index: int) -> LazyVolume:
+        return LazyVolume((number, index), lambda: Volume(series[number].frame(index), channel))
+
+    def cut_through(record: Record) -> Scene | None:
+        canvas, own = canvases[number := record.series or 0], given[record.series or 0]
+        still = (
+            volume(number, canvas["reference_frame"] or 0) if own is None else LazyVolume(number, lambda: Volume(*own))
+        )
+        return sections.scene(record, volume(number, record.frame or 0), still, canvas["origin"])
+
     def scene(record: Record) -> Scene | None:
+        if record.tilt is not None:
+            return cut_through(record)
         number, reference = record.series or 0, None
         anchor, origin = canvases[number]["reference_frame"], Transform.translation(*canvases[number]["origin"])
         if (own := given[number]) is not None:
@@ -86,7 +101,7 @@ def write_sequence_report(
         notices=[f"The numbers of the frames that were not aligned: {listed(failed)}."]
         if failed and len(series) == 1
         else [],
-        columns=[SCORE, SHIFT_Z] if summary.moves_along_z else [SCORE],
+        columns=columns_for(summary),
         labels={"input": "Before", "aligned": "After"},
         order="records",
         timeline=plots[0] if plots else None,
@@ -97,7 +112,8 @@ def write_sequence_report(
         + " Red marks the frames that were not aligned." * bool(failed)
     )
     above = [Section("Shake" if smoothed else "Drift", text, charts=plots[:2], wide=True)]
-    if not smoothed:  # A pan is blurred before and after.
+    above.append(three_sections(report, cut_through))
+    if not (smoothed or summary.moves_in_space):  # A pan is blurred before and after.
         above.append(Section("The mean frame", SHARPER, _mean_cards(report), wide=True))
     below = [least_exact(report), Section("More about the motion", charts=plots[2:], wide=True), deformed_grids(report)]
     return write_report(out, replace(report, above=above, below=below))

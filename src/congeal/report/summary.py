@@ -62,6 +62,7 @@ class Summary:
     examples: dict[Kind, list[Record]] = field(default_factory=dict)  # The first few records of each kind.
     reference: str | None = None  # What the frames of a sequence were registered to, in words.
     moves_along_z: bool = False
+    moves_in_space: bool = False
     partly_matched: int = 0  # The number of records with unmatched regions.
     deformations: dict[str, float] = field(default_factory=dict)  # The largest of each, by its field file.
     most_deformed: list[Record] = field(default_factory=list)
@@ -170,6 +171,7 @@ class Summary:
             insort(self.least_exact, record, key=lambda each: (not each.unmatched, -(each.error_px or 0)))
             del self.least_exact[_WEAKEST:]
         self.moves_along_z |= record.shift_z is not None
+        self.moves_in_space |= record.tilt is not None
         if record.anomaly is not None:
             insort(self.most_unusual, record, key=lambda each: -(each.anomaly or 0))
             del self.most_unusual[_LISTED:]

@@ -34,6 +34,7 @@ _MOTION = (
 )  # As `Record.motion` gives them.
 SCORE = Column("Score", 2, lambda record: record.score if record.ok else record.score or None)
 ERROR = Column("Error, px", None, lambda record: record.error_px)
+TILT = Column("Tilt, °", 2, lambda record: record.tilt)
 SHIFT_Z = Column("Z, planes", 2, lambda record: record.shift_z)
 
 

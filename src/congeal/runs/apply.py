@@ -13,7 +13,7 @@ import numpy as np
 from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Pixels, Size
 from congeal.geometry.fields import Strain, displacement, strain
-from congeal.geometry.volume import planar_part
+from congeal.geometry.volume import leaves_planes, planar_part
 from congeal.geometry.warp import check_size
 from congeal.image.description import Channel, Description
 from congeal.image.lazy import Image
@@ -25,7 +25,7 @@ from congeal.io.formats.table import TIFF, Reading
 from congeal.io.listing import Source, is_folder, list_inputs
 from congeal.io.reading import open_images, timelines_of
 from congeal.io.results.images import ImageWriter, OutputSettings
-from congeal.io.results.layout import DISPLACEMENTS, RECORDS, STRAIN, name_of
+from congeal.io.results.layout import DISPLACEMENTS, IMAGES, RECORDS, STRAIN, name_of
 from congeal.io.results.records import Record
 from congeal.report.applied import write_applied_report
 from congeal.report.scenes import LazyPicture
@@ -62,18 +62,20 @@ def apply_to_images(run: Path, path: Path, chosen: dict[str, Any], how: ApplySet
     output = OutputSettings(**({"interpolation": "nearest"} if labels else inherited) | chosen)
     if labels and (output.interpolation != "nearest" or output.format == "jpeg"):
         raise InputError("--labels keeps every value as it is, which neither blending nor JPEG can do")
-    if earlier.is_stack and output.format not in ("same", "tiff", "zarr"):
+    if earlier.is_stack and output.format in ("png", "jpeg", "webp"):
         raise InputError(f"{output.format.upper()} cannot hold the frames of a stack; use --format tiff")
     if how.strain and not any(record.errors for record in earlier.frames()):
         raise InputError(f"the run in {run} states no errors, so it has no strain; register the images again")
+    if (how.displacements or how.strain) and any(leaves_planes(record.mapping) for record in earlier.frames()):
+        raise InputError("--displacements and --strain are for motion within planes; volume_matrix has this run's")
     as_mosaic = earlier.is_mosaic and not how.inverse
     if as_mosaic and (
-        how.displacements or how.strain or output.valid_masks or output.format in ("png", "jpeg", "webp")
+        how.displacements or how.strain or output.valid_masks or output.format not in ("same", "tiff", "zarr")
     ):
         raise InputError("tiles are joined into one OME-TIFF or OME-Zarr, with no masks, displacements or strain")
-    along_z = any(record.shift_z is not None for record in earlier.frames())
-    first: Any = "Z" if (earlier.is_sequence or earlier.is_mosaic or along_z) and not earlier.is_stack else "T"
-    reading = Reading.guessing(first, how.axes, strict=along_z or output.format == "zarr", labels=labels)
+    reading = Reading.guessing(
+        earlier.unnamed_axis, how.axes, strict=earlier.moves_along_z or output.format == "zarr", labels=labels
+    )
     settings = {"run": fingerprint(run / RECORDS), "input": path.resolve(), **stored(how), **stored(output)}
     with start_run(options, "apply", settings, [path, run], sources) as runner:
         if as_mosaic:
@@ -89,18 +91,22 @@ def apply_to_images(run: Path, path: Path, chosen: dict[str, Any], how: ApplySet
 
 def _report(out: Path, run: Path, path: Path, folder: Path, reading: Reading, *, of_stacks: bool) -> Summary:
     @cache
-    def opened(name: str) -> list[Timeline]:
-        return timelines_of(open_images(folder / name, reading))
+    def opened(file: Path) -> list[Timeline]:
+        return timelines_of(open_images(file, reading))
 
-    def picture_of(record: Record) -> LazyPicture:
+    def picture_in(file: Path, record: Record) -> LazyPicture:
         if of_stacks and record.frame is not None:
             with suppress(ImageError):
-                return LazyPicture.of_frame(
-                    (record.file, record.series), opened(record.file)[record.series or 0], record.frame
-                )
-        return LazyPicture.of_file(folder / record.file, record.series, replace(reading, labels=False))
+                return LazyPicture.of_frame((file, record.series), opened(file)[record.series or 0], record.frame)
+        return LazyPicture.of_file(file, record.series, replace(reading, labels=False))
 
-    return write_applied_report(out, run, path.resolve().name, picture_of)
+    return write_applied_report(
+        out,
+        run,
+        path.resolve().name,
+        lambda record: picture_in(folder / record.file, record),
+        lambda record: picture_in(out / IMAGES / (record.output or record.file), record),
+    )
 
 
 @dataclass(frozen=True)
@@ -177,7 +183,7 @@ class _Job(Job):
             self._require_size(image.header.size, record)
         if (count := image.header.metadata.images) > 1:
             record = record.noting("first_image", count=count)
-        if (depth := image.header.counts.z) == 1:
+        if (depth := image.header.counts.z) == 1 and not leaves_planes(record.mapping):
             return replace(record, mapping=record.mapping and planar_part(record.mapping), input_depth=None, depth=None)
         _require_count(depth, record.input_depth or depth, "planes")
         return record
@@ -188,6 +194,9 @@ class _Job(Job):
         for image, timeline, moves, record in zip(images, timelines, self.moves, firsts, strict=True):
             _require_count(timeline.count, len(moves.mappings), "time points")
             self._require_size(image.header.size, record)
+            if any(map(leaves_planes, moves.mappings)):
+                depth = next(each.input_depth for each in records if each.input_depth and each.series == record.series)
+                _require_count(timeline.frame(0).header.counts.z, depth, "planes")
         placed = [
             own._replace(axis=timeline.axis) for own, timeline in zip(self._moves(records), timelines, strict=True)
         ]

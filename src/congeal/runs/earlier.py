@@ -8,17 +8,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from heapq import nsmallest
 from pathlib import Path, PurePosixPath
+from typing import Any, Literal
+
+import numpy as np
 
 from congeal.errors import ImageError, InputError
 from congeal.geometry.error_map import EXACT
 from congeal.geometry.transform import Transform
-from congeal.geometry.volume import planar_part
+from congeal.geometry.volume import leaves_planes, planar_part
 from congeal.image.moved import Moves
 from congeal.image.placement import Placement
 from congeal.io.listing import is_folder, natural_key, without_suffix
 from congeal.io.results.layout import read_records, read_run
 from congeal.io.results.records import Record, as_cell
-from congeal.runs.frames import moves_of
+from congeal.runs.frames import canvases, moves_of
 
 
 class EarlierRun:
@@ -48,6 +51,24 @@ class EarlierRun:
                 self._aliases[_composed(alias or "")].add(record.file)
         self.is_sequence = "reference_frame" in self._found
         self.is_stack = self.is_sequence and len(self.files) == 1 < len(self.frames())  # Its frames are in one file.
+
+    @property
+    def moves_along_z(self) -> bool:
+        return any(record.shift_z is not None for record in self.frames())
+
+    @property
+    def unnamed_axis(self) -> Literal["T", "Z"]:
+        """What the first axis that a file does not name was taken for."""
+        return "Z" if (self.is_sequence or self.is_mosaic or self.moves_along_z) and not self.is_stack else "T"
+
+    @property
+    def reference_grid(self) -> dict[str, Any] | None:
+        return self._found.get("reference_grid")
+
+    def origin(self, series: int | None) -> Sequence[float]:
+        """Where the reference's first pixel lies on the canvas."""
+        canvas = canvases(self._found)[series or 0] if self.is_sequence else self._found.get("reference", {})
+        return canvas.get("origin", (0, 0))
 
     def records_for(self, name: str, *, alone: bool, path: Path | None = None) -> list[Record]:
         """The records of the file with that name, whatever its suffix. A file given `alone` may take the only match.
@@ -128,7 +149,9 @@ def reversed_record(record: Record) -> Record:
     if record.size is None:
         return record
     mapping, guess = (None if each is None else each.inverse() for each in (record.mapping, record.best_guess))
-    if record.errors is not None and record.mapping is not None:
+    if record.errors is not None and leaves_planes(mapping):
+        record = replace(record, errors=record.errors.scaled(float(np.linalg.norm(mapping.volume_matrix[:3, :3], 2))))
+    elif record.errors is not None and record.mapping is not None:
         record = replace(record, errors=record.errors.reversed(planar_part(record.mapping)))
     sizes = record.pixel_sizes and (*record.pixel_sizes[2:], *record.pixel_sizes[:2])
     record = replace(record, mapping=mapping, best_guess=guess, input_size=record.size, size=record.input_size)

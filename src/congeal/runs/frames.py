@@ -1,6 +1,7 @@
 """Where a sequence's rejected frames are drawn, for `register` and `apply` alike. No frame is left out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, centre
 from congeal.geometry.volume import with_z
+from congeal.geometry.volume_transform import VolumeTransform
 from congeal.image.moved import Moves
 from congeal.image.placement import Placement
 from congeal.io.results.records import Record
@@ -47,6 +49,11 @@ def mappings(records: Sequence[Record], rejected: Rejected, unmoved: Transform) 
 def _between(first: Record, last: Record, share: float) -> Mapping:
     """Interpolate between two frames' global motions, rotating about the frame's centre."""
     assert first.mapping and last.mapping and first.input_size
+    if isinstance(first.mapping, VolumeTransform) and isinstance(last.mapping, VolumeTransform):
+        from scipy.linalg import fractional_matrix_power
+
+        step = fractional_matrix_power(last.mapping.volume_matrix @ first.mapping.inverse().volume_matrix, share)
+        return replace(first.mapping, volume_matrix=step.real @ first.mapping.volume_matrix)
     start, end = Transform(first.mapping.matrix), Transform(last.mapping.matrix)
     middle, angle = centre(first.input_size), (end.angle - start.angle + 180) % 360 - 180
     unrotated = end @ Transform.similarity(-angle, center=middle)

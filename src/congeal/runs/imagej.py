@@ -61,7 +61,7 @@ class ImageJUnits:
             if resolution is not None and (dialect == "imagej" or (resolution.unit != 1 and resolution.x != 72)):
                 in_micrometres = dialect == "imagej" and b"unit=um" in b"".join(metadata.native.descriptions)
                 step = (1e4 if in_micrometres and resolution.unit == 3 else 1) / np.array(resolution[:2])
-            if dialect == "imagej" and metadata.placement is not None and metadata.placement.system is None:
+            if dialect == "imagej" and metadata.placement is not None and metadata.placement.is_on_stage:
                 origin = Transform(metadata.placement.matrix).inverse().apply([0, 0]) + 0.5
         elif x:
             step = np.array([x, y or x])

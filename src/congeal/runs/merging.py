@@ -45,6 +45,7 @@ def require_mergeable(
             raise InputError(f"the rounds cannot be merged: {source.name} has {fault}")
         for ours, theirs in ((one.header, other.header) for one, other in zip(references, images, strict=True)):
             depth = output_depth(ours, theirs) if settings.follows_z(ours, theirs) else theirs.counts.z
+            depth = ours.counts.z if settings.moves_in_space(ours, theirs) else depth
             if (theirs.counts.time, depth) != (ours.counts.time, ours.counts.z):
                 raise InputError(
                     f"the rounds cannot be merged: {source.name} has {theirs.counts.time} time points of {depth} "
@@ -76,7 +77,9 @@ def merge_rounds(
                 Moves([r.mapping], each.header.size, r.depth) for r, each in zip(entry.records, placed, strict=True)
             )
             images = zip(open_images(source.path, how), moves, strict=True)
-            rounds.append(_Round(source.name, [Moved(image, own, writer.settings) for image, own in images]))
+            rounds.append(
+                _Round(source.name, [Moved(image, own, writer.settings, writer.out) for image, own in images])
+            )
         merged = [_merged(rounds, place) for place in range(len(placed))]
         files, _, notes = writer.write_images(name, merged, format, runner.progress)
         for note in notes:

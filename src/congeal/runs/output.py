@@ -8,7 +8,9 @@ from pathlib import PurePosixPath
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
 from congeal.geometry.place import NearMiss, in_units
-from congeal.geometry.transform import Transform, global_part
+from congeal.geometry.transform import Transform
+from congeal.geometry.volume import as_guess
+from congeal.geometry.volume_transform import VolumeTransform
 from congeal.geometry.warp import Fill
 from congeal.image.lazy import Image
 from congeal.image.moved import Moves
@@ -37,13 +39,15 @@ def record_of(name: str, verdict: Verdict, input_size: Size, size: Size, frame: 
     if verdict.status == "error":
         return record
     record = replace(record, score=round(verdict.score, 4), input_size=input_size, remedy=verdict.remedy)
+    if isinstance(volume := verdict.transform or verdict.best_guess, VolumeTransform):
+        record = replace(record, input_depth=volume.source.shape[2], depth=volume.target.shape[2])
     if verdict.transform is not None:
         record = replace(record, symmetry=verdict.symmetry, group=verdict.group, mirrored=verdict.mirrored or None)
         return replace(
             record, size=size, mapping=verdict.transform, errors=verdict.errors, pixel_sizes=verdict.pixel_sizes
         )
     guess = verdict.best_guess
-    return record if guess is None else replace(record, size=size, best_guess=global_part(guess))
+    return record if guess is None else replace(record, size=size, best_guess=as_guess(guess))
 
 
 def of_scene(

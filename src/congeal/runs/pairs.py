@@ -32,6 +32,8 @@ from congeal.registration.subject import Subject
 from congeal.report.pairs import write_pairs_report
 from congeal.report.scenes import LazyPicture
 from congeal.report.summary import Summary
+from congeal.report.volumes import LazyVolume
+from congeal.runs.itk import reference_grid
 from congeal.runs.merging import merge_rounds, require_mergeable
 from congeal.runs.output import deliver_positions, record_of
 from congeal.runs.register import RegisterCommand, reference_for
@@ -62,7 +64,7 @@ def register_pairs(command: RegisterCommand, moving: Sequence[Path], options: Ru
     settings = {"input": sources[0].root.resolve(), **stored(command)}
     inputs = *moving, command.reference, command.mask, command.moving_mask
     with start_run(options, "register", settings, inputs, sources) as runner:
-        workers = 1 if alone else workers_for(size)
+        workers = 1 if alone else workers_for((size[0], size[1] * first.image.header.counts.z))
         if command.merge:
             runner.folder.require_earlier_inputs(unreadable, MERGED)
         if command.settings.canvas == "reference":
@@ -130,7 +132,10 @@ class _Job(Job):
         for number, result in enumerate(results):
             canvas = size or reference_for(number, len(results), self.references).header.size
             record = record_of(source.name, result.verdict, result.input_size, canvas)
-            series, (input_depth, depth) = number if len(results) > 1 else None, result.depths or (None, None)
+            series, (input_depth, depth) = (
+                number if len(results) > 1 else None,
+                result.depths or (record.input_depth, record.depth),
+            )
             records.append(replace(record, series=series, input_depth=input_depth, depth=depth))
         return records
 
@@ -176,7 +181,8 @@ def _plan(runner: Runner, job: _Job, sources: Sequence[Source], workers: int) ->
 def _found(path: Path, references: Sequence[Image], framing: Framing) -> dict[str, Any]:
     reference = {"file": path.name, "size": references[0].header.size, "origin": framing.from_reference.shift}
     placements = [each and each.to_json() for each in (framing.placement(image.header) for image in references)]
-    return {"reference": reference, "size": framing.size} | ({"placements": placements} if any(placements) else {})
+    found = {"reference": reference, "size": framing.size} | reference_grid(references[0].header)
+    return found | ({"placements": placements} if any(placements) else {})
 
 
 def _placements(runner: Runner) -> list[Placement | None]:
@@ -196,15 +202,21 @@ def _on_canvas(runner: Runner, job: _Job) -> list[Moved]:
 
 def _report(out: Path, job: _Job, folder: Path, name: str) -> Summary:
     """Write the report, which shows the channels that were matched."""
-    command = job.command
-    assert command.reference is not None
+    command, reference = job.command, job.command.reference
+    assert reference is not None
 
     def picture_of(record: Record) -> LazyPicture:
         channel = command.channel_of(job.places.get(record.file, 0))
         return LazyPicture.of_file(folder / record.file, record.series, job.how, channel)
 
+    def volumes_of(record: Record) -> tuple[LazyVolume, LazyVolume]:
+        own = LazyVolume.of_file(
+            folder / record.file, record.series, job.how, command.channel_of(job.places.get(record.file, 0))
+        )
+        return own, LazyVolume.of_file(reference, record.series, job.how, command.channel_of(0))
+
     references = [
-        (LazyPicture.of_file(command.reference, number, job.how, command.channel_of(0)), image.header.size)
+        (LazyPicture.of_file(reference, number, job.how, command.channel_of(0)), image.header.size)
         for number, image in enumerate(job.references)
     ]
-    return write_pairs_report(out, name, picture_of, references, written=not command.transforms_only)
+    return write_pairs_report(out, name, picture_of, references, volumes_of, written=not command.transforms_only)

@@ -11,6 +11,7 @@ import numpy as np
 
 from congeal.errors import ImageError, InputError
 from congeal.geometry.transform import Transform
+from congeal.geometry.volume import leaves_planes
 from congeal.io.atomic import write_whole
 from congeal.io.listing import identity
 from congeal.io.points import POINT_SUFFIXES, Point, PointTable, read_points
@@ -49,6 +50,8 @@ def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrit
     table = read_points(path, [name for name in has if has[name]])
     if has["series"] and "series" not in table.columns:
         raise InputError(f"{path}: the run has several positions, so the table needs a column named series, from 0")
+    if "z" not in table.columns and any(leaves_planes(each.mapping) for each in records):
+        raise InputError(f"{path}: the run's motion leaves the planes, so the table needs a column named z")
     if has["z"] and "z" not in table.columns:
         log.warning("The run also moved along Z. The table has no column named z, so only x and y are moved.")
     if (
@@ -83,7 +86,8 @@ def apply_to_points(run: Path, path: Path, out: Path, *, inverse: bool, overwrit
     for number, point in enumerate(table.points):
         try:
             if point.xy is not None:
-                record = record_for(point)
+                if leaves_planes((record := record_for(point)).mapping) and point.z is None:
+                    raise ImageError("it has no z, on which its x and y depend")
                 rows.setdefault(id(record), (record, []))[1].append(number)
         except ImageError as error:
             faults[point.line] = _fault(point, error)
@@ -113,6 +117,8 @@ class PointMover:
         """From a record's input to its output, or back. Raises ImageError if it has no transform."""
         if record.mapping is None:
             raise ImageError(f"the run has no transform for it: {record.reason}")
+        if leaves_planes(record.mapping):
+            return self._in_space(reversed_record(record) if inverse else record, points)
         ends = (self._units.of_input(record), self._units.of_output(record)) if self._units else None
         moved = self._moved(
             reversed_record(record) if inverse else record, points, ends and ends[:: -1 if inverse else 1]
@@ -140,6 +146,15 @@ class PointMover:
         content = table.encode([each and each.coordinates for each in placed], self.digits)
         path = _write_table(content, self._path, out, overwrite=overwrite)
         return MovedPoints(path, len(placed), dict(sorted(faults.items())))
+
+    def _in_space(self, record: Record, points: Sequence[Point]) -> list[Placed]:
+        assert record.mapping is not None and record.errors is not None
+        if self._units is not None:
+            raise InputError(
+                f"{self._path}: for a tilted volume, give x, y and z in voxels from 0, and not ImageJ's table"
+            )
+        moved = record.mapping.apply([[*(point.xy or ()), point.z or 0] for point in points])
+        return list(map(Placed, moved.tolist(), record.errors.at(moved[:, :2]).error.tolist()))
 
     def _moved(self, record: Record, points: Sequence[Point], ends: Sequence[Transform] | None) -> list[Placed]:
         assert record.mapping is not None

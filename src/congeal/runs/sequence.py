@@ -31,6 +31,7 @@ from congeal.registration.subject import Subject
 from congeal.report.sequence import write_sequence_report
 from congeal.report.summary import Summary
 from congeal.runs.frames import moves_for, moves_of, noted
+from congeal.runs.itk import reference_grid
 from congeal.runs.output import record_of, written
 from congeal.runs.register import RegisterCommand, reference_for
 from congeal.runs.runner import Job, Outputs, Runner, RunOptions, joint_stamp, start_run
@@ -122,6 +123,10 @@ def _plan(
             )
             records.append(replace(record, series=number if len(timelines) > 1 else None))
     runner.folder.found = canvases[0] | ({"series": canvases} if len(timelines) > 1 else {})
+    if references[0] is not None:
+        runner.folder.found |= reference_grid(references[0].image.header)
+    elif given.images is None and (anchor := canvases[0]["reference_frame"]) is not None:
+        runner.folder.found |= reference_grid(timelines[0].frame(anchor).header)
     return records if command.transforms_only else noted(records, command.rejected or "copy")
 
 

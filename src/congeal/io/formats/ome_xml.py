@@ -115,14 +115,15 @@ def _planes(header: Header) -> list[Element]:
 
 def _stage(header: Header) -> Placement | None:
     placement = header.metadata.placement
-    return placement if placement and placement.system is None and header.description.calibration.x else None
+    return placement if placement and placement.is_on_stage and header.description.calibration.x else None
 
 
 def _set_positions(pixels: Element, header: Header) -> None:
     """All planes lie on one canvas. Along Z they keep their distances, or else are a step apart."""
     if (placement := _stage(header)) is None or not (planes := pixels.findall("Plane")):
         return
-    first, step = plane_position(planes[0], "Z"), header.description.calibration.z or 0
+    first = None if header.metadata.regridded else plane_position(planes[0], "Z")
+    step = header.description.calibration.z or 0
     for plane in planes:
         own, positions = plane_position(plane, "Z"), dict(zip("XY", placement.origin, strict=True))
         if placement.z is not None:
@@ -156,6 +157,8 @@ def _set_plane(pixels: Element, header: Header, *, planar: bool) -> None:
     pixels.attrib |= {"SizeX": str(header.size[0]), "SizeY": str(header.size[1]), "BigEndian": "false"}
     pixels.set("Type", _TYPES.get(header.dtype.name, header.dtype.name))
     pixels.set("Interleaved", "true" if header.samples > 1 and not planar else "false")
+    for key in _CALIBRATION[:3] if header.metadata.regridded else ():
+        pixels.attrib.pop(key, None)
     if micrometres(stored := pixels.get("PhysicalSizeX", "")):
         before = float(stored), float(pixels.get("PhysicalSizeY", stored))
         if (now := header.metadata.spacing(*before)) != before:

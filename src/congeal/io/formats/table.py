@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -15,7 +15,7 @@ from congeal.progress import SILENT, Progress
 _ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
 _UNREAD = {  # Files that hold images, by the program that converts them.
     "save it as an OME-TIFF, with Fiji or bfconvert": (
-        ".lif .lsm .stk .oib .oif .oir .ims .vsi .ndpi .mrxs .scn .zvi .dv .dm3 .dm4 .ser .mrc .nii .dcm .fits"
+        ".lif .lsm .stk .oib .oif .oir .ims .vsi .ndpi .mrxs .scn .zvi .dv .dm3 .dm4 .ser .dcm .fits"
     ),
     "save it as a TIFF, with a raw converter or an image editor": (
         ".dng .cr2 .cr3 .nef .arw .orf .raf .rw2 .exr .psd .jxl .tga"
@@ -83,7 +83,10 @@ OME_TIFF = Format("OME-TIFF", (".ome.tif", *TIFF.suffixes), TIFF.reader, "tiff.w
 OME_ZARR = Format(
     "OME-Zarr", (".ome.zarr", ".zarr"), "zarr:open_zarr", "zarr_writing:write_zarr", "microscope", "microscopy"
 )
-TIFFS = TIFF.name, OME_TIFF.name
+NIFTI = Format("NIfTI", (".nii",), "nifti:open_nifti", "nifti:write_nifti", "microscope", "volumes")
+PACKED_NIFTI = replace(NIFTI, name="compressed NIfTI", suffixes=(".nii.gz",), writer="nifti:write_packed_nifti")
+MRC = Format("MRC", (".mrc", ".mrcs", ".rec"), "mrc:open_mrc", "mrc:write_mrc", "microscope", "volumes")
+TIFFS, VOLUMES = (TIFF.name, OME_TIFF.name), (NIFTI.name, PACKED_NIFTI.name, MRC.name)
 _VIDEO_SUFFIXES = ".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".mts"
 FORMATS = {
     each.name: each
@@ -103,6 +106,9 @@ FORMATS = {
         Format("ND2", (".nd2",), "nd2:open_nd2", kind="microscope", extra="microscopy"),
         Format("CZI", (".czi",), "czi:open_czi", kind="microscope", extra="microscopy"),
         OME_ZARR,
+        NIFTI,
+        PACKED_NIFTI,
+        MRC,
         Format("video", _VIDEO_SUFFIXES, "video.reading:open_video", "video.writing:write_video", "video", "video"),
     )
 }
@@ -111,7 +117,13 @@ _BY_SUFFIX = {suffix: each for each in FORMATS.values() for suffix in each.suffi
 
 def format_named(name: str) -> Format | None:
     """The format that a file's suffix stands for."""
-    return _BY_SUFFIX.get(os.path.splitext(name)[1].lower())  # noqa: PTH122, since it is asked of every file listed.
+    return _BY_SUFFIX.get(suffix_of(name).lower())
+
+
+def suffix_of(name: str) -> str:
+    """A name's last suffix, with the one before it if the last is .gz."""
+    stem, suffix = os.path.splitext(name)  # noqa: PTH122, since it is asked of every file listed.
+    return suffix_of(stem) + suffix if suffix.lower() == ".gz" else suffix
 
 
 def format_of(path: Path) -> Format:
@@ -123,7 +135,7 @@ def format_of(path: Path) -> Format:
 
 def unread_reason(name: str) -> str | None:
     """Why a file that holds images is not among a folder's inputs, if its suffix tells."""
-    found, suffix = format_named(name), Path(name).suffix.lower()
+    found, suffix = format_named(name), suffix_of(name).lower()
     if suffix in _UNREAD_SUFFIXES:
         return f"congeal does not read {suffix} files; {_UNREAD_SUFFIXES[suffix]}"
     if found is None or found.kind == "picture":

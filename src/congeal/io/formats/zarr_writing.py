@@ -147,6 +147,9 @@ def _coordinates(header: Header, place: ZarrPlace) -> tuple[list[dict[str, Any]]
         axes = [made | stored for made, stored in zip(axes, place.axes, strict=True)]
         scale, start = np.array(place.scale), np.array(place.translation)
         scale[-1], scale[-2] = metadata.spacing(scale[-1], scale[-2])
+        for letter, step in zip("XYZ", header.description.calibration, strict=False) if metadata.regridded else ():
+            axes[place_of := letters.index(letter)].setdefault("unit", _AXES[letter][1])
+            scale[place_of] = (step or 1) / (micrometres(1, axes[place_of]["unit"]) or 1)
     else:
         steps = dict(zip("XYZT", header.description.calibration, strict=True))
         axes = [
@@ -154,7 +157,7 @@ def _coordinates(header: Header, place: ZarrPlace) -> tuple[list[dict[str, Any]]
             for axis, each in zip(axes, letters, strict=True)
         ]
         scale, start = np.array([steps.get(letter) or 1.0 for letter in letters]), np.zeros(len(letters))
-    if (placement := metadata.placement) is not None and placement.system is None:
+    if (placement := metadata.placement) is not None and placement.is_on_stage:
         for letter, value in zip("XYZ", (*placement.origin, placement.z), strict=True):
             if letter in letters and value is not None:
                 unit = axes[letters.index(letter)].get("unit", "um")

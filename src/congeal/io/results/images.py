@@ -58,7 +58,7 @@ class ImageWriter:
         self, source: Source, images: Sequence[Image], moves: Sequence[Moves], progress: Progress = SILENT
     ) -> Written:
         """Write an input's images, each with its moves, and their masks if those are wanted. Raises ImageError."""
-        moved = [Moved(image, own, self.settings) for image, own in zip(images, moves, strict=True)]
+        moved = [Moved(image, own, self.settings, self.out) for image, own in zip(images, moves, strict=True)]
         name, format = self.name_and_format(source.name, moved)
         if name != source.name and os.path.lexists(source.root / name):
             raise ImageError(f"its output would replace that of {name}; rename one of them", "unwritable")

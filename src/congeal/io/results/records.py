@@ -8,14 +8,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from congeal.errors import ImageError
 from congeal.geometry.arrays import Size
 from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.fields import PixelSizes
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.place import NearMiss, Point, miss_from_json, miss_to_json, position_of, turn_of
-from congeal.geometry.transform import Transform
-from congeal.geometry.volume import VolumeMap, z_part
+from congeal.geometry.transform import Transform, centre
+from congeal.geometry.volume import VolumeMap, leaves_planes, volume_matrix_of, z_part
+from congeal.geometry.volume_transform import VolumeTransform, VoxelGrid
 from congeal.image.outlines import unmatched_regions
 from congeal.image.region import Region
 from congeal.io.results.fields import StoredDeformation
@@ -25,10 +28,11 @@ from congeal.verdict import Status
 CSV_COLUMNS = (
     "file", "frame", "status", "score", "angle", "zoom", "shift_x", "shift_y", "mirrored", "group", "code", "reason",
     "remedy", "note", "instance", "verdict", "anomaly", "series", "shift_z", "error_px",
-    "position_x", "position_y", "turn", "real_x", "real_y", "copies", "scene_verdict",
+    "position_x", "position_y", "turn", "real_x", "real_y", "copies", "scene_verdict", "tilt",
 )  # fmt: skip
 _TUPLES = "input_size", "size", "pixel_sizes", "real_position"
 _MAPPINGS = {"mapping": "matrix", "best_guess": "best_guess"}  # The fields, and their keys in a file.
+_VOLUME_KEYS = {"mapping": "volume_matrix", "best_guess": "volume_guess"}
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,10 @@ class Record:
         return z_part(self.mapping)
 
     @property
+    def tilt(self) -> float | None:
+        return self.mapping.tilt if isinstance(self.mapping, VolumeTransform) else None
+
+    @property
     def position(self) -> Point | None:
         if self.instance is None or self.mapping is None or self.size is None:
             return None
@@ -110,6 +118,12 @@ class Record:
             known["mapping"] = StoredDeformation(known["mapping"], folder / known["field"])
         if "shift_z" in data:
             known["mapping"] = VolumeMap(known["mapping"], data["shift_z"])
+        if "grid" in data:
+            grids = VoxelGrid.from_json(data["input_grid"]), VoxelGrid.from_json(data["grid"])
+            matrices = {
+                name: np.array(data[key], float).reshape(4, 4) for name, key in _VOLUME_KEYS.items() if key in data
+            }
+            known |= {name: VolumeTransform(matrix, *grids) for name, matrix in matrices.items()}
         if "regions" in known:
             known["regions"] = tuple(map(Region.from_json, known["regions"]))
         if "near_misses" in known:
@@ -133,7 +147,15 @@ class Record:
             data["error_px"] = self.error_px
             data |= {"unmatched": [region.to_json() for region in self.unmatched]} if self.unmatched else {}
             data["error_map"] = self.errors.to_json()
-        return data | {key: data[key].matrix.tolist() for key in _MAPPINGS.values() if key in data}
+        for name, key in _MAPPINGS.items():
+            if (mapping := getattr(self, name)) is not None:
+                data[key] = mapping.matrix.tolist()
+                data |= {} if (whole := volume_matrix_of(mapping)) is None else {_VOLUME_KEYS[name]: whole.tolist()}
+            if isinstance(mapping, VolumeTransform):
+                data |= {"input_grid": mapping.source.to_json(), "grid": mapping.target.to_json()}
+            if leaves_planes(mapping):
+                data = {own: value for own, value in data.items() if own not in (key, "shift_z")}
+        return data
 
     def noting(self, code: str, **values: Any) -> Record:
         """The record with one more note."""
@@ -146,6 +168,9 @@ class Record:
         """Angle, zoom, and how far right and down of the output's centre the input's centre lands."""
         if self.mapping is None or self.input_size is None or self.size is None:
             return None
+        if leaves_planes(self.mapping):
+            x, y, _ = self.mapping.apply(self.mapping.source.middle) - [*centre(self.size), 0]
+            return self.mapping.spin, self.mapping.zoom, x, y
         # From the input's centre, so that a homography's angle and zoom are those of the middle of the image.
         matrix = self.mapping.matrix.copy()
         matrix[:, 2] = matrix @ [(self.input_size[0] - 1) / 2, (self.input_size[1] - 1) / 2, 1]
@@ -175,6 +200,7 @@ class Record:
             *([f"{value:z.9g}" for value in self.real_position or ()] or [""] * 2),
             self.copies,
             self.scene_verdict,
+            "" if self.tilt is None else f"{self.tilt:.4f}",
         ]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import centre, global_part
+from congeal.geometry.volume_transform import VolumeTransform
 from congeal.hints import TOLERANCE
 from congeal.registration.sequence.tracking import Outcome
 from congeal.verdict import Verdict
@@ -14,6 +15,8 @@ from congeal.verdict import Verdict
 
 def step_between(first: Mapping, second: Mapping, size: Size) -> float:
     """How far apart two maps put the centre of a frame."""
+    if isinstance(first, VolumeTransform) and isinstance(second, VolumeTransform):
+        return float(np.linalg.norm(first.apply(first.source.middle) - second.apply(first.source.middle)))
     return float(np.linalg.norm(np.subtract(*(global_part(each).apply(centre(size)) for each in (first, second)))))
 
 

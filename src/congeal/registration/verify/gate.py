@@ -12,7 +12,7 @@ from typing import Literal
 from congeal.geometry.arrays import Size
 from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.mapping import Mapping
-from congeal.geometry.transform import global_part
+from congeal.geometry.volume import as_guess
 from congeal.hints import Hints
 from congeal.registration.verify.reasons import rejection
 from congeal.verdict import Verdict
@@ -34,6 +34,7 @@ class Claim:
     support: Support = "whole"
     rival: bool = False  # Another answer fits as well.
     contradicted: bool = False  # Most of a frame's links to its neighbours disagree with it.
+    in_range: bool = True  # For a motion that `Hints` cannot judge, such as one in three dimensions.
     on_marks: bool = False  # Only the camera's marks agree.
     overlap: float = 1.0  # The share of the smaller image that the other shows.
     uncertainty: float = 0.0  # A standard error, as a share of the reference's longer side.
@@ -47,7 +48,7 @@ def fault_of(claim: Claim, hints: Hints) -> str | None:
         "ambiguous": claim.rival,
         "partial_match": claim.support == "partial",
         "inconsistent": claim.contradicted,
-        "out_of_range": not hints.allow(claim.mapping, claim.size),
+        "out_of_range": not (claim.in_range and hints.allow(claim.mapping, claim.size)),
         "camera_marks": claim.on_marks,
         "small_overlap": claim.overlap < _LEAST_OVERLAP,
         "imprecise": claim.uncertainty > _MOST_UNCERTAINTY,
@@ -59,7 +60,7 @@ def judge(claim: Claim, hints: Hints) -> Verdict:
     """The verdict on a claim. `min_score` and `max_error` are left to `final`, so weak matches can guide others."""
     if (code := fault_of(claim, hints)) is None:
         return Verdict(claim.score, claim.mapping, errors=claim.errors)
-    return rejection(code, claim.score, global_part(claim.mapping))
+    return rejection(code, claim.score, as_guess(claim.mapping))
 
 
 def final(verdict: Verdict, size: Size, hints: Hints) -> Verdict:

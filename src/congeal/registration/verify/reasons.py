@@ -76,6 +76,12 @@ def rejection(code: str, score: float = 0.0, best_guess: Mapping | None = None, 
     return Verdict.rejected(code, *(_FOR_TILES if of_tile else _REASONS)[code], score, best_guess)
 
 
+def mirror_rejection(axis: str, score: float) -> Verdict:
+    """For a volume that matches once it is reversed along that axis."""
+    how = "reverse the order of its planes, along Z" if axis == "Z" else f"flip it along {axis}"
+    return Verdict.rejected("mirrored", "it is a mirror image of the reference, which no motion can give", how, score)
+
+
 def with_other_transform(verdict: Verdict, used: TransformChoice) -> Verdict:
     """A rejection whose remedy also names the transform that was used, and the next one that may do better."""
     order = (*FAMILIES, "nonrigid")

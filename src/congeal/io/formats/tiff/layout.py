@@ -22,6 +22,7 @@ _IMAGEJ_EXTRAS = ("Info", "Labels", "Ranges", "LUTs", "Properties")  # Not ROIs 
 _IMAGEJ_DISPLAY = {"LUTs", "Ranges"}
 _DESCRIPTION = 270
 _IMAGEJ_ORIGIN = re.compile(rb"^[xy]origin=.*\n?", re.MULTILINE)
+_IMAGEJ_SPACING = re.compile(rb"^([yz]?unit|spacing|zorigin)=.*\n?", re.MULTILINE)
 _IMAGEJ_COUNT = re.compile(rb"^(images|frames|channels|slices|hyperstack)=(.*)\n?", re.MULTILINE)
 
 
@@ -110,7 +111,10 @@ def first_description(layout: TiffLayout, header: Header, how: Writing) -> bytes
     if layout.dialect != "imagej":
         return b"" if how.stripped or stored.startswith((b'{"shape"', b"shape=")) else stored
     stored, placement = _IMAGEJ_ORIGIN.sub(b"", stored), header.metadata.placement
-    if stored and placement is not None and placement.system is None:
+    if stored and header.metadata.regridded:
+        spacing = f"\nunit=um\nspacing={header.description.calibration.z:.9g}\n"
+        stored = _IMAGEJ_SPACING.sub(b"", stored).rstrip(b"\n") + spacing.encode()
+    if stored and placement is not None and placement.is_on_stage:
         x, y = Transform(placement.matrix).inverse().apply([0, 0]) + 0.5
         stored = stored.rstrip(b"\n") + f"\nxorigin={x:.6f}\nyorigin={y:.6f}\n".encode()
     if not stored or has_imagej_counts(layout, header):

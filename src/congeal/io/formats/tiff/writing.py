@@ -170,6 +170,8 @@ def _options(tiling: Tiling, layout: TiffLayout, how: Writing, step: int = 1) ->
 def _resolution(header: Header, layout: TiffLayout) -> Resolution | None:
     """The input's own, unless that has no unit and the calibration is known. ImageJ names its unit elsewhere."""
     own, (x, y, *_) = header.metadata.current_resolution(), header.description.calibration
+    if header.metadata.regridded and x and y and layout.dialect == "imagej" and not Tiling(header).has_pyramid:
+        return Resolution(1 / x, 1 / y, 1)
     kept = own is not None and (own.unit != 1 or (layout.dialect == "imagej" and not Tiling(header).has_pyramid))
     if kept or not (x and y) or not 1e-5 < min(x, y) <= max(x, y) < 1e10:  # A tag holds a ratio of 32-bit numbers.
         return own

@@ -1,0 +1,126 @@
+"""One time point of a Z stack as a volume of grey values: reduced to fit in memory, or as small boxes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from congeal.geometry.arrays import Mask, Matrix, Pixels
+from congeal.geometry.volume_transform import VoxelGrid, pose_matrix
+from congeal.geometry.voxels import area_weights
+from congeal.geometry.warp import resize
+from congeal.image.description import ChannelChoice
+from congeal.image.lazy import Header, Image
+from congeal.image.masks import usable
+from congeal.image.placement import Placement
+from congeal.parallel import in_parallel
+
+_FEWEST = 12  # Voxels to which an axis may be reduced. A thin stack keeps its planes.
+_SLIGHT = 1.2  # A smaller reduction would blur more than it saves.
+_FOR_THREADS = 2**17  # Pixels of a plane.
+
+
+def grid_of(header: Header) -> VoxelGrid:
+    (x, y, z, _), placement = header.description.calibration, header.metadata.placement
+    return VoxelGrid(
+        (*header.size, header.counts.z), (x, y or x, z) if x and z else None, placement.pose if placement else None
+    )
+
+
+def scanner_pose(header: Header, unknown: float) -> Matrix:
+    """The 4x4 matrix from voxels to micrometres. A step that the header lacks is `unknown` long."""
+    (x, y, z, _), pose = header.description.calibration, grid_of(header).pose
+    if pose is None:
+        return np.diag([x or unknown, y or x or unknown, z or x or unknown, 1])
+    matrix = pose_matrix(pose)
+    matrix[:, 2] *= z / np.linalg.norm(matrix[:, 2]) if z else 1  # A stack that is only shifted keeps its own step.
+    return matrix
+
+
+def on_grid(header: Header, grid: VoxelGrid, depth: int | None, canvas: Placement | None) -> Header:
+    """The header of a volume that takes on another's planes, voxel size and pose."""
+    metadata, description, own = header.metadata, header.description, grid_of(header).spacing
+    if grid.spacing is not None and (own is None or not np.allclose(own, grid.spacing, 1e-6, 0)):
+        x, y, z = grid.spacing
+        description = replace(description, calibration=description.calibration._replace(x=x, y=y, z=z))
+        steps = ((x / own[0], 0.0), (0.0, y / own[1])) if own else metadata.steps
+        metadata = replace(metadata, steps=steps, resolution=None, regridded=True)
+    had_stage = metadata.placement is not None and metadata.placement.is_on_stage
+    placement = canvas if had_stage and canvas is not None and canvas.is_on_stage else None
+    metadata = replace(metadata, placement=placement if grid.pose is None else Placement.in_scanner(grid.pose))
+    counts = header.counts._replace(z=depth or grid.shape[2])
+    return replace(header, counts=counts, description=description, metadata=metadata)
+
+
+def reduced_shape(shape: Sequence[int], spacing: Matrix, size: float) -> tuple[int, ...]:
+    """The shape of a volume whose voxels have been enlarged to `size`, along each axis on which they are smaller."""
+    return tuple(
+        count if size < _SLIGHT * step else max(round(count * step / size), min(count, _FEWEST))
+        for count, step in zip(shape, spacing.tolist(), strict=True)
+    )
+
+
+def around_holes(operation: Callable[[Pixels], Pixels], values: Pixels) -> Pixels:
+    """Apply an averaging filter so that NaN neither spreads nor shrinks."""
+    if not (holes := np.isnan(values)).any():
+        return operation(values)
+    weights = operation((~holes).astype(values.dtype))
+    return operation(np.where(holes, 0, values)) / np.where(weights > 0.5, weights, np.nan)
+
+
+@dataclass(frozen=True)
+class Volume:
+    """The chosen channel of an image's first time point. It is NaN where there is no data, or where it is `ignored`."""
+
+    image: Image
+    channel: ChannelChoice = None
+    ignored: Mask | None = None  # In every plane.
+
+    @property
+    def grid(self) -> VoxelGrid:
+        return grid_of(self.image.header)
+
+    def reduced(self, most: int) -> Pixels:
+        """(Z, H, W) of at most about `most` voxels. The finest axes are reduced first. Raises ImageError."""
+        shape, spacing = self.grid.shape, np.array(self.grid.spacing or (1.0, 1.0, 1.0))
+        sizes = (spacing.min() * 2 ** (step / 2) for step in range(64))
+        shapes = (reduced_shape(shape, spacing, size) for size in sizes)
+        width, height, depth = next(each for each in shapes if math.prod(each) <= most)
+        voxels, weights = np.zeros((depth, height, width), np.float32), area_weights(shape[2], depth)
+
+        def small(z: int) -> Pixels:
+            plane = self._plane(z)
+            return (
+                plane if plane.shape == (height, width) else around_holes(partial(resize, size=(width, height)), plane)
+            )
+
+        for z, plane in enumerate(in_parallel(small, range(shape[2]), self._workers)):
+            for target in np.flatnonzero(weights[:, z] > 1e-6):
+                voxels[target] += plane * weights[target, z]
+        return voxels
+
+    def boxes(self, origins: NDArray[np.intp], shape: Sequence[int]) -> Pixels:
+        """Boxes (N, Z, H, W) of one `shape` (x, y, z) at full resolution, in one pass. The edge is repeated."""
+        x, y, z = (
+            (starts[:, None] + np.arange(length)).clip(0, count - 1)
+            for starts, length, count in zip(origins.T, shape, self.grid.shape, strict=True)
+        )
+        boxes, needed = np.empty((len(origins), *shape[::-1]), np.float32), np.unique(z).tolist()
+        for number, plane in zip(needed, in_parallel(self._plane, needed, self._workers), strict=True):
+            which, layers = np.nonzero(z == number)
+            boxes[which, layers] = plane[y[which, :, None], x[which, None, :]]
+        return boxes
+
+    @property
+    def _workers(self) -> int | None:
+        return None if math.prod(self.image.header.size) > _FOR_THREADS else 1
+
+    def _plane(self, z: int) -> Pixels:
+        picture = self.image.projection(self.channel, z=z)
+        seen = usable(picture, self.ignored)
+        return picture.grey() if seen is None else np.where(seen, picture.grey(), np.float32("nan"))

@@ -1,0 +1,141 @@
+"""Two volumes in one real space, at the scales at which they are matched."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from congeal.geometry.arrays import Matrix, Pixels
+from congeal.geometry.volume_transform import inverted, moved_points
+from congeal.geometry.voxels import blurred, resizing
+from congeal.image.volume import Volume, around_holes
+from congeal.registration.volume.blocks import Blocks, Layout
+from congeal.registration.volume.fitting import Fit, Scale
+from congeal.registration.volume.levels import SIGMA, Boxes, Level, content, standardised
+from congeal.registration.volume.search import VOXELS
+
+_MOST_VOXELS = 2**24  # Of a volume in memory. A larger one is reduced, and matched on boxes at the end.
+_LARGEST_SEARCH = 48**3  # Voxels of the larger volume, at the scale of the search.
+_SIDES, _COUNTS = (5, 6, 8), (250, 600, 1200)  # Of the blocks on the first level, on those between, and on the last.
+_CORE, _LEAST_CORE = 0.6, 24  # Of each side of what a volume shows; and the fewest voxels that are left along it.
+_OTHER_ZOOM = 0.1  # A logarithm. The fit itself finds a smaller zoom.
+_BOX_VOXELS, _BOX_MARGIN = 2**23, 4  # Of all boxes of a volume; and the samples around a block, for the filters.
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    """A volume, and its reduced copy with a mean of 0 and a variance of 1."""
+
+    volume: Volume
+    voxels: Pixels
+    offset: float
+    factor: float
+
+    @classmethod
+    def of(cls, volume: Volume) -> Loaded:
+        """Raises ImageError."""
+        offset, factor = standardised(voxels := volume.reduced(_MOST_VOXELS))
+        voxels -= offset
+        voxels *= factor
+        return cls(volume, voxels, offset, factor)
+
+    @property
+    def is_reduced(self) -> bool:
+        return self.voxels.shape[::-1] != self.volume.grid.shape
+
+
+class Scales:
+    """The blocks lie in the `fixed` volume. Each volume comes with the 4x4 matrix from its voxels to real space."""
+
+    def __init__(self, fixed: tuple[Loaded, Matrix], other: tuple[Loaded, Matrix], within: Level | None = None) -> None:
+        """With `within`, only the core of that part of the fixed volume is matched."""
+        self._volumes, self.is_core = (fixed, other), within is not None
+        bases = [
+            Level(each.voxels, to_real @ resizing(each.voxels.shape[::-1], each.volume.grid.shape))
+            for each, to_real in self._volumes
+        ]
+        if within is not None:
+            middle, half = moved_points(bases[0].from_real, within.middle), within.extent / bases[0].spacing / 2
+            half *= np.where(half > _LEAST_CORE / _CORE / 2, _CORE, 1)
+            bases[0] = bases[0].cropped(middle - half, middle + half + 1)
+        finest = max(float(each.spacing.min()) for each in bases)
+        rough = max((float(min(each.extent.prod() for each in bases)) / VOXELS) ** (1 / 3) / 3, finest)
+        self.contents = [content(each.reduced(rough).smoothed(rough)) for each in bases]
+        smaller, larger = sorted(float(each.extent.prod()) for each in self.contents)
+        self.search_size = max((smaller / VOXELS) ** (1 / 3), (larger / _LARGEST_SEARCH) ** (1 / 3), finest)
+        first = max((smaller / VOXELS) ** (1 / 3) / 1.4, finest)
+        self.sizes = np.geomspace(first, finest, math.ceil(math.log2(first / finest) - 0.2) + 1).tolist()
+        self.sizes[-1], self._levels = finest, list[list[Level]]()
+        for size in reversed(self.sizes):
+            bases = [each.reduced(size) for each in bases]
+            self._levels.insert(0, bases)
+        self._scales: dict[int, Scale] = {}
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, index: int) -> Scale:
+        """From the coarsest to the finest."""
+        if index not in self._scales:
+            fixed, other = (each.smoothed(self.sizes[index]) for each in self._levels[index])
+            kind = 2 if index == len(self) - 1 else min(index, 1)
+            blocks = Blocks.of(fixed, Layout.of(fixed, _SIDES[kind], _COUNTS[kind]))
+            self._scales[index] = Scale(blocks, other, cubic=kind == 2)
+        return self._scales[index]
+
+    def of_core(self) -> Scales | None:
+        """The scales of the middle of the fixed volume, without its outline. None if it is too small to have one."""
+        steps = np.linalg.norm(self._volumes[0][1][:3, :3], axis=0)
+        return (
+            Scales(*self._volumes, self.contents[0])
+            if (self.contents[0].extent / steps).max() > _LEAST_CORE / _CORE
+            else None
+        )
+
+    @property
+    def zooms(self) -> list[float]:
+        """No zoom, and the one that makes what the volumes show equally large, if that is clearly another."""
+        ratio = float(np.prod(self.contents[1].extent / self.contents[0].extent) ** (1 / 3))
+        return [1.0, ratio] if abs(math.log(ratio)) > _OTHER_ZOOM and not self.is_core else [1.0]
+
+    def fixed_level(self, index: int) -> Level:
+        return self._levels[index][0]
+
+    @cached_property
+    def has_finer(self) -> bool:
+        """Whether both volumes have detail that their reduced copies lack."""
+        return self._full_size < self.sizes[-1] / 1.2 and any(each.is_reduced for each, _ in self._volumes)
+
+    def at_full_resolution(self, fit: Fit) -> Scale:
+        """Boxes of both volumes around the blocks that a fit on the finest level shows. Raises ImageError."""
+        (_, to_real), size = self._volumes[0], self._full_size
+        strides = np.maximum(np.round(size / np.linalg.norm(to_real[:3, :3], axis=0)), 1)
+        centres = self[len(self) - 1].blocks.centres[fit.match.shown]
+        sides = np.minimum(_SIDES[2], np.maximum((self._volumes[0][0].volume.grid.shape / strides - 2) // 3, 3))
+        half = (sides - 1) / 2 * strides
+        centres = moved_points(to_real, np.round(moved_points(inverted(to_real), centres) - half) + half)
+        layout = Layout(centres, tuple(sides.astype(int).tolist()), to_real[:3, :3] * strides)
+        ways = [inverted(own) @ each for (_, own), each in zip(self._volumes, (np.eye(4), fit.backward), strict=True)]
+        reaches = [np.abs(layout.offsets(_BOX_MARGIN) @ each[:3, :3].T).max(0) + 1 for each in ways]
+        most = max(int(_BOX_VOXELS / max(np.prod(2 * each + 2) for each in reaches)), 1)
+        layout = layout._replace(centres=centres[:: math.ceil(len(centres) / most)])
+        fixed, other = (
+            _boxes(*volume, moved_points(way, layout.centres), reach, size)
+            for volume, way, reach in zip(self._volumes, ways, reaches, strict=True)
+        )
+        return Scale(Blocks.of(fixed, layout), other, cubic=True)
+
+    @property
+    def _full_size(self) -> float:
+        return max(float(np.linalg.norm(to_real[:3, :3], axis=0).min()) for _, to_real in self._volumes)
+
+
+def _boxes(loaded: Loaded, to_real: Matrix, middles: Matrix, reach: Matrix, size: float) -> Boxes:
+    origins, shape = np.floor(middles - reach).astype(np.intp), np.ceil(2 * reach + 2).astype(int).tolist()
+    voxels = (loaded.volume.boxes(origins, shape) - np.float32(loaded.offset)) * np.float32(loaded.factor)
+    sigmas = SIGMA * size / np.linalg.norm(to_real[:3, :3], axis=0)
+    voxels = around_holes(lambda values: blurred(values, sigmas), voxels.reshape(-1, *voxels.shape[2:]))
+    return Boxes(voxels, to_real, origins.astype(np.float64), loaded.volume.grid.shape)
