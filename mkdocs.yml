@@ -35,6 +35,7 @@ nav:
       - find.md
       - inspect.md
       - register.md
+      - volumes.md
       - microscopy.md
       - stitch.md
       - nonrigid.md

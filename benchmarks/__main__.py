@@ -20,6 +20,7 @@ for name, *folders in [
     ("errors", "oxford/boat"),
     ("large",),
     ("volumes",),
+    ("spatial",),
     ("slides",),
     ("stitch",),
     ("upright",),

@@ -15,6 +15,7 @@ from bent import bent_copies, bent_pair
 from drawn import clouds, congeal_command, hook, parts, save_all, tee
 from drawn_collections import facing_both_ways, fixed_camera_frames, left_end, plates, trucks_in_clutter
 from faulty import drilled, empty, hooks, pebbles
+from solids import motion, solid, write_nifti
 from specimens import DRIFTS, time_lapse, write_positions
 from tiled import grid_places, tiles_at
 from trays import part_picture, scattered, tray
@@ -25,6 +26,7 @@ MODIFIED = 1_700_000_000  # Of every input, since the journal knows an input by 
 PROBES = [[50, 50], [80, 55], [60, 80]]
 BENT_RUN = "register inputs/bent/0.png inputs/bent/1.png --transform nonrigid"
 VOLUME_RUN = "register inputs/positions.ome.tif --z-drift"
+TILT_RUN = "register inputs/scans/0.nii.gz inputs/scans/1.nii.gz --transform rigid"
 STITCH_RUN = "stitch inputs/tiles"
 CANVAS_RUN = "register inputs/bent/0.png inputs/bent/1.png --transform nonrigid --canvas union --max-angle 30"
 
@@ -134,6 +136,11 @@ def _freeze():
         save_all(Path("inputs/bent"), bent_pair()[:2])
     if not Path("inputs/tiles").exists():
         save_all(Path("inputs/tiles"), tiles_at(grid_places(2, 1)))
+    if not (scans := Path("inputs/scans")).exists():
+        scans.mkdir()
+        for number, pose in enumerate([motion(), motion((8, -5, 20), (1, 0, -1))]):
+            voxels = (solid(pose, (32, 32, 26), noise=0) // 256).astype(np.uint8)
+            write_nifti(scans / f"{number}.nii.gz", voxels, np.diag([-0.5, 0.5, 0.5, 1]))
     if not Path("inputs/positions.ome.tif").exists():
         stacks = [time_lapse(sign * DRIFTS[:2])[:, 2:8, :48, :48] for sign in (1, -1)]
         write_positions("inputs/positions.ome.tif", [(each // 32).astype(np.uint8) for each in stacks], "TZYX")
@@ -144,6 +151,7 @@ def _freeze():
         "2-volumes": VOLUME_RUN,
         "3": CANVAS_RUN,
         "3-stitch": STITCH_RUN,
+        "3-tilt": TILT_RUN,
     }
     for name, words in runs.items():
         if not (out := Path(f"output-{name}")).exists():

@@ -5,6 +5,7 @@ import os
 import shutil
 from functools import cache
 
+import nibabel
 import numpy as np
 import pytest
 import tifffile
@@ -16,6 +17,7 @@ from frozen import (
     MODIFIED,
     RUNS,
     STITCH_RUN,
+    TILT_RUN,
     VOLUME_RUN,
     anomalies,
     answers,
@@ -154,7 +156,9 @@ def test_each_kind_of_stored_output_folder_can_be_applied(tmp_path, name, moved)
 
 
 @pytest.mark.usefixtures("stored_runs")
-@pytest.mark.parametrize(("name", "words"), [("2", BENT_RUN), ("2-volumes", VOLUME_RUN), ("3", CANVAS_RUN)])
+@pytest.mark.parametrize(
+    ("name", "words"), [("2", BENT_RUN), ("2-volumes", VOLUME_RUN), ("3", CANVAS_RUN), ("3-tilt", TILT_RUN)]
+)
 def test_a_stored_run_of_a_later_format_is_resumed_without_writing_its_images_again(samples, tmp_path, name, words):
     out = tmp_path / f"output-{name}"
     written = {path: path.stat().st_mtime_ns for path in out.glob("images/*")}
@@ -192,6 +196,13 @@ def test_stored_positions_and_shifts_along_z_move_a_stack_as_they_did(samples, t
     for series in 0, 1:
         now, then = (tifffile.imread(out / "images" / name, series=series).astype(int) for out in (tmp_path, run))
         assert np.abs(now - then).mean() < 0.05
+
+
+def test_a_stored_tilt_moves_a_scan_as_it_did(samples, tmp_path):
+    run = samples / "output-3-tilt"
+    assert congeal_command("apply", run, samples / "inputs/scans/1.nii.gz", "-o", tmp_path).exit_code == 0
+    now, then = (nibabel.load(out / "images/1.nii.gz") for out in (tmp_path, run))
+    assert np.abs(now.get_fdata() - then.get_fdata()).mean() < 0.05 and np.allclose(now.affine, then.affine)
 
 
 def test_a_stored_journal_tells_overwrite_what_to_remove(samples, tmp_path):

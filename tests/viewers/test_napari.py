@@ -12,6 +12,7 @@ import pytest
 import tifffile
 from drawn import clouds, congeal_command, move, save_all, similarity
 from scenes import about_centre, scene, view
+from solids import inner_gap, motion, solid, to_real, truth
 from specimens import DRIFTS, gap, nuclei, stain, time_lapse, write_ome
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")  # napari's own.
@@ -84,6 +85,21 @@ def test_a_layer_of_another_pixel_size_lands_on_the_reference_with_its_labels_an
     ours, theirs = on_screen(viewer, image), on_screen(viewer, reference)
     shown = (ours > 0) & (theirs > 0)
     assert shown.sum() > 5000 and np.corrcoef(ours[shown], theirs[shown])[0, 1] > 0.95
+
+
+def test_a_tilted_volume_lands_on_the_reference_with_its_labels_and_points(viewer):
+    pose, shape, steps = motion((12, -9, 40)), (48, 52, 27), (1, 1, 1.5)
+    viewer.add_image(solid(None, shape, steps), name="fixed", scale=steps[::-1])
+    moving = viewer.add_image(solid(pose, shape, steps), name="moving", scale=steps[::-1])
+    labels = viewer.add_labels(7 * (moving.data > 5000), name="cells", scale=steps[::-1])
+    points = viewer.add_points([[10, 20, 30]], name="marks", scale=steps[::-1])
+    widget = widget_of(viewer, "Register two layers")
+    widget.transform.value, widget.others.value = "rigid", [labels, points]
+    assert run(widget).startswith("Aligned")
+    assert inner_gap(viewer.layers["moving aligned"].data, still := solid(None, shape, steps, noise=0)) < 0.08
+    assert inner_gap(viewer.layers["cells aligned"].data, 7 * (still > 5000)) < 0.6
+    true = truth(pose, shape, steps, to_real(shape, steps)) @ [30, 20, 10, 1]
+    assert viewer.layers["marks aligned"].data[0] == pytest.approx(true[2::-1], abs=0.1)
 
 
 def test_scales_in_different_units_are_compared_as_lengths(viewer):

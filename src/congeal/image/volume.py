@@ -91,7 +91,6 @@ class Volume:
         sizes = (spacing.min() * 2 ** (step / 2) for step in range(64))
         shapes = (reduced_shape(shape, spacing, size) for size in sizes)
         width, height, depth = next(each for each in shapes if math.prod(each) <= most)
-        voxels, weights = np.zeros((depth, height, width), np.float32), area_weights(shape[2], depth)
 
         def small(z: int) -> Pixels:
             plane = self._plane(z)
@@ -99,7 +98,11 @@ class Volume:
                 plane if plane.shape == (height, width) else around_holes(partial(resize, size=(width, height)), plane)
             )
 
-        for z, plane in enumerate(in_parallel(small, range(shape[2]), self._workers)):
+        planes = in_parallel(small, range(shape[2]), self._workers)
+        if depth == shape[2]:
+            return np.fromiter(planes, (np.float32, (height, width)), depth)
+        voxels, weights = np.zeros((depth, height, width), np.float32), area_weights(shape[2], depth)
+        for z, plane in enumerate(planes):
             for target in np.flatnonzero(weights[:, z] > 1e-6):
                 voxels[target] += plane * weights[target, z]
         return voxels

@@ -174,6 +174,8 @@ def require_reference(reference: Subject, settings: Settings, name: object) -> N
     try:
         if settings.z_drift:
             require_depth(reference.image.header, "it")
+        if settings.moves_in_space(reference.image.header, reference.image.header) and not reference.volume().is_blank:
+            return  # Its projection may be small, or show nothing.
         overview = reference.overview(reference.step)
     except ImageError as error:
         raise InputError(f"{name}: {error}") from error

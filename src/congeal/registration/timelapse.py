@@ -75,7 +75,8 @@ def _anchor(count: int, subject: Callable[[int], Subject], chosen: int | None) -
         raise InputError(f"the reference frame must be from 0 to {count - 1}, not {chosen}")
     for index in range(count) if chosen is None else [chosen]:
         try:
-            if not (frame := subject(index)).overview(1).uniform:
+            volume = (frame := subject(index)).volume()
+            if not (volume.is_blank or (chosen is None and volume.is_noise)):
                 return index, frame
         except ImageError as error:
             if chosen is not None or isinstance(error, ChannelError):

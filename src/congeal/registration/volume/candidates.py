@@ -130,7 +130,11 @@ class Candidates:
 
     def _outcome(self, rounds: Sequence[Sequence[Fit]]) -> Outcome:
         fits = [each[0] for each in rounds]
-        return Outcome(self.scales, fits, examine(self.scales[len(fits) - 1], fits[-1], self.family))
+        evidence = examine(self.scales[len(fits) - 1], fits[-1], self.family)
+        # The search chose the fit for its coarse structure, so only the finest level is an independent test.
+        return Outcome(
+            self.scales, fits, evidence._replace(needed=CONVINCING) if len(fits) < len(self.scales) else evidence
+        )
 
     def _on_level(self, index: int, starts: Sequence[Matrix]) -> list[Fit]:
         """The winner, and then the distinct fits that it does not beat. The best that is allowed is always kept."""

@@ -16,7 +16,7 @@ from congeal.registration.volume.fitting import FEWEST_BLOCKS, Fit, Moves, Scale
 from congeal.registration.volume.levels import Boxes, Level
 
 DECOY = 2.5  # Samples by which a fit is moved to see whether it gets worse.
-SIGNIFICANT = 6.0  # Standard errors. The best of many wrong fits reaches about 4.
+SIGNIFICANT = 6.0  # Standard errors. The best of many wrong fits reaches 5.
 _PARTIAL = 0.3  # Of the blocks, beyond the half that chance gives.
 CONVINCING = 9.0  # With this many, no more blocks are examined, and the rest of the search is skipped.
 _FEW_BLOCKS = 400
@@ -28,10 +28,11 @@ class Evidence(NamedTuple):
     significance: float = 0.0  # Of the loss in score, for the move that loses least.
     share: float = 0.0  # Of the blocks that score better here than nearby, beyond chance.
     correlation: float = 0.0
+    needed: float = SIGNIFICANT
 
     @property
     def support(self) -> Support:
-        return "none" if self.significance < SIGNIFICANT else "partial" if self.share < _PARTIAL else "whole"
+        return "none" if self.significance < self.needed else "partial" if self.share < _PARTIAL else "whole"
 
     @property
     def score(self) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from congeal.geometry.arrays import Matrix, Pixels
 from congeal.geometry.volume_transform import inverted, moved_points
 from congeal.geometry.voxels import blurred, resizing
 from congeal.image.volume import Volume, around_holes
+from congeal.parallel import in_parallel
 from congeal.registration.volume.blocks import Blocks, Layout
 from congeal.registration.volume.fitting import Fit, Scale
 from congeal.registration.volume.levels import SIGMA, Boxes, Level, content, standardised
@@ -21,6 +22,7 @@ _MOST_VOXELS = 2**24  # Of a volume in memory. A larger one is reduced, and matc
 _LARGEST_SEARCH = 48**3  # Voxels of the larger volume, at the scale of the search.
 _SIDES, _COUNTS = (5, 6, 8), (250, 600, 1200)  # Of the blocks on the first level, on those between, and on the last.
 _CORE, _LEAST_CORE = 0.6, 24  # Of each side of what a volume shows; and the fewest voxels that are left along it.
+_BY_CHANCE = 5  # Standard errors.
 _OTHER_ZOOM = 0.1  # A logarithm. The fit itself finds a smaller zoom.
 _BOX_VOXELS, _BOX_MARGIN = 2**23, 4  # Of all boxes of a volume; and the samples around a block, for the filters.
 
@@ -41,6 +43,16 @@ class Loaded:
         voxels -= offset
         voxels *= factor
         return cls(volume, voxels, offset, factor)
+
+    @cached_property
+    def is_blank(self) -> bool:
+        return not np.fmax.reduce(self.voxels, axis=None) > np.fmin.reduce(self.voxels, axis=None)
+
+    @property
+    def is_noise(self) -> bool:
+        """Whether neighbouring voxels are no more alike than chance makes them."""
+        products = np.nan_to_num(self.voxels[..., 1:] * self.voxels[..., :-1])
+        return bool(products.mean() < _BY_CHANCE / math.sqrt(max(products.size, 1)))
 
     @property
     def is_reduced(self) -> bool:
@@ -70,7 +82,7 @@ class Scales:
         self.sizes = np.geomspace(first, finest, math.ceil(math.log2(first / finest) - 0.2) + 1).tolist()
         self.sizes[-1], self._levels = finest, list[list[Level]]()
         for size in reversed(self.sizes):
-            bases = [each.reduced(size) for each in bases]
+            bases = list(in_parallel(partial(Level.reduced, size=size), bases))
             self._levels.insert(0, bases)
         self._scales: dict[int, Scale] = {}
 
@@ -80,7 +92,7 @@ class Scales:
     def __getitem__(self, index: int) -> Scale:
         """From the coarsest to the finest."""
         if index not in self._scales:
-            fixed, other = (each.smoothed(self.sizes[index]) for each in self._levels[index])
+            fixed, other = in_parallel(partial(Level.smoothed, size=self.sizes[index]), self._levels[index])
             kind = 2 if index == len(self) - 1 else min(index, 1)
             blocks = Blocks.of(fixed, Layout.of(fixed, _SIDES[kind], _COUNTS[kind]))
             self._scales[index] = Scale(blocks, other, cubic=kind == 2)

@@ -38,8 +38,9 @@ from congeal.verdict import Verdict
 _SMALLER = 0.7  # The blocks lie in the moving volume if it has under this share of the reference's room.
 _BOUND = 2.0  # Standard errors, for 95%.
 _PEAKS = 1.5  # A region's mean shift hides the peaks within it.
-_FLOOR = 0.02  # Samples: the bias of interpolation.
+_FLOOR = 0.03  # Samples: the bias of interpolation.
 _SATURATED = 0.2  # Samples. A level underestimates a larger misfit, so the next coarser one is asked too.
+_LEAST_SIDE = 200  # Voxels. A smaller volume may be as uncertain as one of this side.
 _NEGLIGIBLE = 1.0  # Voxels of error, under which a fit that keeps the planes can stand in for one that failed.
 
 
@@ -56,6 +57,8 @@ def register_volumes(
 
     With `trusted`, the volumes are expected to lie nearly as their files say. Raises ImageError.
     """
+    if reference.is_blank or moving.is_blank:
+        return rejection("blank")
     in_planes, verdicts = cache(in_planes), []
     options = grids_to_try(reference.volume.grid, moving.volume.grid)
     pairs = [_Pair(reference, moving, each.reference, each.moving, family, hints) for each in options]
@@ -69,7 +72,7 @@ def register_volumes(
     stands_in = not pair.axes_differ and (verdicts[0].code != "ambiguous" or flat.has_note("no_z"))
     if stands_in and flat.errors is not None and flat.errors.rms < _NEGLIGIBLE:
         return flat if (matrix := pair.matrix_of(flat)) is None else replace(flat, transform=pair.transform(matrix))
-    return flat if flat.code in ("blank", "too_small") else verdicts[0]
+    return flat if flat.code == "blank" else verdicts[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +186,7 @@ class _Pair:
             if coarse.misfit_in(inverted(coarser.blocks.layout.steps)) < _SATURATED:
                 break
         left = np.full(len(points), _PEAKS * misfit)
-        if self.family != "affine" and own_misfit > 2 * _FLOOR and (freer := _as_affine(steps)) is not None:
+        if self.family != "affine" and own_misfit > _FLOOR and (freer := _as_affine(steps)) is not None:
             left = np.hypot(left, _gaps(self._matrix(freer), matrix, points))
         floor = _FLOOR * np.linalg.norm(linear @ scale.blocks.layout.steps, 2)
         bounds = np.hypot(_BOUND * noise, np.hypot(left, floor))
@@ -192,7 +195,7 @@ class _Pair:
         if _rms(dropped) < math.hypot(_BOUND * _rms(noise), floor):
             matrix, bounds = simpler, np.hypot(bounds, dropped)
         errors = replace(ErrorMap.uniform(float(bounds.max())), rms=_rms(bounds))
-        uncertainty = _rms(noise) / max(self.target.shape)
+        uncertainty = _rms(noise) / max(*self.target.shape, _LEAST_SIDE)
         return replace(claim, mapping=self.transform(matrix), errors=errors, uncertainty=uncertainty)
 
     def _overlap(self, matrix: Matrix) -> Matrix:
