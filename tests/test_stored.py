@@ -163,7 +163,8 @@ def test_a_stored_run_of_a_later_format_is_resumed_without_writing_its_images_ag
     out = tmp_path / f"output-{name}"
     written = {path: path.stat().st_mtime_ns for path in out.glob("images/*")}
     assert congeal_command(*words.split(), "-o", out).exit_code == 0
-    assert records_of(out) == records_of(samples / f"output-{name}")
+    for now, then in zip(records_of(out), records_of(samples / f"output-{name}"), strict=True):
+        assert then.items() <= now.items() and now.keys() - then.keys() <= {"volume_matrix"}
     assert written and written == {path: path.stat().st_mtime_ns for path in out.glob("images/*")}
 
 

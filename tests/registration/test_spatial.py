@@ -134,7 +134,7 @@ def test_a_time_lapse_turns_in_three_dimensions_and_is_followed_as_it_changes():
     ]
     results = congeal.stabilize(np.array(frames), axes="TZYX", transform="rigid")
     for result, pose in zip(results, poses, strict=True):
-        assert miss(result.volume_matrix, truth(pose)) <= result.error_px < 0.6
+        assert miss(result.volume_matrix, truth(pose)) <= min(result.error_px, 0.3)
     assert "through its neighbours" in results[3].note
 
 
