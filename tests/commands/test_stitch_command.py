@@ -165,3 +165,41 @@ def test_apply_takes_points_into_the_mosaic(run, tmp_path):
     assert congeal_command("apply", run, table, "-o", moved).exit_code == 0
     first, second = ([float(row[axis]) for axis in "xy"] for row in csv.DictReader(moved.read_text().splitlines()))
     assert first == pytest.approx(second, abs=0.05)
+
+
+def test_compare_takes_the_mosaics_ragged_edge_for_no_change(tmp_path):
+    places = grid_places(3, 3, jitter=7)
+    congeal_command("stitch", save_all(tmp_path / "tiles", tiles_at(places)), "-o", tmp_path / "out")
+    save_all(tmp_path / "whole", tiles_at([(-20, -20)], size=(360, 310)))
+    congeal_command("compare", tmp_path / "whole/0.png", tmp_path / "out/mosaic.ome.tif", "-o", tmp_path / "changes")
+    assert records_of(tmp_path / "changes")[0]["regions"] == []
+
+
+def test_tiles_of_two_pixel_sizes_are_refused(tmp_path):
+    (folder := tmp_path / "tiles").mkdir()
+    for number, tile in enumerate(TILES):
+        tifffile.imwrite(folder / f"{number}.ome.tif", tile, metadata={"PhysicalSizeX": 0.5 if number else 1})
+    assert "0.ome.tif has 1 µm" in refusal(congeal_command("stitch", folder, "-o", tmp_path / "out"))
+
+
+def test_a_mistyped_position_of_an_empty_tile_does_not_stretch_the_mosaic(tmp_path):
+    folder, places = save_all(tmp_path / "tiles", [*TILES[:5], np.full_like(TILES[0], 128)]), PLACES.copy()
+    places[5, 0] *= 100
+    (table := tmp_path / "stage.csv").write_text(
+        "file,x,y\n" + "".join(f"{n}.png,{x},{y}\n" for n, (x, y) in enumerate(places))
+    )
+    congeal_command("stitch", folder, "--positions", table, "-o", tmp_path / "out")
+    assert max(tifffile.imread(tmp_path / "out/mosaic.ome.tif").shape) < 330
+
+
+def test_a_tile_that_is_damaged_in_another_channel_gets_a_record(tmp_path):
+    (folder := tmp_path / "tiles").mkdir()
+    for number, tile in enumerate(TILES):
+        tifffile.imwrite(
+            path := folder / f"{number}.ome.tif", np.array([tile, tile]), metadata={"axes": "CYX"}, compression="zlib"
+        )
+    with tifffile.TiffFile(path) as file:
+        start = file.pages[1].dataoffsets[0]
+    path.write_bytes((content := path.read_bytes())[:start] + bytes(40) + content[start + 40 :])
+    assert congeal_command("stitch", folder, "--channel", 0, "-o", tmp_path / "out").exit_code == 3
+    assert [each["status"] for each in records_of(tmp_path / "out")] == ["ok"] * 5 + ["error"]

@@ -162,7 +162,7 @@ def test_other_formats_take_the_references_voxel_size(microscope_run, tmp_path):
 
 
 def test_scaled_values_come_out_as_they_are_meant(run, tmp_path):
-    image = nibabel.Nifti1Image(np.full(OWN_SHAPE, 10, np.uint8), np.eye(4))
+    image = nibabel.Nifti1Image(np.full(OWN_SHAPE, 10, np.uint8), nibabel.load(run.parent / "b.nii.gz").affine)
     image.header.set_slope_inter(4, -1000)
     nibabel.save(image, tmp_path / "b.nii")
     succeed("apply", run, tmp_path / "b.nii", "-o", tmp_path / "out")
@@ -190,3 +190,56 @@ def test_a_lost_time_point_is_moved_between_its_neighbours(tmp_path):
     congeal_command("apply", tmp_path / "out", path, "-o", tmp_path / "all")
     for frame in np.asarray(nibabel.load(tmp_path / "all/images/in.nii").dataobj).T:
         assert inner_gap(frame, solid(noise=0)) < 0.12
+
+
+def reversed_along(axis, path, folder):
+    """The same scan, stored the other way along an axis."""
+    flips = [[each, -1 if each == axis else 1] for each in range(3)]
+    nibabel.save(nibabel.load(path).as_reoriented(flips), copy := folder / path.name)
+    return copy
+
+
+@pytest.mark.parametrize("options", ["--planar", "--z-drift", "--transform nonrigid"])
+def test_a_motion_within_planes_is_refused_for_axes_that_are_stored_otherwise(run, tmp_path, options):
+    other = reversed_along(2, run.parent / "a.nii", tmp_path)
+    congeal_command("register", run.parent / "a.nii", other, *options.split(), "-o", tmp_path / "out")
+    assert records_of(tmp_path / "out")[0]["code"] == "other_axes"
+
+
+def test_frames_that_are_stored_otherwise_come_out_alike(run, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    reversed_along(0, run.parent / "a.nii", folder).rename(folder / "1.nii")
+    (folder / "0.nii").write_bytes((run.parent / "a.nii").read_bytes())
+    succeed("register", folder, "-o", tmp_path / "out")
+    assert inner_gap(np.asarray(nibabel.load(tmp_path / "out/images/1.nii").dataobj).T, solid()) < 0.01
+    congeal_command("register", folder, "--planar", "-o", tmp_path / "flat")
+    assert records_of(tmp_path / "flat")[1]["code"] == "other_axes"
+
+
+def test_apply_takes_a_file_whose_axes_are_stored_otherwise(run, tmp_path):
+    succeed("apply", run, reversed_along(1, run.parent / "b.nii.gz", tmp_path), "-o", tmp_path / "out")
+    assert inner_gap(np.asarray(nibabel.load(tmp_path / "out/images/b.nii.gz").dataobj).T, solid(noise=0)) < 0.08
+
+
+def test_a_crop_that_is_aligned_already_goes_where_its_header_says(run, tmp_path):
+    nibabel.save(nibabel.load(run.parent / "a.nii").slicer[4:44, 3:, 6:34], crop := tmp_path / "crop.nii")
+    succeed("register", run.parent / "a.nii", crop, "--max-shift", 0, "-o", tmp_path / "out")
+    assert records_of(tmp_path / "out")[0]["error_px"] < 0.1
+    assert inner_gap(np.asarray(nibabel.load(tmp_path / "out/images/crop.nii").dataobj).T, solid()) < 0.01
+
+
+def test_a_thin_slab_keeps_its_place_along_z(run, tmp_path):
+    nibabel.save(slab := nibabel.load(run.parent / "a.nii").slicer[..., 18:22], path := tmp_path / "slab.nii")
+    reference = write_nifti(tmp_path / "a.nii", solid()[17:22], slab.affine @ motion(shift=(0, 0, -1)))
+    succeed("register", reference, path, "--transform", "rigid", "-o", tmp_path / "out")
+    np.testing.assert_allclose(nibabel.load(tmp_path / "out/images/slab.nii").affine, slab.affine, atol=1e-3)
+
+
+@pytest.mark.parametrize("stated", [{"PhysicalSizeX": 1, "PhysicalSizeY": 1}, {}])
+def test_a_step_that_the_reference_lacks_follows_from_the_inputs(tmp_path, stated):
+    steps = {"PhysicalSizeX": 1.08, "PhysicalSizeY": 1.08, "PhysicalSizeZ": 1.08}
+    tifffile.imwrite(tmp_path / "a.ome.tif", solid(), metadata={"axes": "ZYX"} | stated)
+    write_ome(tmp_path / "b.ome.tif", solid(POSE, spacing=[1.08] * 3), "ZYX", **steps)
+    succeed("register", tmp_path / "a.ome.tif", tmp_path / "b.ome.tif", "-o", tmp_path / "out")
+    own = ome_types.from_tiff(tmp_path / "out/images/b.ome.tif").images[0].pixels
+    assert (own.physical_size_x, own.physical_size_z) == pytest.approx((1, 1), abs=0.003)

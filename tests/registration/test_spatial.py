@@ -146,3 +146,17 @@ def test_flat_maps_are_refused_for_a_tilt():
         result.transform.apply([1, 2])
     with pytest.raises(congeal.InputError, match="planes"):
         result.warp(solid()[0])
+
+
+@pytest.mark.parametrize("rings", [False, True])
+def test_a_pattern_that_is_in_every_plane_of_both_does_not_hold_them_in_place(rings):
+    pose, rng = motion((2, 2, 6), (3, 2, 3)), np.random.default_rng(0)
+    radii = np.linalg.norm(points_of(to_real())[0, ..., :2], axis=2)
+    pattern = 3000 * (np.interp(radii, np.arange(40), rng.normal(size=40)) if rings else rng.normal(size=radii.shape))
+    result = register(solid(pose) + pattern, solid() + pattern, transform="rigid")
+    assert miss(result.volume_matrix, truth(pose)) < min(result.error_px, 0.3)
+
+
+@pytest.mark.parametrize("shape", [(40, 64, 1), (6, 1, 1)])
+def test_a_volume_of_one_column_is_too_small(shape):
+    assert register(np.random.default_rng(0).random(shape)).code == "too_small"

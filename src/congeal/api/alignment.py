@@ -22,10 +22,11 @@ from congeal.geometry.fields import Strain
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.transform import Transform, global_part
 from congeal.geometry.volume import leaves_planes, planar_part, volume_matrix_of, z_part
-from congeal.geometry.volume_transform import VolumeTransform
+from congeal.geometry.volume_transform import VolumeTransform, for_storage
 from congeal.geometry.warp import Interpolation
 from congeal.image.outlines import unmatched_regions
 from congeal.image.region import Region
+from congeal.image.volume import grid_of
 from congeal.io.formats.table import Reading
 from congeal.verdict import Verdict
 
@@ -214,6 +215,9 @@ class Alignment:
         own, mapping, along_z = self._rendering, self._mapping, self.shift_z is not None
         how = Reading.guessing("Z" if along_z else "T", None, strict=along_z)
         given = held(image, array_axes(axes), how, own.series)
+        if isinstance(mapping, VolumeTransform):
+            mapping = for_storage(mapping, grid_of(given.image.header))
+            own = replace(own, input_size=mapping.source.shape[:2])
         if (size := given.image.header.size) != own.input_size:
             sizes = f"{size[0]}x{size[1]}, and the transform is for {own.input_size[0]}x{own.input_size[1]}"
             raise InputError(f"the image is {sizes}; give one of the same size as the input")

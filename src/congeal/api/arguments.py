@@ -19,7 +19,7 @@ from congeal.image.description import ChannelChoice
 from congeal.image.lazy import Image
 from congeal.image.picture import Picture
 from congeal.image.views import loaded
-from congeal.image.volume import grid_of, on_grid
+from congeal.image.volume import with_steps
 from congeal.io.arrays import Given, as_mask, as_picture, naming, warn_of_unused
 from congeal.io.formats.table import Reading
 from congeal.io.listing import list_images
@@ -65,9 +65,9 @@ def with_voxel_size(given: Given, size: Any) -> Given:
         return given
     if np.shape(size) != (3,) or not all(isinstance(each, Real) and 0 < float(each) < math.inf for each in size):
         raise InputError(f"the voxel size must be three numbers over 0, along x, y and z, not {size!r}")
-    image, (x, y, z) = copy(given.image), map(float, size)
-    grid = replace(grid_of(image.header), spacing=(x, y, z), pose=None)
-    image.header, image.reopen = on_grid(image.header, grid, None, None), None
+    image = copy(given.image)
+    header = with_steps(image.header, *map(float, size))
+    image.header, image.reopen = replace(header, metadata=replace(header.metadata, placement=None)), None
     return replace(given, image=image)
 
 

@@ -1,8 +1,7 @@
 """The Python call for pairs: `register`."""
 
+from collections.abc import Sized
 from typing import Any
-
-import numpy as np
 
 from congeal.api.alignment import Alignment
 from congeal.api.arguments import array_axes, held, is_path, mask_of, two_channels, with_voxel_size
@@ -93,7 +92,7 @@ def register(
     of_files = is_path(reference) and is_path(moving)
     how = Reading.guessing("Z" if z_drift else "T", checked_axes(axes) if of_files else None, strict=z_drift)
     fixed, given = (held(each, None if of_files else array_axes(axes), how, series) for each in (reference, moving))
-    sizes = voxel_size if np.shape(voxel_size) == (2, 3) else (voxel_size, voxel_size)
+    sizes: Any = voxel_size if isinstance(voxel_size, Sized) and len(voxel_size) == 2 else (voxel_size, voxel_size)
     fixed, given = with_voxel_size(fixed, sizes[0]), with_voxel_size(given, sizes[1])
     subjects = Subject(fixed.image, channels[0], mask_of(mask)), Subject(given.image, channels[1], mask_of(moving_mask))
     result, header = pipeline.register(*subjects, settings, listener), fixed.image.header

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from congeal.errors import InputError
+from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Matrix, Pixels
 from congeal.geometry.mapping import Grid, Mapping
 from congeal.geometry.transform import Transform
@@ -26,11 +26,12 @@ class VoxelGrid:
     shape: tuple[int, int, int]
     spacing: Spacing | None = None  # In micrometres.
     pose: tuple[float, ...] | None = None  # The first three rows of the matrix from voxels to a scanner's micrometres.
+    measured: str = "xyz"  # The axes whose spacing the file gives. Any other is assumed.
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> VoxelGrid:
         values: dict[str, Any] = {name: tuple(data[name]) for name in cls.__match_args__ if name in data}
-        return cls(**values)
+        return cls(**values | {"measured": data["measured"]})
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -53,7 +54,16 @@ class VoxelGrid:
         factors = np.linalg.norm(old_from_new[:3, :3], axis=0)
         width, height, depth = np.maximum(np.round(self.shape / factors), 1).astype(int).tolist()
         spacing = self.spacing and tuple((factors * self.spacing).tolist())
-        return VoxelGrid((width, height, depth), spacing, self.pose and pose_numbers(self.to_real @ old_from_new))
+        return VoxelGrid(
+            (width, height, depth), spacing, self.pose and pose_numbers(self.to_real @ old_from_new), self.measured
+        )
+
+    def has_other_axes(self, other: VoxelGrid) -> bool:
+        """Whether their poses say that they store their axes in another order or direction."""
+        if self.pose is None or other.pose is None:
+            return False
+        turn = orthogonal_part(self.to_real[:3, :3]).T @ orthogonal_part(other.to_real[:3, :3])
+        return bool((turn.diagonal() < math.sqrt(0.5)).any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,6 +195,22 @@ class VolumeTransform:
         then = in_space(other.matrix)
         target = self.target.seen_through(inverted(then))
         return replace(self, volume_matrix=then @ self.volume_matrix, target=target)
+
+
+def for_storage(transform: VolumeTransform, grid: VoxelGrid) -> VolumeTransform:
+    """The transform for a file of the same voxels as its source, which may store them in another order.
+
+    Raises ImageError if the file's axes are others, and its voxels are too.
+    """
+    if not grid.has_other_axes(transform.source):
+        return transform
+    reordering = (exact := inverted(transform.source.to_real) @ grid.to_real).round()
+    ends = np.ptp(corners := moved_points(reordering, grid.corners), axis=0) + 1
+    if not np.allclose(exact, reordering, atol=0.01) or corners.min(0).any() or (ends != transform.source.shape).any():
+        raise ImageError(
+            "its header puts it elsewhere than the run's input, with other axes; resample it onto that", "size_mismatch"
+        )
+    return VolumeTransform(transform.volume_matrix @ reordering, grid, transform.target)
 
 
 def real_spaces(source: VoxelGrid, target: VoxelGrid) -> tuple[Matrix, Matrix]:

@@ -24,6 +24,7 @@ from congeal.image.tiles import TileSet
 from congeal.parallel import in_parallel
 
 _WEIGHT_SIDE, _PART = 128, 1024
+_SAMPLED, _RARE = 12, 1e-3  # The tiles in which zeros are counted, and the share of them that does not matter.
 _FOR_PHOTOS = 4  # The power of the weights. It narrows the blend, in which what stands out of a wall shows twice.
 _LAST_RESORT = 1e-4  # The weight of a mark, or of a tile whose place is a guess. They show where nothing else does.
 
@@ -73,6 +74,18 @@ class Mosaic(Image):
             "label images", present=self._middle.companions
         )
         self.header = replace(header, pyramidal=True, metadata=metadata)
+
+    def mark_outside(self) -> None:
+        """Declare a fill of 0 as no data, so that no later command takes it for the specimen.
+
+        That is not done if the tiles hold many zeros themselves.
+        """
+        header, some = self.header, self._pieces[:: -(-len(self._pieces) // _SAMPLED)]
+        if header.dtype.kind != "u" or header.alpha or header.metadata.nodata is not None or self._fill(0):
+            return
+        planes = (self._tiles[each.tile].plane(Index(0, own)) for each in some for own in range(header.counts.channel))
+        if all(np.mean(~each.pixels[::4, ::4].any(2)) < _RARE for each in planes):
+            self.header = replace(header, metadata=replace(header.metadata, nodata=0))
 
     def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
         pixels, parts = np.empty((*box.size[::-1], self.header.samples), self.header.dtype), list(box.tiles(_PART))

@@ -39,7 +39,7 @@ from congeal.image.metadata import Metadata
 from congeal.image.picture import Picture
 from congeal.image.placement import Placement
 from congeal.image.slabs import Slabs
-from congeal.image.volume import on_grid
+from congeal.image.volume import on_target
 
 _KEPT_PLANES = 16  # A plane that moves along Z is blended from four, which its neighbours need too.
 _PIECE = 4096  # Pixels along the pieces in which a large box of a slide is resampled.
@@ -216,7 +216,7 @@ def _moved_header(header: Header, moves: Moves) -> Header:
     mappings = [each for each in moves.mappings if each is not None]
     spatial = next((each for each in mappings if isinstance(each, VolumeTransform)), None)
     if spatial is not None and header.counts.z > 1 and moves.axis != Z:
-        return on_grid(replace(header, sizes=(moves.size,)), spatial.target, moves.depth, moves.placement)
+        return on_target(replace(header, sizes=(moves.size,)), spatial, moves.placement)
     if mappings and (x or metadata.resolution or metadata.exif or metadata.native or metadata.placement):
         least = min(mappings, key=lambda each: abs(abs(np.linalg.det(each.matrix[:2, :2])) - 1))
         if (own := metadata.placement) is not None:
@@ -239,7 +239,7 @@ def _is_on_map(moves: Moves) -> bool:
 def _on_canvas(metadata: Metadata, own: Placement | None, canvas: Placement, along_z: bool) -> Metadata:
     """An output takes the reference's place on a map or in a scanner. On a stage, only if it had one itself."""
     if not canvas.is_on_stage:
-        return replace(metadata, placement=canvas)
+        return replace(metadata, placement=canvas if along_z else canvas.raised(canvas.planes_to(own)))
     if own is None or not own.is_on_stage:
         return metadata
     return replace(metadata, placement=canvas if along_z else replace(canvas, z=own.z))

@@ -108,6 +108,18 @@ class Placement:
         upright = Transform.similarity(zoom=back.zoom, center=middle, shift=back.apply(middle) - middle)
         return replace(self, numbers=Placement.of(self.matrix @ upright.matrix).numbers)
 
+    def planes_to(self, other: Placement | None) -> float:
+        """How many of this volume's planes lie before another's first. 0 unless both have a pose."""
+        if self.pose is None or other is None or other.pose is None:
+            return 0.0
+        return float(np.linalg.solve(pose_matrix(self.pose), pose_matrix(other.pose)[:, 3])[2])
+
+    def raised(self, planes: float) -> Placement:
+        """The placement of a volume that begins so many planes further on."""
+        if self.pose is None:
+            return self
+        return self.in_scanner(pose_numbers(pose_matrix(self.pose) @ affine(np.eye(3), target=(0, 0, planes))))
+
     def shifted(self, x: float, y: float) -> Placement:
         """The placement of a canvas on which this image's first pixel lies at (x, y)."""
         if self.pose is not None:

@@ -11,7 +11,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,6 +46,12 @@ class _Copy:
         weakref.finalize(self, self._file.close)
         self._file.writelines(np.ascontiguousarray(plane, header.dtype).data for plane in planes)
         self._file.flush()
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether its middle plane is. One filter must serve all blocks, or their edges would show."""
+        (_, height, width, _), middle = self.shape, self.shape[0] // 2
+        return is_sparse(self.box(np.array([0, 0, middle]), np.array([width, height, middle + 1]))[0])
 
     def box(self, low: Matrix, high: Matrix) -> Pixels:
         """The voxels from `low` up to `high`, each (x, y, z)."""
@@ -123,24 +129,23 @@ class Slabs:
             ), valid
         if fill == "mirror":
             points = [edge + count - np.abs((each - edge) % (2 * count) - count) for each, edge, count in limits]
-        pixels = self._interpolated(copy.box(low, high), points, sigmas)
+        # In a sparse volume, a sharp filter's undershoot may lie in a plane that has no light to make up for it.
+        pixels = self._interpolated(copy.box(low, high), points, sigmas, sharp_z=not copy.is_sparse)
         pixels = fill_outside(pixels, valid, fill, alpha=header.alpha)
         holes = self._holes(pixels)
         return pixels, valid if holes is None else valid & ~holes.any(2)
 
-    def _interpolated(self, voxels: Pixels, points: list[Pixels], sigmas: list[float]) -> Pixels:
+    def _interpolated(self, voxels: Pixels, points: list[Pixels], sigmas: list[float], *, sharp_z: bool) -> Pixels:
         """Next to a hole in the data, the nearest voxel is taken as it is."""
         if self._filter == "nearest":
             return _nearest(voxels, points)
         flat, values = voxels.reshape(-1, *voxels.shape[2:]), voxels.astype(np.result_type(voxels, np.float32))
         if (holes := self._holes(flat)) is not None:
             values[holes.reshape(voxels.shape)] = np.nan
-        # A sharp filter's undershoot may lie in a plane that has no light to make up for it.
-        sparse = is_sparse(flat)
         samples = (blurred(each, sigmas) if any(sigmas) else each for each in np.moveaxis(values, 3, 0).copy())
-        blended = np.dstack([Sampler(each).at(points, FILTERS[self._filter], sharp_z=not sparse) for each in samples])
+        blended = np.dstack([Sampler(each).at(points, FILTERS[self._filter], sharp_z=sharp_z) for each in samples])
         gaps = None if holes is None else np.isnan(blended)
-        pixels = as_counts(np.nan_to_num(blended), flat) if sparse else cast(blended, voxels.dtype)
+        pixels = as_counts(np.nan_to_num(blended), flat) if is_sparse(flat) else cast(blended, voxels.dtype)
         without_overshoot(pixels, flat)
         self._nodata.avoid(pixels, np.array(True))
         return pixels if gaps is None else np.where(gaps, _nearest(voxels, points), pixels)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from congeal.geometry.arrays import Mask, Matrix, Pixels
-from congeal.geometry.volume_transform import VoxelGrid, pose_matrix
+from congeal.geometry.volume_transform import VolumeTransform, VoxelGrid, inverted, pose_matrix
 from congeal.geometry.voxels import area_weights
 from congeal.geometry.warp import resize
 from congeal.image.description import ChannelChoice
@@ -22,14 +22,14 @@ from congeal.parallel import in_parallel
 
 _FEWEST = 12  # Voxels to which an axis may be reduced. A thin stack keeps its planes.
 _SLIGHT = 1.2  # A smaller reduction would blur more than it saves.
+_SAME_STEP, _NO_ZOOM = 1e-6, 1e-3  # Relative differences: of rounding, and within the error of a registration.
 _FOR_THREADS = 2**17  # Pixels of a plane.
 
 
 def grid_of(header: Header) -> VoxelGrid:
     (x, y, z, _), placement = header.description.calibration, header.metadata.placement
-    return VoxelGrid(
-        (*header.size, header.counts.z), (x, y or x, z) if x and z else None, placement.pose if placement else None
-    )
+    spacing, measured = ((x, y or x, z or x), "xyz" if z else "xy") if x else (None, "")
+    return VoxelGrid((*header.size, header.counts.z), spacing, placement.pose if placement else None, measured)
 
 
 def scanner_pose(header: Header, unknown: float) -> Matrix:
@@ -42,19 +42,36 @@ def scanner_pose(header: Header, unknown: float) -> Matrix:
     return matrix
 
 
-def on_grid(header: Header, grid: VoxelGrid, depth: int | None, canvas: Placement | None) -> Header:
-    """The header of a volume that takes on another's planes, voxel size and pose."""
-    metadata, description, own = header.metadata, header.description, grid_of(header).spacing
-    if grid.spacing is not None and (own is None or not np.allclose(own, grid.spacing, 1e-6, 0)):
-        x, y, z = grid.spacing
-        description = replace(description, calibration=description.calibration._replace(x=x, y=y, z=z))
-        steps = ((x / own[0], 0.0), (0.0, y / own[1])) if own else metadata.steps
-        metadata = replace(metadata, steps=steps, resolution=None, regridded=True)
-    had_stage = metadata.placement is not None and metadata.placement.is_on_stage
+def with_steps(header: Header, x: float | None, y: float | None, z: float | None) -> Header:
+    """The header with another voxel size, which every writer then prefers to what the file itself stored."""
+    metadata, own = header.metadata, header.description.calibration
+    if all(math.isclose(new or 0, old or 0, rel_tol=_SAME_STEP) for new, old in zip((x, y, z), own, strict=False)):
+        return header
+    steps = ((x / own.x, 0.0), (0.0, y / (own.y or own.x))) if x and y and own.x else metadata.steps
+    description = replace(header.description, calibration=own._replace(x=x, y=y, z=z))
+    return replace(
+        header, description=description, metadata=replace(metadata, steps=steps, resolution=None, regridded=True)
+    )
+
+
+def on_target(header: Header, transform: VolumeTransform, canvas: Placement | None) -> Header:
+    """The header of a volume on its reference's grid. A step that the reference lacks follows from the volume's own."""
+    target, own, steps = transform.target, grid_of(header), list[float | None]()
+    for axis, backward in zip("xyz", inverted(transform.volume_matrix)[:3, :3].T, strict=True):
+        if target.spacing is not None and axis in target.measured:
+            steps.append(target.spacing[len(steps)])
+        elif own.spacing is not None and axis in own.measured:
+            step = float(np.linalg.norm(backward * own.spacing))
+            steps.append(next((each for each in own.spacing if abs(step / each - 1) < _NO_ZOOM), step))
+        else:
+            steps.append(None)
+    had_stage = header.metadata.placement is not None and header.metadata.placement.is_on_stage
     placement = canvas if had_stage and canvas is not None and canvas.is_on_stage else None
-    metadata = replace(metadata, placement=placement if grid.pose is None else Placement.in_scanner(grid.pose))
-    counts = header.counts._replace(z=depth or grid.shape[2])
-    return replace(header, counts=counts, description=description, metadata=metadata)
+    header = with_steps(header, *steps)
+    metadata = replace(
+        header.metadata, placement=placement if target.pose is None else Placement.in_scanner(target.pose)
+    )
+    return replace(header, counts=header.counts._replace(z=target.shape[2]), metadata=metadata)
 
 
 def reduced_shape(shape: Sequence[int], spacing: Matrix, size: float) -> tuple[int, ...]:

@@ -20,12 +20,14 @@ from congeal.geometry.fields import PixelSizes
 from congeal.geometry.mapping import is_projective
 from congeal.geometry.transform import largest_move
 from congeal.geometry.volume import planar_part, z_part
+from congeal.geometry.volume_transform import VoxelGrid
 from congeal.geometry.warp import MAX_PIXELS
 from congeal.image.description import ChannelChoice
 from congeal.image.lazy import TIME, Header, Z, reduced_size
 from congeal.image.placement import Placement
 from congeal.image.pyramid import SMALLEST_SIDE
 from congeal.image.views import Timeline
+from congeal.image.volume import grid_of
 from congeal.parallel import ParallelMap, in_parallel
 from congeal.progress import SILENT, Progress
 from congeal.registration.framing import Framing, frame
@@ -103,6 +105,8 @@ def register(reference: Subject, moving: Subject, settings: Settings, progress: 
     Raises ImageError if an image cannot be read, or lacks the channel or the planes that are asked for.
     """
     if not settings.moves_in_space(reference.image.header, moving.image.header):
+        if grid_of(reference.image.header).has_other_axes(grid_of(moving.image.header)):
+            return Result(rejection("other_axes"), moving.image.header.size)
         return _register_planes(reference, moving, settings, progress)
     verdict, size = _register_in_space(reference, moving, settings), moving.image.header.size
     if not verdict.ok:
@@ -196,7 +200,10 @@ def stabilize(
     Raises InputError if no frame can serve as the reference, or if the settings do not suit the frames.
     """
     reference, first = reference and reference.as_reference_for_frames(), next(_headers(timeline), None)
-    if first is not None and settings.moves_in_space(reference.image.header if reference else first, first):
+    still = reference.image.header if reference else first
+    # Only a scanner's files say that they are stored in different ways.
+    headers = islice(_headers(timeline), None if first is not None and grid_of(first).pose else 1)
+    if still is not None and any(settings.moves_in_space(still, each, as_frames=True) for each in headers):
         subjects = partial(_frame_subject, timeline, channel, ignored)
         outcomes, still_frame = follow_volumes(
             timeline.count, subjects, reference, settings, partial(_frame_in_space, settings), progress, parallel_map
@@ -229,7 +236,21 @@ def stabilize(
             replace(each, verdict=each.verdict.noting("in_pixels")) if any(factors) and each.verdict.ok else each
             for each in results
         ]
+    if still is not None and grid_of(still).pose is not None:
+        results = _with_like_axes(
+            results, timeline, grid_of(still if anchor is None else timeline.frame(anchor).header)
+        )
     return _on_canvas(results, anchor, timeline, settings, reference)
+
+
+def _with_like_axes(results: list[Result], timeline: Timeline, grid: VoxelGrid) -> list[Result]:
+    """Reject the frames that store their axes otherwise. A symmetric specimen would match as its mirror image."""
+    return [
+        replace(each, verdict=rejection("other_axes"))
+        if each.verdict.status != "error" and grid.has_other_axes(grid_of(timeline.frame(index).header))
+        else each
+        for index, each in enumerate(results)
+    ]
 
 
 def _frame_subject(timeline: Timeline, channel: ChannelChoice, ignored: Mask | None, index: int) -> Subject:

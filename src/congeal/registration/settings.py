@@ -47,16 +47,23 @@ class Settings:
         """Whether stacks with these headers are to be shifted along Z."""
         return self.z_drift or (self.takes_as_volumes(*headers) and min(each.counts.z for each in headers) >= _THICK)
 
-    def moves_in_space(self, reference: Header, moving: Header) -> bool:
+    def moves_in_space(self, reference: Header, moving: Header, *, as_frames: bool = False) -> bool:
         """Whether stacks with these headers are registered by a matrix in three dimensions.
 
-        A shift between two like grids is measured more quickly on the projections, and then along Z.
+        A shift between like grids is measured on the projections, and then along Z. That keeps no pose for
+        `apply --inverse`, which only frames share.
         """
-        if self.z_drift or self.model.deforms or not self.follows_z(reference, moving):
+        if self.z_drift or self.planar or self.smooth is not None or self.model.deforms:
             return False
         ours, theirs = grid_of(reference), grid_of(moving)
+        if min(*ours.shape, *theirs.shape) < _THICK or any(
+            each.guessed_z or each.is_large for each in (reference, moving)
+        ):
+            return False
         like_grids = ours.pose == theirs.pose and (ours.spacing or theirs.spacing) == (theirs.spacing or ours.spacing)
-        return not (reference.is_large or moving.is_large or (like_grids and not self.model.can_turn))
+        if self.hints.already_aligned:
+            return not like_grids
+        return self.model.can_turn or not like_grids or (ours.pose is not None and not as_frames)
 
     def takes_as_volumes(self, *headers: Header) -> bool:
         """Whether their Z axes are known, and no option keeps their planes in place."""

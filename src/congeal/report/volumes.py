@@ -62,8 +62,9 @@ class Sections:
         self._sources |= {each.key: each for each in (moving, reference)}
         layout, (theirs, ours) = _Layout.of(transform.target), real_spaces(transform.source, transform.target)
         before = inverted(theirs) @ ours
-        if transform.source.pose is None or transform.target.pose is None:
-            before = affine(before[:3, :3], transform.target.middle, transform.source.middle)
+        zoom = transform.zoom if abs(np.log10(transform.zoom)) > 1 else 1  # So large a zoom only mends a wrong unit.
+        if transform.source.pose is None or transform.target.pose is None or zoom != 1:
+            before = affine(before[:3, :3] / zoom, transform.target.middle, transform.source.middle)
 
         def layer(key: Hashable, backward: Matrix) -> Layer:
             def read(_: int) -> Picture:

@@ -14,6 +14,7 @@ from congeal.errors import ImageError, InputError
 from congeal.geometry.arrays import Pixels, Size
 from congeal.geometry.fields import Strain, displacement, strain
 from congeal.geometry.volume import leaves_planes, planar_part
+from congeal.geometry.volume_transform import VolumeTransform, for_storage
 from congeal.geometry.warp import check_size
 from congeal.image.description import Channel, Description
 from congeal.image.lazy import Image
@@ -21,6 +22,7 @@ from congeal.image.metadata import Metadata
 from congeal.image.moved import Moves
 from congeal.image.picture import Picture
 from congeal.image.views import InMemory, Timeline
+from congeal.image.volume import grid_of
 from congeal.io.formats.table import TIFF, Reading
 from congeal.io.listing import Source, is_folder, list_inputs
 from congeal.io.reading import open_images, timelines_of
@@ -173,12 +175,19 @@ class _Job(Job):
             return deliver_copies(self.writer, source, images[0], records)
         records = [self._fitted(image, record) for image, record in zip(images, records, strict=True)]
         if self.earlier.is_sequence:
-            return written(self.writer, source, images, self._moves(records), records)
+            moves = [
+                own._replace(mappings=[each.mapping]) if each.ok else own
+                for own, each in zip(self._moves(records), records, strict=True)
+            ]
+            return written(self.writer, source, images, moves, records)
         placements = [None] if self.how.inverse else self.earlier.placements()
         return deliver_positions(self.writer, source, images, records, placements, guessing=guessing)
 
     def _fitted(self, image: Image, record: Record) -> Record:
         """The record, if it fits the image. A single plane, such as a projection, is not moved along Z."""
+        if isinstance(record.mapping, VolumeTransform):
+            own = for_storage(record.mapping, grid_of(image.header))
+            record = replace(record, mapping=own, input_size=own.source.shape[:2], input_depth=own.source.shape[2])
         if record.size is not None or self.earlier.is_sequence:
             self._require_size(image.header.size, record)
         if (count := image.header.metadata.images) > 1:
@@ -194,6 +203,11 @@ class _Job(Job):
         for image, timeline, moves, record in zip(images, timelines, self.moves, firsts, strict=True):
             _require_count(timeline.count, len(moves.mappings), "time points")
             self._require_size(image.header.size, record)
+            spatial = next((each for each in moves.mappings if isinstance(each, VolumeTransform)), None)
+            if spatial and grid_of(image.header).has_other_axes(spatial.target if self.how.inverse else spatial.source):
+                raise ImageError(
+                    "it stores its axes in another order or direction than the run's input", "size_mismatch"
+                )
             if any(map(leaves_planes, moves.mappings)):
                 depth = next(each.input_depth for each in records if each.input_depth and each.series == record.series)
                 _require_count(timeline.frame(0).header.counts.z, depth, "planes")

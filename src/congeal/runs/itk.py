@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from congeal.errors import ImageError, InputError
-from congeal.geometry.volume import VolumeMap
-from congeal.geometry.volume_transform import affine
+from congeal.geometry.volume_transform import VolumeTransform, affine
 from congeal.image.lazy import Header
+from congeal.image.volume import grid_of
 from congeal.io.atomic import write_whole
 from congeal.io.formats.table import Reading
 from congeal.io.itk import encode_transform, itk_grid
@@ -77,9 +77,11 @@ def _encoded(earlier: EarlierRun, record: Record, header: Header, *, inverse: bo
         raise InputError(f"{record.file} is not of the size that the run found; give the run's own input")
     own, stored = itk_grid(header), earlier.reference_grid or {"to_itk": itk_grid(header), "step_z": None}
     steps = header.description.calibration.z, stored["step_z"]
-    # A stack that is only shifted along Z keeps its own step.
-    ratio = steps[0] / steps[1] if isinstance(record.mapping, VolumeMap) and steps[0] and steps[1] else 1
+    # A stack whose planes move alike keeps its own step, and its own place unless it is shifted along Z.
+    ratio = steps[0] / steps[1] if not isinstance(record.mapping, VolumeTransform) and steps[0] and steps[1] else 1
     canvas = np.array(stored["to_itk"]) @ affine(np.diag([1, 1, ratio]), (*earlier.origin(record.series), 0))
+    if record.shift_z is None and grid_of(header).pose is not None:
+        canvas = canvas @ affine(np.eye(3), target=(0, 0, np.linalg.solve(canvas, own[:, 3])[2]))
     record, grids = (reversed_record(record), (canvas, own)) if inverse else (record, (own, canvas))
     assert record.mapping is not None and record.size is not None
     return encode_transform(record.mapping, record.size, record.depth or header.counts.z, *grids)

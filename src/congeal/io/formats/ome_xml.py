@@ -120,9 +120,11 @@ def _stage(header: Header) -> Placement | None:
 
 def _set_positions(pixels: Element, header: Header) -> None:
     """All planes lie on one canvas. Along Z they keep their distances, or else are a step apart."""
+    for plane in pixels.findall("Plane") if header.metadata.regridded else ():
+        plane.attrib.pop("PositionZ", None)
     if (placement := _stage(header)) is None or not (planes := pixels.findall("Plane")):
         return
-    first = None if header.metadata.regridded else plane_position(planes[0], "Z")
+    first = plane_position(planes[0], "Z")
     step = header.description.calibration.z or 0
     for plane in planes:
         own, positions = plane_position(plane, "Z"), dict(zip("XY", placement.origin, strict=True))

@@ -148,8 +148,9 @@ def _coordinates(header: Header, place: ZarrPlace) -> tuple[list[dict[str, Any]]
         scale, start = np.array(place.scale), np.array(place.translation)
         scale[-1], scale[-2] = metadata.spacing(scale[-1], scale[-2])
         for letter, step in zip("XYZ", header.description.calibration, strict=False) if metadata.regridded else ():
-            axes[place_of := letters.index(letter)].setdefault("unit", _AXES[letter][1])
-            scale[place_of] = (step or 1) / (micrometres(1, axes[place_of]["unit"]) or 1)
+            if step and letter in letters:
+                unit = axes[letters.index(letter)].setdefault("unit", _AXES[letter][1])
+                scale[letters.index(letter)] = step / (micrometres(1, unit) or 1)
     else:
         steps = dict(zip("XYZT", header.description.calibration, strict=True))
         axes = [

@@ -25,6 +25,7 @@ _SEEDS = 6  # Tiles that are near each other on the stage. Their seams show the 
 _RADIUS = 0.04  # Of a tile's side: how far from its predicted place a neighbour is looked for.
 _LAST_PAIRS, _LAST_PAIRS_A_TILE = 200, 2  # The budget for comparing loose tiles with all that lack a neighbour.
 _SIDES = 4
+_FURTHEST = 3  # Sides. An unmatched tile that is further from all others has a wrong position.
 
 
 @dataclass
@@ -63,7 +64,12 @@ class Matching:
                 shift = np.median(offsets, axis=0)
                 if np.abs(offsets - shift).max() < max(self.stage.error, _RADIUS * max(self.survey.size)):
                     places |= dict(zip(group, Transform.translation(*shift).matrix @ own, strict=True))
-        return places
+        corners = np.array([each[:2, 2] for each in places.values()])
+
+        def is_near_another(matrix: Matrix) -> bool:
+            return bool((np.abs(corners - matrix[:2, 2]).max(1) < _FURTHEST * max(self.survey.size)).sum() > 1)
+
+        return {index: each for index, each in places.items() if index in placements or is_near_another(each)}
 
     def fit_stage(self, placements: dict[int, Matrix]) -> None:
         """A stage only shifts the tiles."""

@@ -113,7 +113,8 @@ def _verdicts(matching: Matching, adjustment: Adjustment, places: dict[int, Matr
             next((code for code in causes if causes[code]), "no_match"), score, guess, of_tile=True
         )
         if guess is not None:
-            verdicts[index] = replace(verdicts[index], remedy=_FOR_A_GUESS).noting("by_stage", source=_source(matching))
+            own = verdicts[index] if index in scores else replace(verdicts[index], remedy=_FOR_A_GUESS)
+            verdicts[index] = own.noting("by_stage", source=_source(matching))
     return verdicts
 
 

@@ -27,6 +27,7 @@ from congeal.verdict import Verdict
 
 _KEPT_PIXELS, _FEWEST_KEPT = 36_000_000, 4  # Of the pyramids in memory, which take about 15 bytes a pixel.
 _FEWEST_FOR_MARKS, _MOST_FOR_MARKS = 4, 12
+_OTHER_SCALE = 1.02  # The ratio of two pixel sizes that is more than rounding.
 _UNCHANGING = 0.02  # Of the median pixel's range over the tiles. Noise alone changes a pixel by more.
 
 
@@ -59,6 +60,7 @@ class _Tile(NamedTuple):
     size: Size
     kind: str
     stage: tuple[float, float]
+    pixel: float | None  # Its width in micrometres.
 
 
 def surveyed(tiles: TileSet, channel: ChannelChoice, progress: Progress, parallel_map: ParallelMap) -> Survey:
@@ -79,6 +81,7 @@ def surveyed(tiles: TileSet, channel: ChannelChoice, progress: Progress, paralle
             usable[index], stage[index] = found, found.stage
         progress.advance()
     require_one_kind(tiles, {index: each.kind for index, each in usable.items()})
+    _require_one_scale(tiles, {index: each.pixel for index, each in usable.items() if each.pixel})
     if len(usable) < 2:
         index, fault = next(iter(faults.items()))
         raise InputError(f"fewer than two of the tiles can be used; {tiles.names[index]}: {fault.reason}")
@@ -99,6 +102,13 @@ def require_one_kind(tiles: TileSet, kinds: dict[int, str]) -> None:
     if len(examples) > 1:
         both = ", and ".join(f"{name} has {kind}" for kind, name in sorted(examples.items())[:2])
         raise InputError(f"the tiles differ in their channels: {both}; put each kind in a folder of its own")
+
+
+def _require_one_scale(tiles: TileSet, pixels: dict[int, float]) -> None:
+    if pixels and max(pixels.values()) > _OTHER_SCALE * min(pixels.values()):
+        ends = (choose(pixels, key=pixels.__getitem__) for choose in (min, max))
+        both = ", and ".join(f"{tiles.names[index]} has {pixels[index]:g} µm" for index in ends)
+        raise InputError(f"the tiles differ in their pixel size: {both}; correct it, or stitch each size by itself")
 
 
 def shared_marks(tiles: TileSet, sizes: dict[int, Size], channel: ChannelChoice) -> Mask | None:
@@ -123,6 +133,9 @@ def _examined(tiles: TileSet, channel: ChannelChoice, index: int) -> _Tile | Ver
     try:
         check_size((header := tiles[index].header).size)
         tiles[index].projection(channel)
+        for plane in header.indices():  # Damage to any other plane would stop the mosaic as it is written.
+            if plane.time or (channel is not None and header.counts.channel > 1):
+                tiles[index].plane(plane)
     except ImageError as error:
         if isinstance(error, ChannelError) or error.code == "unknown_axes":
             raise InputError(f"{tiles.names[index]}: {error}") from error
@@ -130,7 +143,8 @@ def _examined(tiles: TileSet, channel: ChannelChoice, index: int) -> _Tile | Ver
     if min(header.size) < SMALLEST_SIDE:
         return rejection("too_small")
     placement = header.metadata.placement
-    return _Tile(header.size, kind_of(header), (math.nan, math.nan) if placement is None else placement.origin)
+    stage = placement.origin if placement is not None and placement.pose is None else (math.nan, math.nan)
+    return _Tile(header.size, kind_of(header), stage, header.description.calibration.x)
 
 
 def _pyramid(tiles: TileSet, channel: ChannelChoice, marks: Mask | None, index: int) -> Pyramid:

@@ -43,6 +43,10 @@ _REASONS = {
         "its projection matches, but its planes fit the reference's at no clear shift along Z",
         "choose a --channel whose structure changes with depth, or keep the planes in place with --planar",
     ),
+    "other_axes": (
+        "its header says that its axes are stored in another order or direction, which no motion within planes undoes",
+        "register it first as a volume, without --planar, --z-drift or nonrigid, and then give that output",
+    ),
     "out_of_range": (
         "it fits only with a larger motion than was allowed",
         "raise --max-shift or --max-angle, or leave them out",

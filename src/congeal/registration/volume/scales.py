@@ -35,6 +35,7 @@ class Loaded:
     voxels: Pixels
     offset: float
     factor: float
+    filtered: bool = False  # The copy lacks a pattern that the volume itself has.
 
     @classmethod
     def of(cls, volume: Volume) -> Loaded:
@@ -50,9 +51,12 @@ class Loaded:
 
     @property
     def is_noise(self) -> bool:
-        """Whether neighbouring voxels are no more alike than chance makes them."""
-        products = np.nan_to_num(self.voxels[..., 1:] * self.voxels[..., :-1])
-        return bool(products.mean() < _BY_CHANCE / math.sqrt(max(products.size, 1)))
+        return _is_noise(self.voxels)
+
+    @property
+    def varies_in_depth(self) -> bool:
+        """Whether its planes differ by more than noise."""
+        return not _is_noise(self.voxels - self.voxels.mean(0))
 
     @property
     def is_reduced(self) -> bool:
@@ -119,7 +123,9 @@ class Scales:
     @cached_property
     def has_finer(self) -> bool:
         """Whether both volumes have detail that their reduced copies lack."""
-        return self._full_size < self.sizes[-1] / 1.2 and any(each.is_reduced for each, _ in self._volumes)
+        volumes = [each for each, _ in self._volumes]
+        is_finer = self._full_size < self.sizes[-1] / 1.2 and any(each.is_reduced for each in volumes)
+        return is_finer and not any(each.filtered for each in volumes)
 
     def at_full_resolution(self, fit: Fit) -> Scale:
         """Boxes of both volumes around the blocks that a fit on the finest level shows. Raises ImageError."""
@@ -143,6 +149,13 @@ class Scales:
     @property
     def _full_size(self) -> float:
         return max(float(np.linalg.norm(to_real[:3, :3], axis=0).min()) for _, to_real in self._volumes)
+
+
+def _is_noise(values: Pixels) -> bool:
+    """Whether neighbouring values, whose mean is 0, are no more alike than chance makes them."""
+    values = np.nan_to_num(values)
+    chance = _BY_CHANCE * np.square(values).mean() / math.sqrt(values.size)
+    return bool((values[..., 1:] * values[..., :-1]).mean() <= chance + 1e-9)
 
 
 def _boxes(loaded: Loaded, to_real: Matrix, middles: Matrix, reach: Matrix, size: float) -> Boxes:

@@ -112,7 +112,8 @@ def first_description(layout: TiffLayout, header: Header, how: Writing) -> bytes
         return b"" if how.stripped or stored.startswith((b'{"shape"', b"shape=")) else stored
     stored, placement = _IMAGEJ_ORIGIN.sub(b"", stored), header.metadata.placement
     if stored and header.metadata.regridded:
-        spacing = f"\nunit=um\nspacing={header.description.calibration.z:.9g}\n"
+        x, _, z, _ = header.description.calibration
+        spacing = "\n" + "unit=um\n" * bool(x) + (f"spacing={z:.9g}\n" if z else "")
         stored = _IMAGEJ_SPACING.sub(b"", stored).rstrip(b"\n") + spacing.encode()
     if stored and placement is not None and placement.is_on_stage:
         x, y = Transform(placement.matrix).inverse().apply([0, 0]) + 0.5
