@@ -93,7 +93,8 @@ def test_a_thinner_stack_gets_the_references_depth_and_loses_no_plane(tmp_path):
 def test_planes_in_another_order_are_rejected_although_their_projections_match():
     shuffled = nuclei()[::-1]
     assert congeal.register(nuclei(), shuffled, axes="ZYX", transform="translation", planar=True).ok
-    assert congeal.register(nuclei(), shuffled, axes="ZYX", transform="translation").code == "no_depth"
+    assert congeal.register(nuclei(), shuffled, axes="ZYX", transform="translation").code == "mirrored"
+    assert congeal.register(nuclei(), shuffled, axes="ZYX", transform="translation", z_drift=True).code == "no_depth"
 
 
 def test_axes_that_cannot_be_told_are_asked_for(tmp_path):

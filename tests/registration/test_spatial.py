@@ -160,3 +160,15 @@ def test_a_pattern_that_is_in_every_plane_of_both_does_not_hold_them_in_place(ri
 @pytest.mark.parametrize("shape", [(40, 64, 1), (6, 1, 1)])
 def test_a_volume_of_one_column_is_too_small(shape):
     assert register(np.random.default_rng(0).random(shape)).code == "too_small"
+
+
+def test_a_small_specimen_is_found_among_faint_structure_that_differs():
+    shape, pose = (84, 84, 44), motion((5, -4, 60), (3, -2, 1))
+
+    def scan(pose, seed):
+        points = points_of(pose @ to_real(shape), shape)
+        inside = 1 / (1 + np.exp(8 * (np.linalg.norm(points / (19, 15, 11), axis=3) - 1)))
+        return inside * (3 + grains(points, lengths=(4, 10))) + 0.1 * grains(points, seed)
+
+    result = register(scan(pose, 1), scan(np.eye(4), 2), transform="rigid")
+    assert miss(result.volume_matrix, truth(pose, shape, reference=to_real(shape)), shape) < min(result.error_px, 0.3)

@@ -50,8 +50,7 @@ class Settings:
     def moves_in_space(self, reference: Header, moving: Header, *, as_frames: bool = False) -> bool:
         """Whether stacks with these headers are registered by a matrix in three dimensions.
 
-        A shift between like grids is measured on the projections, and then along Z. That keeps no pose for
-        `apply --inverse`, which only frames share.
+        Frames on like grids that only shift are followed by their projections, which is quicker, and then along Z.
         """
         if self.z_drift or self.planar or self.smooth is not None or self.model.deforms:
             return False
@@ -63,7 +62,7 @@ class Settings:
         like_grids = ours.pose == theirs.pose and (ours.spacing or theirs.spacing) == (theirs.spacing or ours.spacing)
         if self.hints.already_aligned:
             return not like_grids
-        return self.model.can_turn or not like_grids or (ours.pose is not None and not as_frames)
+        return self.model.can_turn or not (like_grids and as_frames)
 
     def takes_as_volumes(self, *headers: Header) -> bool:
         """Whether their Z axes are known, and no option keeps their planes in place."""

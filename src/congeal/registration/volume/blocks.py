@@ -20,6 +20,7 @@ from congeal.registration.volume.levels import Level
 
 _UNEXPLAINED = 0.04  # No block is believed to fit better than this share of its variance.
 _FAINT = 0.05  # Of the median variance of the blocks that show structure. A block with less is seldom chosen.
+_FEW, _LEAST_SIDE = 300, 5  # A level that has no room for so many blocks gets smaller ones, down to this side.
 _FLAT = 1e-7  # A variance that only rounding gives, in a volume whose own is 1.
 
 
@@ -58,6 +59,7 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, level: Level, side: int, most: int) -> Layout:
         """Blocks that are drawn at random, with a preference for those that show structure."""
+        side = min(side, max(int((level.shape.prod() / _FEW) ** (1 / 3)), _LEAST_SIDE))
         sides = np.minimum(side, np.maximum((level.shape - 2) // 3, 3))
         room = np.maximum(level.shape - 2 - sides, 0)
         strides = sides if np.prod(room // sides + 1) >= most else (sides + 1) // 2

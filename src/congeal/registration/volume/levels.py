@@ -101,10 +101,10 @@ def standardised(voxels: Pixels) -> tuple[float, float]:
     return (float(values.mean()), 1 / (float(values.std()) or 1)) if len(values) else (0.0, 1.0)
 
 
-def content(level: Level) -> Level:
-    """The level without the margins that show nothing, such as the air around a specimen."""
+def content(level: Level, *, strongest: bool = False) -> Level:
+    """The level without the margins that show nothing, such as the air around a specimen, or only faint structure."""
     energy = sum(np.square(each) for each in np.nan_to_num(np.gradient(level.voxels)))
-    energy = np.sqrt(np.maximum(energy - 4 * np.quantile(energy, 0.2), 0)) + 1e-12
+    energy = np.maximum(energy - 4 * np.quantile(energy, 0.2), 0) ** (1.5 if strongest else 0.5) + 1e-12
     ends = []
     for others in (0, 1), (0, 2), (1, 2):
         shares = np.cumsum(profile := energy.sum(others, dtype=np.float64)) / profile.sum()

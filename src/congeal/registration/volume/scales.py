@@ -66,16 +66,17 @@ class Loaded:
 class Scales:
     """The blocks lie in the `fixed` volume. Each volume comes with the 4x4 matrix from its voxels to real space."""
 
-    def __init__(self, fixed: tuple[Loaded, Matrix], other: tuple[Loaded, Matrix], within: Level | None = None) -> None:
-        """With `within`, only the core of that part of the fixed volume is matched."""
+    def __init__(
+        self, fixed: tuple[Loaded, Matrix], other: tuple[Loaded, Matrix], within: tuple[Matrix, Matrix] | None = None
+    ) -> None:
+        """With `within`, only the box of the fixed volume that has this real middle and extent is matched."""
         self._volumes, self.is_core = (fixed, other), within is not None
         bases = [
             Level(each.voxels, to_real @ resizing(each.voxels.shape[::-1], each.volume.grid.shape))
             for each, to_real in self._volumes
         ]
         if within is not None:
-            middle, half = moved_points(bases[0].from_real, within.middle), within.extent / bases[0].spacing / 2
-            half *= np.where(half > _LEAST_CORE / _CORE / 2, _CORE, 1)
+            middle, half = moved_points(bases[0].from_real, within[0]), within[1] / bases[0].spacing / 2
             bases[0] = bases[0].cropped(middle - half, middle + half + 1)
         finest = max(float(each.spacing.min()) for each in bases)
         rough = max((float(min(each.extent.prod() for each in bases)) / VOXELS) ** (1 / 3) / 3, finest)
@@ -103,13 +104,15 @@ class Scales:
         return self._scales[index]
 
     def of_core(self) -> Scales | None:
-        """The scales of the middle of the fixed volume, without its outline. None if it is too small to have one."""
-        steps = np.linalg.norm(self._volumes[0][1][:3, :3], axis=0)
-        return (
-            Scales(*self._volumes, self.contents[0])
-            if (self.contents[0].extent / steps).max() > _LEAST_CORE / _CORE
-            else None
-        )
+        """The scales of a small specimen without its surroundings, or of a large one without its outline.
+
+        None if the volume is too small to have a core.
+        """
+        whole, steps = self.contents[0], np.linalg.norm(self._volumes[0][1][:3, :3], axis=0)
+        if (strong := content(whole, strongest=True)).extent.prod() < _CORE**3 * whole.extent.prod():
+            return Scales(*self._volumes, (strong.middle, strong.extent))
+        shares = np.where(_CORE * whole.extent / steps > _LEAST_CORE, _CORE, 1)
+        return Scales(*self._volumes, (whole.middle, whole.extent * shares)) if shares.min() < 1 else None
 
     @property
     def zooms(self) -> list[float]:

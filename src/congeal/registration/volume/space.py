@@ -38,6 +38,7 @@ class Space:
     target: VoxelGrid
     stated: tuple[VoxelGrid, VoxelGrid]  # The same two, for the record.
     notes: tuple[Note, ...] = ()  # On what was assumed.
+    in_larger: bool = False  # The blocks lie in the other volume than usual.
 
     @cached_property
     def to_real(self) -> tuple[Matrix, Matrix]:
@@ -54,7 +55,7 @@ class Space:
         """Whether the moving volume is the fixed one."""
         grids = zip(self.to_real, (self.target, self.source), strict=True)
         ours, theirs = (abs(np.linalg.det(to_real)) * math.prod(grid.shape) for to_real, grid in grids)
-        return bool(theirs < _SMALLER * ours)
+        return bool(theirs < _SMALLER * ours) != self.in_larger
 
     def transform(self, matrix: Matrix) -> VolumeTransform:
         """With the grids as their files state them, unless a step had to be assumed."""

@@ -43,7 +43,10 @@ def register_volumes(
         if hints.already_aligned:
             return problem.in_place(spaces[0]).with_notes(spaces[0].notes)
         for space in spaces:
-            verdicts.append(problem.solved(space).with_notes(space.notes))
+            # Blocks that are chosen in one volume may lie on what only that one shows, such as a haze.
+            if (verdict := problem.solved(space)).code == "partial_match":
+                verdict = max(verdict, problem.solved(replace(space, in_larger=True)), key=lambda each: each.ok)
+            verdicts.append(verdict.with_notes(space.notes))
             if verdicts[-1].code not in ("no_match", "partial_match", "imprecise", "ambiguous"):
                 return verdicts[-1]
     if cleaned is not None and any(each.varies_in_depth for each in cleaned):
