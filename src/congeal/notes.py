@@ -38,7 +38,7 @@ _TEXTS = {
     "group_by_stage": "no seam joins its group to the rest, so the group's place follows from {source}",
     # About the input.
     "in_pixels": "the images do not match at the pixel sizes that their files state, so those sizes were ignored",
-    "no_spacing": "a volume's spacing is not fully known, so its voxels were taken as {taken}",
+    "no_spacing": "a volume's spacing is not fully known, so its voxels were taken {taken}",
     "other_unit": "the files' voxel sizes seem to be in different units, so this one's was multiplied by {factor:g}",
     "first_time_point": "the motion was measured on the first time point, and every time point is moved by it",
     "first_image": "only the first of its {count} images was used",

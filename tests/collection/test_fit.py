@@ -172,4 +172,6 @@ def test_rate_alone_straightens_two_kinds_of_subject(monkeypatch):
     aligner = congeal.fit(parts(16, angles=(-8, 8))[0] + parts(16, shape=bar, angles=(-8, 8))[0], method="rate")
     for kind in {}, {"shape": bar}:
         images, poses = parts(8, seed=5, angles=(-25, 25), **kind)
-        assert spread(transforms(aligner, images), poses) < spread([np.eye(3)] * 8, poses) / 4
+        results = [aligner.align(image) for image in images]  # So few images do not make it sure of every pose.
+        found = [each.transform if each.ok else each.best_guess for each in results]
+        assert spread(found, poses) < spread([np.eye(3)] * 8, poses) / 4 and min(each.score for each in results) > 0.8

@@ -132,10 +132,8 @@ class _Job(Job):
         for number, result in enumerate(results):
             canvas = size or reference_for(number, len(results), self.references).header.size
             record = record_of(source.name, result.verdict, result.input_size, canvas)
-            series, (input_depth, depth) = (
-                number if len(results) > 1 else None,
-                result.depths or (record.input_depth, record.depth),
-            )
+            input_depth, depth = result.depths or (record.input_depth, record.depth)
+            series = number if len(results) > 1 else None
             records.append(replace(record, series=series, input_depth=input_depth, depth=depth))
         return records
 

@@ -18,7 +18,7 @@ def spaces_to_try(moving: VoxelGrid, reference: VoxelGrid) -> list[Space]:
     if moving.spacing is None or reference.spacing is None or {moving.measured, reference.measured} != {"xyz"}:
         alike = _completed(moving, reference), _completed(reference, moving)
         cubic = _completed(moving, reference, cubic=True), _completed(reference, moving, cubic=True)
-        options = {alike: "like those of the other volume"} | {cubic: "cubic"}
+        options = {alike: "to be like the other's"} | {cubic: "as cubic"}
         return [Space(*grids, grids, (Note("no_spacing", {"taken": words}),)) for grids, words in options.items()]
     ratio = max(np.multiply(reference.shape, reference.spacing)) / max(np.multiply(moving.shape, moving.spacing))
     if not 1 / _WRONG_UNIT < ratio < _WRONG_UNIT:
