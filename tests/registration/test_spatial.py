@@ -90,7 +90,8 @@ def test_a_mirrored_volume_is_rejected_with_its_axis(axis, named):
 
 
 def test_an_unrelated_volume_is_rejected():
-    assert register(solid(seed=1)).code == "no_match"
+    result = register(solid(seed=1), transform="rigid")
+    assert result.code == "no_match" and "--transform similarity or affine in place of rigid" in result.remedy
 
 
 def test_the_limits_count_the_tilt():

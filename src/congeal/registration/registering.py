@@ -38,7 +38,7 @@ def register(reference: Subject, moving: Subject, settings: Settings, progress: 
         return _register_planes(reference, moving, settings, progress)
     verdict, size = register_in_space(reference, moving, settings), moving.image.header.size
     if not verdict.ok:
-        return Result(verdict, size)
+        return Result(with_other_transform(verdict, settings.transform, freest="affine"), size)
     verdict = verdict.without_note("first_time_point").without_note("first_image")
     return Result(verdict.with_notes(moving.image.header.unused()), size)
 

@@ -1,8 +1,9 @@
 """Why a pair or a frame is rejected, and what to try."""
 
 from dataclasses import replace
+from typing import get_args
 
-from congeal.geometry.families import FAMILIES, TransformChoice
+from congeal.geometry.families import TransformChoice
 from congeal.geometry.mapping import Mapping
 from congeal.image.pyramid import SMALLEST_SIDE
 from congeal.verdict import Verdict
@@ -86,9 +87,10 @@ def mirror_rejection(axis: str, score: float) -> Verdict:
     return Verdict.rejected("mirrored", "it is a mirror image of the reference, which no motion can give", how, score)
 
 
-def with_other_transform(verdict: Verdict, used: TransformChoice) -> Verdict:
+def with_other_transform(verdict: Verdict, used: TransformChoice, freest: TransformChoice = "nonrigid") -> Verdict:
     """A rejection whose remedy also names the transform that was used, and the next one that may do better."""
-    order = (*FAMILIES, "nonrigid")
+    order = get_args(TransformChoice)[: get_args(TransformChoice).index(freest) + 1]
+    used = used if used in order else freest
     step = {"no_match": 1, "partial_match": 1, "imprecise": -1}.get(verdict.code or "")
     if (
         step is None
