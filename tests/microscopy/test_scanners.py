@@ -16,6 +16,9 @@ from PIL import Image
 from solids import SHAPE, inner_gap, miss, motion, solid, to_real, truth, write_nifti
 from specimens import time_lapse, write_ome
 
+from congeal.io.formats.table import Reading
+from congeal.io.reading import open_images
+
 POSE, OWN_SHAPE, OWN_STEPS = motion((10, -12, 25), (2, -1, 1)), (56, 56, 28), (0.9, 0.9, 1.5)
 TRUTH = truth(POSE, OWN_SHAPE, OWN_STEPS)
 SCANNER = motion((5, 20, -10), (-30, 12, 40))  # Where the reference lies in the scanner.
@@ -243,3 +246,14 @@ def test_a_step_that_the_reference_lacks_follows_from_the_inputs(tmp_path, state
     succeed("register", tmp_path / "a.ome.tif", tmp_path / "b.ome.tif", "-o", tmp_path / "out")
     own = ome_types.from_tiff(tmp_path / "out/images/b.ome.tif").images[0].pixels
     assert (own.physical_size_x, own.physical_size_z) == pytest.approx((1, 1), abs=0.003)
+
+
+def test_a_zarr_with_cubic_chunks_is_decoded_once_for_all_its_planes(tmp_path, monkeypatch):
+    zarr.create_array(tmp_path / "in.zarr", data=(voxels := solid()), chunks=(16, 32, 32))
+    (image,), keys = open_images(tmp_path / "in.zarr", Reading("ZYX")), []
+    read = zarr.storage.LocalStore.get
+    monkeypatch.setattr(
+        zarr.storage.LocalStore, "get", lambda store, key, *more: keys.append(key) or read(store, key, *more)
+    )
+    np.testing.assert_array_equal([image.plane(index).pixels[..., 0] for index in image.header.indices()], voxels)
+    assert len(keys) == 3 * 2 * 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ from congeal.image.lazy import Box, Companion, Header, Image, Index
 from congeal.image.metadata import Metadata
 from congeal.image.placement import Placement
 from congeal.io.formats.axes import Axes, named_axes, unknown_axes_error
+from congeal.io.formats.chunks import RUN_BYTES, PlaneRuns
 from congeal.io.formats.damage import decoding
 from congeal.io.formats.ome import OmeImage, is_specimen
 from congeal.io.formats.privacy import public
@@ -74,15 +76,24 @@ class ZarrImage(Image):
         if dtype.kind not in "uif" or samples[0] not in (1, 3, 4):
             raise ImageError(f"its pixels are {samples[0]} values of {dtype}, which is neither grey nor RGB")
         header = Header.of_scan(axes.counts, sizes, dtype, samples[0], description, metadata)
-        self.header = replace(header, order=axes.order)
+        self.header, self._runs = replace(header, order=axes.order), PlaneRuns()
 
     @property
     def companions(self) -> dict[str, Companion]:
         return self._labels
 
     def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
+        array, place, axis = self._levels[level], self._axes.coordinates(index), self._axes.letters.rfind("Z")
+        whole = box.size == self.header.sizes[level]
+        plane_bytes = math.prod(array.shape[len(place) :]) * array.dtype.itemsize * self.header.counts.channel
+        depth = min(array.chunks[axis], RUN_BYTES // plane_bytes) if whole and axis >= 0 else 1
         with decoding(self._path):
-            pixels = self._levels[level][(*self._axes.coordinates(index), *box.slices)]
+            if depth > 1:
+                start = place[axis] - place[axis] % depth
+                run = (*place[:axis], slice(start, start + depth), *place[axis + 1 :])
+                pixels = self._runs.get((level, str(run)), lambda: array[run])[place[axis] - start].copy()
+            else:
+                pixels = array[(*place, *box.slices)]
         return np.atleast_3d(pixels).astype(self.header.dtype, copy=False)
 
 
