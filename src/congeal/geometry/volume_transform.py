@@ -15,7 +15,7 @@ from congeal.geometry.mapping import Grid, Mapping
 from congeal.geometry.transform import Transform
 
 Spacing = tuple[float, float, float]
-_IN_PLANE = np.ix_([0, 1, 3], [0, 1, 3])  # A 3x3 matrix's place within a 4x4 one.
+IN_PLANE = np.ix_([0, 1, 3], [0, 1, 3])  # A 3x3 matrix's place within a 4x4 one.
 _ON_EDGE = 1e-3  # Of the squared norm. With a smaller determinant, a plane is seen from its edge or from behind.
 
 
@@ -92,7 +92,7 @@ class VolumeTransform:
         """The motion of the middle plane, seen along Z. If that plane ends on edge or face down, only its shift."""
         linear, middle = self.volume_matrix[:2, :2], self.source.middle
         if self.keeps_planes:
-            return Transform(self.volume_matrix[_IN_PLANE])
+            return Transform(self.volume_matrix[IN_PLANE])
         linear = linear if np.linalg.det(linear) > _ON_EDGE * np.square(self.volume_matrix[:2, :3]).sum() else np.eye(2)
         return Transform(np.c_[linear, self.apply(middle)[:2] - linear @ middle[:2]])
 
@@ -227,7 +227,7 @@ def real_spaces(source: VoxelGrid, target: VoxelGrid) -> tuple[Matrix, Matrix]:
 def in_space(matrix: Matrix, shift_z: float = 0.0) -> Matrix:
     """The 4x4 matrix that moves every plane by an affine 3x3 `matrix`, and the stack by `shift_z`."""
     whole = np.eye(4)
-    whole[_IN_PLANE], whole[2, 3] = matrix, shift_z
+    whole[IN_PLANE], whole[2, 3] = matrix, shift_z
     return whole
 
 

@@ -12,7 +12,7 @@ from congeal.geometry.arrays import Size
 from congeal.geometry.mapping import Mapping
 from congeal.image.placement import Placement
 
-_SAME_SPACING = 0.001  # A smaller change of the pixel size is within the error of a registration, and is not recorded.
+SAME_SPACING = 0.001  # A smaller change of the pixel size is within the error of a registration, and is not recorded.
 
 
 class Resolution(NamedTuple):
@@ -60,7 +60,7 @@ class Metadata:
     def spacing(self, x: float, y: float) -> tuple[float, float]:
         """The width and height that a pixel has now, if in the file they were `x` and `y`."""
         lengths = (math.hypot(right * x, down * y) for right, down in self.steps)
-        across, down = (next((old for old in (x, y) if abs(new - old) <= _SAME_SPACING * old), new) for new in lengths)
+        across, down = (next((old for old in (x, y) if abs(new - old) <= SAME_SPACING * old), new) for new in lengths)
         return across, down
 
     def current_resolution(self) -> Resolution | None:

@@ -11,7 +11,7 @@ from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.mapping import Mapping, is_affine
 from congeal.geometry.transform import Transform, centre
 from congeal.geometry.volume import planar_part, z_part
-from congeal.geometry.volume_transform import affine, in_space, pose_matrix, pose_numbers
+from congeal.geometry.volume_transform import affine, in_space, inverted, pose_matrix, pose_numbers
 
 _CODE_KEYS, _USER_DEFINED = (3072, 2048), 32767  # GeoTIFF's keys for a projected system and for a geographic one.
 
@@ -95,14 +95,10 @@ class Placement:
         A map needs the whole motion to be affine. A stage has no rotation, so the centre keeps its position.
         """
         if self.pose is not None:
-            backward = np.linalg.inv(in_space(mapping.matrix, z_part(mapping) or 0))
-            return (
-                self.in_scanner(pose_numbers(pose_matrix(self.pose) @ backward))
-                if is_affine(planar_part(mapping))
-                else self
-            )
+            backward = inverted(in_space(mapping.matrix, z_part(mapping) or 0))
+            return self._regridded(backward) if is_affine(planar_part(mapping)) else self
         if self.system is not None:
-            backward = np.linalg.inv(mapping.matrix)
+            backward = inverted(mapping.matrix)
             return Placement.of(self.matrix @ backward, self.system) if is_affine(mapping) else None
         back, middle = Transform(mapping.matrix).inverse(), np.array(centre(size))
         upright = Transform.similarity(zoom=back.zoom, center=middle, shift=back.apply(middle) - middle)
@@ -116,12 +112,15 @@ class Placement:
 
     def raised(self, planes: float) -> Placement:
         """The placement of a volume that begins so many planes further on."""
-        if self.pose is None:
-            return self
-        return self.in_scanner(pose_numbers(pose_matrix(self.pose) @ affine(np.eye(3), target=(0, 0, planes))))
+        return self if self.pose is None else self._regridded(affine(np.eye(3), target=(0, 0, planes)))
 
     def shifted(self, x: float, y: float) -> Placement:
         """The placement of a canvas on which this image's first pixel lies at (x, y)."""
         if self.pose is not None:
-            return self.in_scanner(pose_numbers(pose_matrix(self.pose) @ affine(np.eye(3), (x, y, 0))))
+            return self._regridded(affine(np.eye(3), (x, y, 0)))
         return Placement.of(self.matrix @ Transform.translation(-x, -y).matrix, self.system, self.z)
+
+    def _regridded(self, old_from_new: Matrix) -> Placement:
+        """The pose of another grid, given the 4x4 matrix from its voxels to this one's."""
+        assert self.pose is not None
+        return self.in_scanner(pose_numbers(pose_matrix(self.pose) @ old_from_new))

@@ -17,12 +17,13 @@ from congeal.geometry.warp import resize
 from congeal.image.description import ChannelChoice
 from congeal.image.lazy import Header, Image
 from congeal.image.masks import usable
+from congeal.image.metadata import SAME_SPACING
 from congeal.image.placement import Placement
 from congeal.parallel import in_parallel
 
 _FEWEST = 12  # Voxels to which an axis may be reduced. A thin stack keeps its planes.
 _SLIGHT = 1.2  # A smaller reduction would blur more than it saves.
-_SAME_STEP, _NO_ZOOM = 1e-6, 1e-3  # Relative differences: of rounding, and within the error of a registration.
+_SAME_STEP = 1e-6  # A smaller relative difference is one of rounding.
 _FOR_THREADS = 2**17  # Pixels of a plane.
 
 
@@ -62,7 +63,7 @@ def on_target(header: Header, transform: VolumeTransform, canvas: Placement | No
             steps.append(target.spacing[len(steps)])
         elif own.spacing is not None and axis in own.measured:
             step = float(np.linalg.norm(backward * own.spacing))
-            steps.append(next((each for each in own.spacing if abs(step / each - 1) < _NO_ZOOM), step))
+            steps.append(next((each for each in own.spacing if abs(step / each - 1) < SAME_SPACING), step))
         else:
             steps.append(None)
     had_stage = header.metadata.placement is not None and header.metadata.placement.is_on_stage

@@ -10,7 +10,7 @@ import numpy as np
 from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.mapping import Mapping, is_affine
 from congeal.geometry.volume import planar_part, volume_matrix_of, z_part
-from congeal.geometry.volume_transform import affine, in_space, inverted, moved_points
+from congeal.geometry.volume_transform import IN_PLANE, affine, in_space, inverted, moved_points
 from congeal.image.lazy import Header
 from congeal.image.volume import scanner_pose
 from congeal.io.formats.table import MRC, NIFTI, PACKED_NIFTI, TIFFS
@@ -38,7 +38,7 @@ def encode_transform(mapping: Mapping, size: Size, depth: int, of_input: Matrix,
     """A map to a canvas of `size` and `depth`, with the grids of both ends. Any but an affine one becomes a field."""
     count, planar = 3 if depth > 1 else 2, planar_part(mapping)
     if count == 2:
-        of_input, of_output = (in_space(each[np.ix_([0, 1, 3], [0, 1, 3])]) for each in (of_input, of_output))
+        of_input, of_output = (in_space(each[IN_PLANE]) for each in (of_input, of_output))
     if is_affine(planar):
         forward = in_space(planar.matrix) if (whole := volume_matrix_of(mapping)) is None else whole
         matrix = of_input @ inverted(of_output @ forward)

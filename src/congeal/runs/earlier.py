@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from heapq import nsmallest
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
@@ -52,9 +53,9 @@ class EarlierRun:
         self.is_sequence = "reference_frame" in self._found
         self.is_stack = self.is_sequence and len(self.files) == 1 < len(self.frames())  # Its frames are in one file.
 
-    @property
+    @cached_property
     def moves_along_z(self) -> bool:
-        return any(record.shift_z is not None for record in self.frames())
+        return any(record.shift_z is not None for records in self.files.values() for record in records)
 
     @property
     def unnamed_axis(self) -> Literal["T", "Z"]:

@@ -75,7 +75,8 @@ def _headers(earlier: EarlierRun, path: Path) -> list[Header]:
 def _encoded(earlier: EarlierRun, record: Record, header: Header, *, inverse: bool) -> bytes:
     if header.size != record.input_size:
         raise InputError(f"{record.file} is not of the size that the run found; give the run's own input")
-    own, stored = itk_grid(header), earlier.reference_grid or {"to_itk": itk_grid(header), "step_z": None}
+    own = itk_grid(header)
+    stored = earlier.reference_grid or {"to_itk": own, "step_z": None}
     steps = header.description.calibration.z, stored["step_z"]
     # A stack whose planes move alike keeps its own step, and its own place unless it is shifted along Z.
     ratio = steps[0] / steps[1] if not isinstance(record.mapping, VolumeTransform) and steps[0] and steps[1] else 1

@@ -77,7 +77,7 @@ class _Voxels:
 
 
 class NiftiImage(Image):
-    def __init__(self, voxels: _Voxels, axes: Axes) -> None:
+    def __init__(self, voxels: _Voxels, axes: Axes, how: Reading) -> None:
         self._voxels, self._axes, own, stored = voxels, axes, voxels.image.header, voxels.image.dataobj
         if stored.dtype.kind not in "iufV":
             raise ImageError(f"its voxels are {stored.dtype.name}; save their magnitude or their real part")
@@ -89,7 +89,7 @@ class NiftiImage(Image):
         x, y, z = map(micrometres, np.linalg.norm(matrix[:3, :3], axis=0))
         calibration = Calibration(x, y, z, seconds(own["pixdim"][4], time) if axes.counts.time > 1 else None)
         format, placement = PACKED_NIFTI if voxels.packed else NIFTI, Placement.in_scanner(pose_numbers(matrix))
-        metadata = Metadata(format.name, own, placement=placement if posed else None)
+        metadata = Metadata(format.name, own, placement=placement if posed else None, labels=how.labels)
         metadata = metadata.holding("header extensions", present=own.extensions)
         size, samples = (stored.shape[0], (*stored.shape, 1)[1]), len(stored.dtype.names or [""])
         header = Header.of_scan(axes.counts, (size,), dtype, samples, Description(calibration=calibration), metadata)
@@ -106,10 +106,7 @@ class NiftiImage(Image):
 def open_nifti(path: Path, how: Reading) -> list[Image]:
     shape = (voxels := _Voxels(path)).image.shape[:1:-1]
     letters = named_axes("CCCTZ"[5 - len(shape) :], shape, how.axes, how.unnamed)
-    images: list[Image] = [NiftiImage(voxels, each) for each in Axes.each(letters, shape)]
-    for each in images:
-        each.header = replace(each.header, metadata=replace(each.header.metadata, labels=how.labels))
-    return images
+    return [NiftiImage(voxels, each, how) for each in Axes.each(letters, shape)]
 
 
 def write_nifti(path: Path, images: Sequence[Image], how: Writing) -> None:

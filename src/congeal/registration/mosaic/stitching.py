@@ -68,25 +68,28 @@ def stitch(
     matching.fit_stage(adjustment.placements)
     places = matching.places(adjustment.placements)
     _require_one_layer(places, matching)
-    judged = _verdicts(matching, adjustment, places)
+    gaps = sorted(adjustment.gaps(), key=lambda each: -each.pixels)
+    judged = _verdicts(matching, adjustment, places, gaps)
     verdicts = [survey.faults.get(i) or gate.final(judged[i], survey.sizes[i], hints) for i in range(len(tiles))]
     from_middle, size = _canvas(verdicts, survey.sizes)
-    gaps = sorted((each for each in adjustment.gaps() if each.ends[0] in places), key=lambda each: -each.pixels)
+    placed = [each for each in gaps if each.ends[0] in places]
     points = np.stack(np.meshgrid(*(np.linspace(0, n - 1, 9) for n in survey.size)), axis=2).reshape(-1, 2)
     distortion = float(np.linalg.norm(adjustment.lens.corrected(points) - points, axis=1).max())
     return Stitched(
-        [each.then(from_middle) for each in verdicts], survey.sizes, size, gaps, distortion, _angle(matching)
+        [each.then(from_middle) for each in verdicts], survey.sizes, size, placed, distortion, _angle(matching)
     )
 
 
-def _verdicts(matching: Matching, adjustment: Adjustment, places: dict[int, Matrix]) -> dict[int, Verdict]:
+def _verdicts(
+    matching: Matching, adjustment: Adjustment, places: dict[int, Matrix], gaps: list[Gap]
+) -> dict[int, Verdict]:
     layout, errors, lens = matching.layout, adjustment.errors(), adjustment.lens.mapping()
     scores, contradictions = defaultdict(list), Counter(end for seam in layout.dropped for end in seam.ends)
     for seam in layout.seams:
         for end in seam.ends:
             scores[end].append(seam.link.motion.score)
     main, widest = set(layout.groups[0]), defaultdict[int, float](float)
-    for gap in adjustment.gaps():
+    for gap in gaps:
         widest.update({end: max(widest[end], gap.pixels) for end in gap.ends})
     verdicts, stage_error = {}, math.inf if matching.stage is None else matching.stage.error
     for index, size in matching.survey.sizes.items():

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from congeal.geometry.arrays import Matrix
 from congeal.geometry.families import Family
 from congeal.geometry.volume_transform import affine
-from congeal.registration.volume.fitting import Fit, Moves, Scale
+from congeal.registration.volume.fitting import Fit, Scale, SmallMoves
 
 _PROBE = 0.5  # Samples by which the other volume is moved to measure the blocks' response.
 _REGIONS = 3  # Along each axis of the overlap.
@@ -40,7 +40,7 @@ class Precision(NamedTuple):
         # A few blocks give too noisy a response. Their own slopes are steadier, once they are scaled to it.
         steady = scale.blocks.normals[shown] * (gains * match.correlations[shown])[:, None, None]
         steady *= np.clip(np.einsum("nii->", information) / (np.einsum("nii->", steady) + 1e-12), 0.2, 1)
-        moves, regions = Moves.of(centres, family), _regions(centres)
+        moves, regions = SmallMoves.of(centres, family), _regions(centres)
         unit = moves.unit(steps)
         values, axes = np.linalg.eigh(unit.T @ moves.normal(information) @ unit)
         inverse = unit @ axes / values.clip(min=1e-6 * abs(values[-1]) + 1e-12) @ axes.T @ unit.T
@@ -57,7 +57,7 @@ class Precision(NamedTuple):
 
     def noise_at(self, points: Matrix, to_voxels: Matrix) -> Matrix:
         """The root mean square error at real points, in the voxels to which a 3x3 matrix leads."""
-        flows = to_voxels @ Moves.of(points, self.family, self.middle).flows
+        flows = to_voxels @ SmallMoves.of(points, self.family, self.middle).flows
         return np.sqrt(np.einsum("nik,nik->n", flows @ self.covariance, flows))
 
     def misfit_in(self, to_voxels: Matrix) -> float:

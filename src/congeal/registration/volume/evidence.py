@@ -12,7 +12,7 @@ from congeal.geometry.volume_transform import affine, moved_points
 from congeal.geometry.voxels import blurred
 from congeal.registration.verify.gate import Support
 from congeal.registration.volume.blocks import Blocks
-from congeal.registration.volume.fitting import FEWEST_BLOCKS, Fit, Moves, Scale
+from congeal.registration.volume.fitting import FEWEST_BLOCKS, Fit, Scale, SmallMoves
 from congeal.registration.volume.levels import Boxes, Level
 
 DECOY = 2.5  # Samples by which a fit is moved to see whether it gets worse.
@@ -39,10 +39,10 @@ class Evidence(NamedTuple):
         return max(self.share, 0) * self.correlation
 
 
-def weakest_moves(scale: Scale, fit: Fit, family: Family) -> tuple[Moves, Matrix]:
+def weakest_moves(scale: Scale, fit: Fit, family: Family) -> tuple[SmallMoves, Matrix]:
     """The rigid motions by one sample, as rows of amounts, from the one that the blocks resist least."""
     blocks, match = scale.blocks, fit.match
-    moves = Moves.of(blocks.centres[match.shown], "translation" if family == "translation" else "rigid")
+    moves = SmallMoves.of(blocks.centres[match.shown], "translation" if family == "translation" else "rigid")
     weights = (match.gains * match.correlations)[match.shown, None, None]
     unit = moves.unit(blocks.layout.steps)
     return moves, (unit @ np.linalg.eigh(unit.T @ moves.normal(blocks.normals[match.shown] * weights) @ unit)[1]).T

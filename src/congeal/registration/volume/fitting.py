@@ -55,14 +55,14 @@ class Fit:
 
 
 @dataclass(frozen=True, eq=False)
-class Moves:
+class SmallMoves:
     """A family's small moves about the middle of some points."""
 
     middle: Matrix
     flows: Matrix  # (N, 3, freedoms): how each point moves under each.
 
     @classmethod
-    def of(cls, points: Matrix, family: Family, middle: Matrix | None = None) -> Moves:
+    def of(cls, points: Matrix, family: Family, middle: Matrix | None = None) -> SmallMoves:
         middle = points.mean(0) if middle is None else middle
         linear = (_LINEAR[: FREEDOMS[family] - 3] @ (points - middle).T).T
         return cls(middle, np.concatenate([np.broadcast_to(np.eye(3), (len(points), 3, 3)), linear], axis=2))
@@ -96,7 +96,7 @@ def refined(scale: Scale, backward: Matrix, family: Family, tolerance: float, mo
         if (match := scale.match(backward)).shown.sum() < FEWEST_BLOCKS:
             return None
         shown, gains = match.shown, match.gains[match.shown]
-        moves = Moves.of(blocks.centres[shown], family)
+        moves = SmallMoves.of(blocks.centres[shown], family)
         normal = moves.normal(blocks.normals[shown] * (gains * match.correlations[shown])[:, None, None])
         metric = moves.metric(blocks.layout.steps)
         normal += (_DAMPING * np.trace(normal[:3, :3]) / np.trace(metric[:3, :3]) + 1e-12) * metric

@@ -14,8 +14,8 @@ from congeal.image.lazy import LARGE_PIXELS, Box
 from congeal.io.formats.damage import CUT_SHORT
 
 # Cache sizes. Neighbouring rectangles share only a few tiles, but all of their strips.
-_SHORT_ROW = 2048  # Pixels.
 _KEPT_TILE_BYTES, _KEPT_STRIP_BYTES = 2**25, 2**29
+_SHORT_ROW = 2048  # Pixels.
 
 
 class SegmentReader:
