@@ -11,6 +11,8 @@ import zarr
 from drawn import by_name, congeal_command, records_of, refusal, save_all
 from tiled import grid_places, misses, pixels, scene, tiles_at
 
+import congeal
+
 PLACES = grid_places(3, 2)
 TILES = tiles_at(PLACES)
 
@@ -172,6 +174,16 @@ def test_compare_takes_the_mosaics_ragged_edge_for_no_change(tmp_path):
     congeal_command("stitch", save_all(tmp_path / "tiles", tiles_at(places)), "-o", tmp_path / "out")
     save_all(tmp_path / "whole", tiles_at([(-20, -20)], size=(360, 310)))
     congeal_command("compare", tmp_path / "whole/0.png", tmp_path / "out/mosaic.ome.tif", "-o", tmp_path / "changes")
+    assert records_of(tmp_path / "changes")[0]["regions"] == []
+
+
+@pytest.mark.parametrize("name", ["mosaic.ome.tif", "mosaic.tif"])
+def test_a_mosaic_saved_from_python_shows_no_change_at_its_edge_either(tmp_path, name):
+    mosaic = congeal.stitch(tiles_at(grid_places(3, 3, jitter=7)))
+    mosaic.save(tmp_path / name)
+    assert np.array_equal(tifffile.imread(tmp_path / name), mosaic.image)
+    save_all(tmp_path / "whole", tiles_at([(-20, -20)], size=(360, 310)))
+    congeal_command("compare", tmp_path / "whole/0.png", tmp_path / name, "-o", tmp_path / "changes")
     assert records_of(tmp_path / "changes")[0]["regions"] == []
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from congeal.api.alignment import Alignment
 from congeal.api.arguments import Opener, array_axes, frame_openers, is_path
-from congeal.api.rendering import Rendering
+from congeal.api.rendering import Rendering, format_for
 from congeal.errors import InputError, require_choice
 from congeal.geometry.arrays import Matrix, Size
 from congeal.geometry.families import FAMILIES, Family
@@ -22,11 +22,12 @@ from congeal.geometry.transform import Transform
 from congeal.geometry.warp import Interpolation
 from congeal.hints import Hints, checked_axes
 from congeal.image.lazy import Image
+from congeal.image.mosaic import Mosaic as MosaicImage
 from congeal.image.mosaic import Piece
 from congeal.image.moved import Resampling
 from congeal.image.tiles import TileSet
 from congeal.io.arrays import Given
-from congeal.io.formats.table import Reading
+from congeal.io.formats.table import OME_TIFF, Reading
 from congeal.io.listing import list_inputs
 from congeal.io.positions import read_positions, tiles_in
 from congeal.progress import CallbackProgress, ProgressCallback
@@ -48,6 +49,7 @@ class Mosaic:
 
     tiles: tuple[Alignment, ...]
     _rendering: Rendering = field(repr=False)
+    _image: MosaicImage = field(repr=False)
 
     @property
     def ok(self) -> bool:
@@ -81,7 +83,10 @@ class Mosaic:
         Examples:
             >>> congeal.stitch([data.gravel()[:200, :200], data.gravel()[:200, 150:350]]).save("mosaic.ome.tif")
         """
-        self._rendering.save(Transform.identity(), Path(path), keep_location=keep_location)
+        rendering = self._rendering
+        if format_for(Path(path), self._image.header) is OME_TIFF:
+            rendering = replace(rendering, source=Given.of_file(self._image.with_outside_marked()))
+        rendering.save(Transform.identity(), Path(path), keep_location=keep_location)
 
 
 def stitch(
@@ -150,7 +155,7 @@ def stitch(
         opened, pieces, found.size, resampling, flatten=flatten, match_exposures=transform == "homography"
     )
     like = openers[pieces[0].tile]()
-    return Mosaic(results, Rendering.of(Given(image, like.axes, like.rewrap), found.size, resampling))
+    return Mosaic(results, Rendering.of(Given(image, like.axes, like.rewrap), found.size, resampling), image)
 
 
 def _positions(positions: Any, tiles: TileSet) -> Matrix:

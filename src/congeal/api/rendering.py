@@ -15,12 +15,12 @@ from congeal.geometry.arrays import Mask, Size
 from congeal.geometry.error_map import ErrorMap
 from congeal.geometry.mapping import Mapping
 from congeal.geometry.warp import MAX_PIXELS
-from congeal.image.lazy import Box, Index
+from congeal.image.lazy import Box, Header, Index
 from congeal.image.moved import Moved, Moves, Resampling
 from congeal.image.placement import Placement
 from congeal.io.arrays import Given
 from congeal.io.atomic import replacing, write_whole
-from congeal.io.formats.table import MRC, NIFTI, OME_TIFF, PACKED_NIFTI, Writing, format_named
+from congeal.io.formats.table import MRC, NIFTI, OME_TIFF, PACKED_NIFTI, Format, Writing, format_named
 from congeal.io.sidecars import sidecars_for
 from congeal.io.writing import FormatChoice, output_format, write_images
 from congeal.progress import log
@@ -69,15 +69,8 @@ class Rendering:
         return given.restored(array), valid
 
     def save(self, mapping: Mapping, path: Path, *, keep_location: bool) -> None:
-        if (named := format_named(path.name)) is None or not (named.name in _CHOICES or named in _AS_NAMED):
-            raise InputError(
-                f"name the file with .tif, .ome.tif, .zarr, .nii, .mrc, .png, .jpg or .webp, and not {path.name}"
-            )
-        if path.is_dir():
-            raise InputError(f"{path} is an existing folder; remove it, or choose another name")
         _, moved = self._moved(mapping)
-        format = OME_TIFF if ".ome.tif" in path.name.lower() else named
-        format = output_format([moved.header], _CHOICES[format.name]) if format.name in _CHOICES else format
+        format = format_for(path, moved.header)
         how = Writing(labels=self.resampling.interpolation == "nearest", keep_location=keep_location)
         with replacing(path) as partial:
             notes = write_images(partial, [moved], format, how)
@@ -91,3 +84,15 @@ class Rendering:
         depth = self.depth if given.image.header.counts.z > 1 else None
         moves = Moves([mapping], self.size, depth, placement=self.placement, errors=[errors])
         return given, Moved(given.image, moves, self.resampling)
+
+
+def format_for(path: Path, header: Header) -> Format:
+    """The format in which an image is saved under that name. Raises InputError if the name will not do."""
+    if (named := format_named(path.name)) is None or not (named.name in _CHOICES or named in _AS_NAMED):
+        raise InputError(
+            f"name the file with .tif, .ome.tif, .zarr, .nii, .mrc, .png, .jpg or .webp, and not {path.name}"
+        )
+    if path.is_dir():
+        raise InputError(f"{path} is an existing folder; remove it, or choose another name")
+    format = OME_TIFF if ".ome.tif" in path.name.lower() else named
+    return output_format([header], _CHOICES[format.name]) if format.name in _CHOICES else format

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -75,17 +76,20 @@ class Mosaic(Image):
         )
         self.header = replace(header, pyramidal=True, metadata=metadata)
 
-    def mark_outside(self) -> None:
-        """Declare a fill of 0 as no data, so that no later command takes it for the specimen.
+    def with_outside_marked(self) -> Mosaic:
+        """The mosaic with a fill of 0 declared as no data, so that no later command takes it for the specimen.
 
         That is not done if the tiles hold many zeros themselves.
         """
         header, some = self.header, self._pieces[:: -(-len(self._pieces) // _SAMPLED)]
         if header.dtype.kind != "u" or header.alpha or header.metadata.nodata is not None or self._fill(0):
-            return
+            return self
         planes = (self._tiles[each.tile].plane(Index(0, own)) for each in some for own in range(header.counts.channel))
-        if all(np.mean(~each.pixels[::4, ::4].any(2)) < _RARE for each in planes):
-            self.header = replace(header, metadata=replace(header.metadata, nodata=0))
+        if any(np.mean(~each.pixels[::4, ::4].any(2)) >= _RARE for each in planes):
+            return self
+        marked = copy(self)
+        marked.header = replace(header, metadata=replace(header.metadata, nodata=0))
+        return marked
 
     def read(self, index: Index, box: Box, level: int = 0) -> Pixels:
         pixels, parts = np.empty((*box.size[::-1], self.header.samples), self.header.dtype), list(box.tiles(_PART))

@@ -51,7 +51,7 @@ class MosaicFile:
                 tiles, pieces, size, self.output, flatten=self.flatten, match_exposures=self.match_exposures
             )
             if self.format is OME_TIFF:
-                image.mark_outside()
+                image = image.with_outside_marked()
             writer = ImageWriter(runner.folder.path.absolute(), self.output)
             files, _, notes = writer.write_images(self.name, [image], self.format, runner.progress)
             for note in notes:
